@@ -1,0 +1,91 @@
+"""The schema of an artifact's manifest.json."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+ViewKind = Literal["vector", "image", "text"]
+Label = int | str
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class ViewSpec(Record):
+    """One view: what a request gives, and how that becomes an input of the graph.
+
+    | kind   | graph input                                                          |
+    |--------|----------------------------------------------------------------------|
+    | vector | float64, rows × width; a category is its position in `categories`    |
+    | image  | uint8, rows × height × width × channels, as in `image_shape`         |
+    | text   | int64, rows × width token ids, padded with -1                        |
+    """
+
+    name: str
+    kind: ViewKind = "vector"
+    width: int = Field(gt=0)
+    features: tuple[str, ...] | None = None
+    categories: dict[int, tuple[str, ...]] = Field(default_factory=dict)
+    """The values of each text column of a vector, by the column's position."""
+    fill: tuple[float, ...] | None = None
+    """What a file reader puts in an empty cell: the training median, or the commonest category."""
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+    """With `low`, each feature's training range."""
+    image_shape: tuple[int, int, int] | None = None
+    tokenizer: str | None = None
+    """The key in `Manifest.files` of a `tokenizers` JSON file."""
+    encoder: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row of the graph input."""
+        return self.image_shape or (self.width,)
+
+    @property
+    def dtype(self) -> str:
+        return {"vector": "float64", "image": "uint8", "text": "int64"}[self.kind]
+
+
+class Calibration(Record):
+    """What the flags and sets promise, and how many rows stand behind the promise."""
+
+    ood_rate: float
+    conflict_rate: float
+    coverage: float
+    rows: int
+
+
+class Probe(Record):
+    """A synthetic instance, with the probabilities that every load must reproduce."""
+
+    instance: dict[str, Any]
+    probabilities: tuple[float, ...]
+
+
+class StoredFile(Record):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    sha256: str
+    size: int
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    version: str = ""
+    parent: str | None = None
+    """The version that `update` started from."""
+    method: str
+    views: tuple[ViewSpec, ...] = Field(min_length=1)
+    classes: tuple[Label, ...] = Field(min_length=2)
+    calibration: Calibration
+    seed: int
+    settings: dict[str, Any]
+    libraries: dict[str, str]
+    figures: dict[str, Any]
+    probes: tuple[Probe, ...] = Field(min_length=1)
+    """The first has every view, and serves as the model's example request."""
+    files: dict[str, StoredFile] = Field(default_factory=dict)
+    """By role: `graph.onnx`, and where there are any, tokenizers and `state.safetensors`."""

@@ -1,0 +1,91 @@
+"""Predict with an artifact."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from viewfuse.artifact import GRAPH, Artifact
+from viewfuse.batch import Array, Batch
+from viewfuse.decoder import Decoder
+from viewfuse.errors import ArtifactError
+from viewfuse.manifest import Label, Manifest
+from viewfuse.predictions import Predictions
+from viewfuse.session import Session
+
+PROBE_TOLERANCE = 1e-3
+_RUN_ROWS = {"cpu": 256, "cuda": 4096}
+
+
+class Predictor:
+    """A verified model on a device. It is safe to share between threads."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.manifest = manifest
+        self.view_names = tuple(spec.name for spec in manifest.views)
+        tokenizers = {v.tokenizer: files[v.tokenizer] for v in manifest.views if v.tokenizer}
+        self.decoder = Decoder(manifest.views, tokenizers)
+        self._session = Session(files[GRAPH], device, threads)
+        self._replay_probes()
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, device: str = "auto", threads: int | None = None
+    ) -> "Predictor":
+        """Open the artifact at `path` on `device`: "auto", "cpu" or "cuda"."""
+        artifact = Artifact.open(path)
+        roles = [GRAPH, *(view.tokenizer for view in artifact.manifest.views if view.tokenizer)]
+        files = {role: artifact.read(role) for role in roles}
+        return cls(artifact.manifest, files, device=device, threads=threads)
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self.manifest.classes
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
+    @property
+    def device(self) -> str:
+        """The device really in use: "cpu" or "cuda"."""
+        return self._session.device
+
+    def predict(self, views: Mapping[str, Any]) -> Predictions:
+        """Answer for one array or list per view. Leave out a view, or a row (None, all NaN)."""
+        return self.predict_batch(self.decoder.from_views(views))
+
+    def predict_batch(self, batch: Batch) -> Predictions:
+        return Predictions.from_outputs(
+            self.run(batch), batch.present, self.classes, self.view_names
+        )
+
+    def run(self, batch: Batch) -> dict[str, Array]:
+        """The graph's outputs, by name. Long batches run in pieces, which bounds memory."""
+        step = _RUN_ROWS[self.device]
+        if len(batch) <= step:
+            return self._session.run(batch)
+        pieces = [
+            self._session.run(batch.take(slice(start, start + step)))
+            for start in range(0, len(batch), step)
+        ]
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _replay_probes(self) -> None:
+        probes = self.manifest.probes
+        found = self.run(self.decoder.from_instances([probe.instance for probe in probes]))
+        error = np.abs(found["probabilities"] - [probe.probabilities for probe in probes]).max()
+        if not error <= PROBE_TOLERANCE:
+            raise ArtifactError(
+                f"model {self.version} fails its probes on {self.device}: a probability is off by "
+                f"{error:.2g}, and the limit is {PROBE_TOLERANCE}",
+                code="probe_failed",
+            )

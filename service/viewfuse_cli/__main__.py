@@ -1,0 +1,3 @@
+from viewfuse_cli.main import main
+
+main()

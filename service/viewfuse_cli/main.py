@@ -1,0 +1,48 @@
+"""The `viewfuse` command: one place that turns errors into messages and exit codes."""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from viewfuse.errors import MissingExtraError, ViewfuseError
+
+COMMANDS = ("demo", "train", "predict", "evaluate", "inspect", "update", "serve")
+"""Each is a function in the module of the same name, and imports its heavy libraries itself."""
+
+_EXTRAS = {
+    "train": ("torch", "gpytorch", "sklearn", "onnx", "safetensors", "matplotlib"),
+    "encoders": ("transformers",),
+    "cluster": ("dask", "distributed"),
+}
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def viewfuse() -> None:
+        """Classify a thing seen in several views, and say how far to trust the answer."""
+
+    for name in names:
+        app.command(name)(getattr(import_module(f"viewfuse_cli.{name}"), name))
+    return app
+
+
+def main() -> None:
+    asked = tuple(name for name in COMMANDS if [name] == sys.argv[1:2])
+    try:
+        try:
+            build_app(asked or COMMANDS)(prog_name="viewfuse")
+        except ModuleNotFoundError as error:
+            for extra, modules in _EXTRAS.items():
+                if (error.name or "").partition(".")[0] in modules:
+                    raise MissingExtraError.for_extra(extra, error) from error
+            raise
+    except ViewfuseError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

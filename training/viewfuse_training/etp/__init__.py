@@ -1,0 +1,1 @@
+"""The Evidential Turing Process."""

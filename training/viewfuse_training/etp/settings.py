@@ -1,0 +1,7 @@
+"""Settings of the Evidential Turing Process."""
+
+from viewfuse_training.options import Options
+
+
+class ETPSettings(Options):
+    """The `[etp]` table."""

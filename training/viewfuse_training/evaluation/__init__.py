@@ -1,0 +1,1 @@
+"""Measure a model through its exported graph."""

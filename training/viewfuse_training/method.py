@@ -1,0 +1,57 @@
+"""What a method must supply. Calibration, export and serving are shared by all methods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from viewfuse.batch import Array
+
+
+class Fused(NamedTuple):
+    """A method's answer for B rows, V views and C classes, before flags and sets.
+
+    Every entry is finite, also for a missing view, where only `view_weights` (0) has a meaning.
+    """
+
+    probabilities: Tensor
+    """B × C: E[π]."""
+    variance: Tensor
+    """B × C: V[π]."""
+    view_weights: Tensor
+    """B × V, adding up to 1."""
+    view_logits: Tensor
+    """B × V × C: the log-probabilities of each view alone."""
+    distance: Tensor
+    """B × V: how far each view lies from its training rows, on a log scale with no ceiling."""
+    disagreement: Tensor
+    """B × V: the log odds that a view shows another class than the rest; see `disagreement`."""
+    support: Tensor
+    """B: how strongly the views back the top class, before normalising over classes."""
+    variance_parts: Tensor | None = None
+    """B × 3: reducible, irreducible and data, each summed over classes."""
+
+
+class HeldOut(NamedTuple):
+    """N training rows, answered as if the model had never seen them."""
+
+    answer: Callable[[Tensor], Fused]
+    """From an N × V float mask to the answers with only those views. It is called once for each
+    of up to a few hundred masks, so it fuses stored opinions and runs no expert. On the CPU."""
+    present: Tensor
+    """N × V float: the views that these rows have."""
+    labels: Tensor
+    """N positions in the classes."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: nn.Module
+    """`model(features, present) -> Fused`: the stems' outputs, one per view, and a B × V float
+    mask. It is on the CPU, in eval mode, draws nothing at random and exports to ONNX."""
+    held_out: HeldOut
+    figures: dict[str, Any] = field(default_factory=dict)
+    """JSON values for the manifest. No timings, since a seed must give the same version."""
+    state: dict[str, Array] | None = None
+    """What `update` needs, if the method can be updated."""

@@ -1,0 +1,52 @@
+"""Training settings: the keys of `--config`, and of the manifest's `settings`."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from viewfuse.errors import SettingsError
+from viewfuse_training.encoders.settings import EncoderSettings
+from viewfuse_training.etp.settings import ETPSettings
+from viewfuse_training.mgp.settings import MGPSettings
+from viewfuse_training.options import Options
+
+
+class Settings(Options):
+    method: Literal["mgp", "etp"] = "mgp"
+    seed: int = Field(0, ge=0, lt=2**32)
+    ood_rate: float = Field(0.05, gt=0, lt=1)
+    conflict_rate: float = Field(0.05, gt=0, lt=1)
+    coverage: float = Field(0.95, gt=0, lt=1)
+    sample_rows: int = Field(8192, ge=16)
+    """The most rows held in memory, to choose kernels and to calibrate."""
+    keep_state: bool = True
+    mgp: MGPSettings = MGPSettings()
+    etp: ETPSettings = ETPSettings()
+    encoders: EncoderSettings = EncoderSettings()
+
+
+def parse_settings(fields: Mapping[str, Any], place: str = "settings") -> Settings:
+    try:
+        return Settings.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "extra_forbidden":
+            raise SettingsError(f"{place}: there is no setting '{key}'") from error
+        raise SettingsError(f"{place}: '{key}': {first['msg']}, got {first['input']!r}") from error
+
+
+def read_settings(path: Path) -> Settings:
+    """Settings from a TOML file, in any encoding that editors save by default."""
+    try:
+        content = path.read_bytes()
+        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        return parse_settings(tomllib.loads(text), str(path))
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from error
