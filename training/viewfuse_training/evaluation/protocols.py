@@ -1,0 +1,219 @@
+"""The robustness protocols, for any model that answers a `Batch`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import comb
+
+import numpy as np
+from numpy.random import Generator
+
+from viewfuse.batch import Array, Batch
+from viewfuse.manifest import ViewSpec
+from viewfuse_training.evaluation import perturbations
+from viewfuse_training.evaluation.metrics import Metrics, Outputs, Tally, answers, measure
+from viewfuse_training.evaluation.ranking import Scores, auroc, separation
+
+NOISE_LEVELS = tuple(np.logspace(-2, 1, 10).tolist())
+MOST_CHOICES = 20
+FAR_NOISE = 1.0
+
+Model = Callable[[Batch], Outputs]
+"""`Predictor.run`, or any function that gives at least `probabilities`."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    accuracy: float
+    """The mean of `accuracy_by_level`."""
+    levels: tuple[float, ...]
+    accuracy_by_level: list[float]
+    weight_by_level: dict[str, list[float]]
+    """Each view's mean weight, in the rows where it is one of the noisy views."""
+    noisy_views: int
+    choices: int
+    """How many choices of noisy views each row met, out of `possible_choices`."""
+    possible_choices: int
+
+
+@dataclass(frozen=True)
+class Conflict:
+    accuracy: float
+    auroc: float | None
+    """Of `conflict_score`, for replaced rows against untouched ones."""
+    flagged: float | None
+    """The share of replaced rows that raise `conflict`."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    """How well strange rows are told from ordinary ones."""
+
+    rows: int
+    flagged: float | None
+    auroc: float | None
+    fpr95: float | None
+    uncertainty_auroc: float | None
+
+
+@dataclass(frozen=True)
+class Ablation:
+    alone: Metrics | None
+    left_out: Metrics | None
+
+
+class Strangeness:
+    """The OOD flags, OOD scores and uncertainties of one kind of row."""
+
+    def __init__(self, outputs: Outputs | None = None) -> None:
+        self.rows, self.flags = 0, 0
+        self.ood_score, self.uncertainty = Scores(), Scores()
+        self._has_flag = False
+        if outputs is not None:
+            self.add(outputs)
+
+    def add(self, outputs: Outputs) -> None:
+        self.rows += len(outputs["probabilities"])
+        if "ood" in outputs:
+            self._has_flag = True
+            self.flags += int(outputs["ood"].sum())
+        for name, scores in (("ood_score", self.ood_score), ("uncertainty", self.uncertainty)):
+            if name in outputs:
+                scores.add(outputs[name])
+
+    def against(self, ordinary: "Strangeness") -> Detection:
+        found = separation(ordinary.ood_score, self.ood_score)
+        return Detection(
+            rows=self.rows,
+            flagged=self.flags / self.rows if self._has_flag and self.rows else None,
+            auroc=found.auroc if found else None,
+            fpr95=found.fpr95 if found else None,
+            uncertainty_auroc=auroc(ordinary.uncertainty, self.uncertainty),
+        )
+
+
+@dataclass(frozen=True)
+class Protocols:
+    """Labelled rows and a model to try them on. `labels` are positions in the model's classes.
+
+    The damage depends on the rows and `seed` alone, so two models meet the same damaged rows.
+    """
+
+    model: Model
+    views: Sequence[ViewSpec]
+    batch: Batch
+    labels: Array
+    seed: int = 0
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return self.model(self.batch)
+
+    def clean(self) -> Metrics:
+        return measure(self.outputs, self.labels, self.batch.present)
+
+    def noise(
+        self, levels: Sequence[float] = NOISE_LEVELS, most_choices: int = MOST_CHOICES
+    ) -> Noise:
+        """Noise on ⌊V/2⌋ of the V views that the rows have (at least one), at each level.
+
+        Every choice of views is tried if there are at most `most_choices`. Otherwise each row
+        meets that many random choices of its own, which has the same expectation.
+        """
+        random = self._random(0)
+        used = self.batch.present.any(axis=0)
+        count = max(int(used.sum()) // 2, 1)
+        masks = list(self._choices(used, count, most_choices, random))
+        accuracy = np.zeros(len(levels))
+        weight, weighed = np.zeros((2, len(levels), len(used)))
+        for step, level in enumerate(levels):
+            for mask in masks:
+                found = self.model(
+                    perturbations.add_noise(self.views, self.batch, mask, level, random)
+                )
+                accuracy[step] += (answers(found) == self.labels).mean() / len(masks)
+                if "view_weights" in found:
+                    weight[step] += (found["view_weights"] * mask).sum(axis=0)
+                    weighed[step] += (self.batch.present & mask).sum(axis=0)
+        return Noise(
+            accuracy=float(accuracy.mean()),
+            levels=tuple(levels),
+            accuracy_by_level=accuracy.tolist(),
+            weight_by_level={
+                self.views[view].name: (weight[:, view] / weighed[:, view]).tolist()
+                for view in np.flatnonzero(weighed.all(axis=0))
+            },
+            noisy_views=count,
+            choices=len(masks),
+            possible_choices=comb(int(used.sum()), count),
+        )
+
+    def missing(self, repeats: int = 1) -> Metrics | None:
+        """Each view dropped with probability ½. None if no row has a view to spare.
+
+        Repeats draw the damage anew. The ECE's floor treats them as new rows, so it is too low.
+        """
+        if not self._has_several_views:
+            return None
+        random, tally = self._random(1), Tally()
+        for _ in range(repeats):
+            batch = perturbations.drop_views(self.batch, random)
+            tally.add(self.model(batch), self.labels, batch.present)
+        return tally.metrics()
+
+    def conflict(self, repeats: int = 1) -> Conflict | None:
+        """Views swapped between classes. None if the rows have one view, or one class."""
+        random, hits, flags = self._random(2), [], []
+        replaced, untouched, swaps = Scores(), Scores(), 0
+        for _ in range(repeats):
+            damaged = perturbations.make_conflict(self.views, self.batch, self.labels, random)
+            swaps += damaged.replaced.sum()
+            found = self.model(damaged.batch)
+            hits.append(answers(found) == self.labels)
+            if "conflict_score" in found:
+                replaced.add(found["conflict_score"][damaged.replaced])
+                untouched.add(found["conflict_score"][damaged.untouched])
+            if "conflict" in found:
+                flags.append(found["conflict"][damaged.replaced])
+        if not swaps:
+            return None
+        flagged = float(np.concatenate(flags).mean()) if flags else None
+        return Conflict(float(np.mean(hits)), auroc(untouched, replaced), flagged)
+
+    def far_outputs(self) -> Outputs:
+        """The answers with noise of s = 1 on every view."""
+        random = self._random(3)
+        return self.model(perturbations.add_noise(self.views, self.batch, True, FAR_NOISE, random))
+
+    def far_ood(self) -> Detection:
+        return Strangeness(self.far_outputs()).against(Strangeness(self.outputs))
+
+    def ablation(self, view: int) -> Ablation:
+        """One view alone and left out, each on the rows that have it and can do so."""
+        only = np.arange(len(self.views)) == view
+        has = self.batch.present[:, view]
+        has_others = self.batch.present[:, ~only].any(axis=1)
+        return Ablation(self._with_views(has, only), self._with_views(has & has_others, ~only))
+
+    @property
+    def _has_several_views(self) -> bool:
+        return bool((self.batch.present.sum(axis=1) > 1).any())
+
+    def _with_views(self, rows: Array, keep: Array) -> Metrics | None:
+        if not rows.any():
+            return None
+        batch = perturbations.keep_views(self.batch.take(rows), keep)
+        return measure(self.model(batch), self.labels[rows], batch.present)
+
+    def _choices(self, used: Array, count: int, most: int, random: Generator) -> Iterator[Array]:
+        if comb(int(used.sum()), count) <= most:
+            for chosen in combinations(np.flatnonzero(used), count):
+                yield np.isin(np.arange(len(used)), chosen)
+        else:
+            among = np.broadcast_to(used, self.batch.present.shape)
+            for _ in range(most):
+                yield perturbations.pick_views(among, count, random)
+
+    def _random(self, stream: int) -> Generator:
+        return np.random.default_rng([self.seed, stream])
