@@ -1,0 +1,95 @@
+"""Labels as whole numbers or as text, and their places among a model's classes."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from viewfuse.batch import Array
+from viewfuse.errors import DataError
+from viewfuse.manifest import Label
+from viewfuse.vectors import fold
+
+# A leading zero marks a code, such as 007, whose spelling must come back as it was.
+_WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_SAVETXT = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][01][0-9]")
+
+
+def normalise_labels(values: Any) -> Array:
+    """One label per row: int64 if all are whole numbers, else str. Missing ones are refused."""
+    labels = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise DataError(f"expected one label per row, got an array of shape {labels.shape}")
+    if labels.dtype.kind == "i" or (labels.dtype.kind in "uf" and _all_whole(labels)):
+        return labels.astype(np.int64)
+    texts = [cell_text(label) for label in labels.tolist()]
+    if None in texts:
+        raise DataError(
+            f"row {texts.index(None) + 1} has no label ({texts.count(None):,} in all have none)",
+            code="missing_label",
+        )
+    numbers = {text: whole_number(text or "") for text in set(texts)}
+    if None in numbers.values():
+        return np.array(texts, dtype=str)
+    return np.array([numbers[text] for text in texts], dtype=np.int64)
+
+
+def class_positions(labels: Any, classes: Sequence[Label]) -> Array:
+    """Each label's position in `classes`, or -1.
+
+    An exact match wins. Failing that, 7, "7" and 7.0 are one class, as are "Wren" and "wren ",
+    provided that only one class is spelled so.
+    """
+    values = np.asarray(labels)
+    distinct, inverse = np.unique(
+        values.astype(str) if values.dtype == object else values, return_inverse=True
+    )
+    found = match_spellings([str(label) for label in distinct.tolist()], list(map(str, classes)))
+    return np.array(found, dtype=np.int64)[inverse]
+
+
+def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
+    """The position of each text in `known`: as it stands, else by its only like spelling, or -1."""
+    exact = {text: position for position, text in enumerate(known)}
+    loose: dict[object, int] = {}
+    for position, text in enumerate(known):
+        key = _spelling(text)
+        loose[key] = -1 if key in loose else position
+    return [exact[text] if text in exact else loose.get(_spelling(text), -1) for text in given]
+
+
+def cell_text(cell: Any) -> str | None:
+    """A Python or NumPy value as trimmed text, with 7.0 as "7"; None where it is missing."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    if isinstance(cell, str):
+        return cell.strip() or None
+    if isinstance(cell, float | np.floating):
+        if not np.isfinite(cell):
+            return None
+        return str(int(cell)) if cell == int(cell) and abs(cell) < 2**63 else str(cell)
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    return str(cell)
+
+
+def whole_number(text: str) -> int | None:
+    """The number that text such as "7", "7.0" or "7.000e+00" stands for."""
+    if _WHOLE.fullmatch(text) or _SAVETXT.fullmatch(text):
+        number = Decimal(text)
+        return int(number) if number == int(number) and abs(number) < 2**63 else None
+    return None
+
+
+def _spelling(text: str) -> object:
+    folded = fold(text)
+    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
+
+
+def _all_whole(values: Array) -> bool:
+    return bool(np.all((values == np.round(values)) & (np.abs(values) < 2.0**63)))

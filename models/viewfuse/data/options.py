@@ -1,0 +1,122 @@
+"""What a user can tell a reader, and what a reader knows of the job it reads for."""
+
+import codecs
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from viewfuse.errors import SettingsError
+from viewfuse.manifest import ViewSpec
+from viewfuse.vectors import fold
+
+Purpose = Literal["train", "predict", "evaluate", "update"]
+Split = Literal["train", "test", "all"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is the command-line option of the same name. None leaves it to the reader.
+
+    A pattern is a column, variable or table name in any letter case, with `*` and `?` as wildcards.
+    """
+
+    split: Split | None = None
+    label: str | None = None
+    id: str | None = None
+    """The id column, or "none" to take rows by position."""
+    view: tuple[str, ...] = ()
+    """Each is `NAME=PATTERN`, with commas between several patterns."""
+    ignore: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Further words that mean an empty cell."""
+    drop_unlabelled: bool = False
+    header: bool | None = None
+    skip_rows: int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    transpose: bool | None = None
+    size_limit: float = 2.0
+    """The GiB that a compressed or sparse input may expand to."""
+
+    def __post_init__(self) -> None:
+        for name in ("view", "ignore", "numeric", "categorical", "text", "missing"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        named = {"tab": "\t", "\\t": "\t", "space": " "}
+        object.__setattr__(self, "delimiter", named.get(self.delimiter or "", self.delimiter))
+        for entry in self.view:
+            name, _, pattern = entry.partition("=")
+            _expect(bool(name.strip() and pattern.strip()), "view", "NAME=PATTERN", entry)
+        _expect(
+            self.split in (None, "train", "test", "all"), "split", "train, test or all", self.split
+        )
+        _expect(self.decimal in (None, ".", ","), "decimal", "'.' or ','", self.decimal)
+        _expect(
+            self.delimiter is None
+            or (len(self.delimiter.encode()) == 1 and self.delimiter not in '"\r\n\0'),
+            "delimiter",
+            "one character, 'tab' or 'space'",
+            self.delimiter,
+        )
+        _expect((self.skip_rows or 0) >= 0, "skip-rows", "0 or more", self.skip_rows)
+        _expect(self.size_limit > 0, "size-limit", "a positive number of GiB", self.size_limit)
+        _expect(_is_encoding(self.encoding), "encoding", "a name such as cp1252", self.encoding)
+
+    @property
+    def view_patterns(self) -> dict[str, tuple[str, ...]]:
+        patterns: dict[str, tuple[str, ...]] = {}
+        for entry in self.view:
+            name, _, pattern = entry.partition("=")
+            patterns[name.strip()] = (*patterns.get(name.strip(), ()), pattern)
+        return patterns
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options, the purpose, and the model's views where there is a model."""
+
+    options: ReadOptions
+    purpose: Purpose = "train"
+    views: tuple[ViewSpec, ...] = ()
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.purpose != "predict"
+
+    @property
+    def split(self) -> Split:
+        """The part to read, of a file that holds its own split."""
+        return self.options.split or ("train" if self.purpose == "train" else "test")
+
+    def spec(self, name: str) -> ViewSpec | None:
+        """The model's view of this name, in any letter case."""
+        exact = (spec for spec in self.views if spec.name == name)
+        loose = (spec for spec in self.views if fold(spec.name) == fold(name))
+        return next(exact, None) or next(loose, None)
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name is one of the patterns as it stands, or fits one of their comma-split parts."""
+    return any(
+        fold(name) == fold(part) or fnmatchcase(fold(name), fold(part))
+        for pattern in patterns
+        for part in (pattern, *pattern.split(","))
+    )
+
+
+def _expect(holds: bool, option: str, expected: str, found: object) -> None:
+    if not holds:
+        raise SettingsError(f"--{option}: expected {expected}, got {found!r}")
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        return name is None or isinstance(codecs.decode(b"", name), str)
+    except (LookupError, TypeError, ValueError):
+        return False
