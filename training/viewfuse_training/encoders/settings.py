@@ -9,4 +9,15 @@ class EncoderSettings(Options):
     """The `[encoders]` table."""
 
     views: dict[str, str] = Field(default_factory=dict)
-    """An encoder's name or a Hugging Face id, by view."""
+    """An encoder's name, a Hugging Face id or a model's folder, by view."""
+    image_size: int | None = Field(None, ge=8, le=1024)
+    """The longer side that images are resized to. By default a pretrained model's own size, and
+    for the other encoders that of the training images, up to 64."""
+    max_tokens: int = Field(128, ge=4, le=8192)
+    """Where a text is cut."""
+    shift: int = Field(0, ge=0, le=64)
+    """Move each training image by up to this many pixels, across and down."""
+    mirror: bool = False
+    """Swap left and right in half of the training images."""
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the rows that train a deep kernel; by default it depends on their number."""

@@ -1,0 +1,212 @@
+"""Check image views, and bring each image to the size and channels that the graph takes."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
+
+from viewfuse.batch import Array
+from viewfuse.errors import InputError
+from viewfuse.manifest import ViewSpec
+
+__all__ = ["encode_image"]
+
+PIXEL_LIMIT = 25_000_000
+"""The most pixels in one image. A 24-megapixel photograph fits."""
+SIDE_LIMIT = 65_535
+REQUEST_PIXEL_LIMIT = 250_000_000
+"""The most pixels in the base64 images of one view and call: a few kB can unpack to millions."""
+
+_FORMS = '{"b64": "…"} with a PNG or JPEG file, or an array of pixels'
+# Naming the two readers keeps every other format's parser away from callers' bytes.
+_READERS = {
+    b"\x89PNG\r\n\x1a\n": PngImagePlugin.PngImageFile,
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+}
+
+
+def encode_image(pixels: Any) -> dict[str, str]:
+    """An array of height × width (× channels) pixels as a request takes it: a PNG in base64."""
+    levels = _levels(pixels)
+    if levels is None:
+        raise InputError("expected finite pixels, got only NaN", code="non_finite")
+    file = io.BytesIO()
+    _from_levels(levels).save(file, "PNG")
+    return {"b64": base64.b64encode(file.getvalue()).decode()}
+
+
+def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
+    """Rows × height × width × channels uint8, and which rows are present."""
+    height, width, channels = spec.shape
+    present = np.ones(len(values), dtype=bool)
+    if isinstance(values, np.ndarray) and values.dtype == np.uint8:
+        pixels = values[..., None] if values.ndim == 3 else values
+        if pixels.shape[1:] == spec.shape:
+            return np.ascontiguousarray(pixels), present
+    pixels = np.zeros((len(values), *spec.shape), dtype=np.uint8)
+    unpacked = 0
+    for index, value in enumerate(values):
+        with opened(spec.name, index, value) as image:
+            if image is None:
+                present[index] = False
+                continue
+            unpacked += image.width * image.height * isinstance(value, Mapping)
+            if unpacked > REQUEST_PIXEL_LIMIT:
+                raise InputError(
+                    f"expected at most {REQUEST_PIXEL_LIMIT:,} pixels in the images of one "
+                    "request, got more: send fewer or smaller images",
+                    code="image_too_large",
+                )
+            # A JPEG can skip detail that resizing would drop. It may lie on its side.
+            image.draft(None, (2 * max(height, width),) * 2)
+            plain = upright(image).convert("L" if channels == 1 else "RGB")
+            resized = plain.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
+            pixels[index] = np.asarray(resized).reshape(spec.shape)
+    return pixels, present
+
+
+@contextmanager
+def opened(view: str, index: int, value: Any) -> Iterator[Image.Image | None]:
+    """An image within the limits and not yet unpacked, or None. Faults inside name its place."""
+    place = f"instance {index}, view '{view}'"
+    if isinstance(value, Path):
+        place += f", file {value}"
+    try:
+        with ExitStack() as stack:
+            yield _open(value, stack)
+    except InputError as error:
+        raise InputError(f"{place}: {error}", code=error.code) from None
+    except Exception as error:  # Pillow has no one class for a damaged file.
+        reason = getattr(error, "strerror", None) or "it is cut or damaged"
+        raise InputError(f"{place}: cannot read the image: {reason}", code="bad_image") from error
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """The image as a viewer shows it: turned by its EXIF tag, on white, as 8-bit grey or RGB."""
+    image.load()
+    if "exif" in image.info:
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255.
+        deep = np.asarray(image)
+        levels = (deep >> 8).astype(np.uint8)
+        levels[deep == image.info.get("transparency", -1)] = 255
+        return Image.fromarray(levels)
+    if image.has_transparency_data:
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _open(value: Any, stack: ExitStack) -> Image.Image | None:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if isinstance(value, Path):
+        # A pipe or a device would block for ever.
+        if value.exists() and not value.is_file():
+            raise InputError("expected a PNG or JPEG file, got no regular file", code="bad_image")
+        return _read_header(stack.enter_context(value.open("rb")))
+    if isinstance(value, Mapping):
+        value = _from_base64(value)
+    if isinstance(value, bytes | bytearray):
+        return _read_header(io.BytesIO(value))
+    if isinstance(value, Image.Image):
+        _check_size(value.height, value.width)
+        return ImageOps.exif_transpose(value)  # A copy: the caller's image stays as it is.
+    levels = _levels(value)
+    return None if levels is None else _from_levels(levels)
+
+
+def _from_base64(value: Mapping[Any, Any]) -> bytes:
+    text = value.get("b64")
+    if len(value) != 1 or not isinstance(text, str):
+        raise InputError(f"expected {_FORMS}, got another object", code="wrong_type")
+    if text.startswith("data:"):
+        text = text.partition(",")[2]
+    # Command-line tools wrap lines, and TensorFlow's encoder is URL-safe and leaves off padding.
+    text = "".join(text.split()).rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise InputError("'b64' is not valid base64", code="bad_image") from None
+
+
+def _read_header(file: IO[bytes]) -> Image.Image:
+    start = file.read(8)
+    file.seek(0)
+    for signature, reader in _READERS.items():
+        if start.startswith(signature):
+            image = reader(file)
+            _check_size(image.height, image.width)
+            return image
+    found = "another kind of file" if start else "an empty file"
+    raise InputError(f"expected a PNG or JPEG image, got {found}", code="bad_image")
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > PIXEL_LIMIT or max(height, width) > SIDE_LIMIT:
+        raise InputError(
+            f"expected at most {PIXEL_LIMIT:,} pixels and {SIDE_LIMIT:,} on a side, "
+            f"got {width:,} × {height:,}",
+            code="image_too_large",
+        )
+
+
+def _levels(value: Any) -> Array | None:
+    """Height × width × channels uint8 from integers in 0…255 or floats in 0…1; None if all NaN."""
+    array = _as_numbers(value)
+    if array.size and array.dtype.kind == "f" and np.isnan(array).all():
+        return None
+    # One colour image given in place of a list of images would pass as many thin grey ones.
+    grey = array.ndim == 2 and array.shape[1] > 4
+    if not array.size or not (grey or (array.ndim == 3 and array.shape[2] <= 4)):
+        raise InputError(
+            "expected pixels as height × width × channels (1 to 4), or height × width "
+            f"(5 or more), got shape {array.shape}",
+            code="wrong_shape",
+        )
+    _check_size(*array.shape[:2])
+    if not np.isfinite(array).all():
+        raise InputError("expected finite pixels, got NaN or infinity", code="non_finite")
+    is_integer = array.dtype.kind in "iu"
+    low, high = float(array.min()), float(array.max())
+    if low < -1e-3 or high > (255 if is_integer else 1 + 1e-3):
+        raise InputError(
+            "expected pixels as integers from 0 to 255 or floats from 0 to 1, got "
+            f"{'integers' if is_integer else 'floats'} from {low:.4g} to {high:.4g}",
+            code="bad_pixels",
+        )
+    levels = array if is_integer else np.rint(array.astype(np.float32) * 255)
+    return np.atleast_3d(levels.astype(np.uint8))
+
+
+def _as_numbers(value: Any) -> Array:
+    if isinstance(value, str):
+        raise InputError(
+            f"expected {_FORMS}, got a string: paths and URLs are never opened", code="wrong_type"
+        )
+    if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "fiub":
+        return np.asarray(value)
+    if not isinstance(value, list | tuple | np.ndarray):
+        raise InputError(f"expected {_FORMS}, got {type(value).__name__}", code="wrong_type")
+    try:
+        # Left to choose a type, numpy reads true as 1, and widens every cell to the longest text.
+        cells = np.array(value, dtype=object)
+        kinds = {np.dtype(cell_type).kind for cell_type in set(map(type, cells.ravel()))}
+        if kinds <= set("fiu"):
+            return cells.astype(np.float64 if "f" in kinds else np.int64)
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(
+        "expected pixels as rows of equal length that hold only numbers from 0 to 255",
+        code="bad_pixels",
+    )
+
+
+def _from_levels(levels: Array) -> Image.Image:
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -1,0 +1,61 @@
+"""Vector encoders that are trained from scratch. They take features scaled to [0, 1]."""
+
+from torch import Tensor, nn
+
+from viewfuse_training.encoders.encoder import Encoder
+from viewfuse_training.encoders.settings import EncoderSettings
+
+
+class Standardise(nn.Module):
+    """Give each feature mean 0 and, unless it hardly varies, variance 1."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, example: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", example.mean(0))
+        self.register_buffer("gain", 1 / example.std(0, correction=0).clamp(min=0.1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) * self.gain
+
+
+class MLP(Encoder):
+    """Two layers of 256 rectified units."""
+
+    width = 256
+
+    def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            Standardise(example),
+            nn.Linear(example.shape[1], self.width),
+            nn.ReLU(),
+            nn.Dropout(0.2),
+            nn.Linear(self.width, self.width),
+            nn.ReLU(),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features)
+
+
+class ResidualNetwork(Encoder):
+    """A linear layer to 128 units, then six layers of h ↦ h + ReLU(Wh + b)."""
+
+    width = 128
+
+    def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
+        super().__init__()
+        self.first = nn.Sequential(Standardise(example), nn.Linear(example.shape[1], self.width))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(self.width, self.width), nn.ReLU(), nn.Dropout(0.1))
+            for _ in range(6)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = self.first(features)
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        return hidden
