@@ -1,4 +1,4 @@
-"""Image encoders that are trained from scratch. They take rows × height × width × channels uint8."""
+"""Image encoders that are trained from scratch, on rows × height × width × channels uint8."""
 
 import math
 
