@@ -1,0 +1,140 @@
+"""One Evidential Turing Process per view, all computed together."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from viewfuse_training.encoders.trainable import Encoder
+from viewfuse_training.etp import dirichlet
+from viewfuse_training.etp.memory import Memory
+from viewfuse_training.etp.settings import ETPSettings
+from viewfuse_training.etp.variational import VariationalLinear
+
+LOG_ALPHA = (-5.0, 15.0)
+"""The range of log α. Below it, the loss's gradient 1/α would swamp a batch."""
+PRIOR_WEIGHT = 1e-3
+CONTEXT_ROWS = (3, 50)
+
+
+class Standardise(Encoder):
+    """Centre each feature and divide by its spread, for views with no trained encoder."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, example: Tensor) -> None:
+        super().__init__()
+        variance, mean = torch.var_mean(example.float(), dim=0, correction=0)
+        self.width = len(mean)
+        self.register_buffer("mean", mean)
+        # The shared term keeps a feature that hardly varies in training from being blown up.
+        self.register_buffer("gain", (variance + 0.1 * variance.mean() + 1e-10).rsqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) * self.gain
+
+
+class Noise(NamedTuple):
+    """The standard normal numbers behind θ = (w, Z), with views first."""
+
+    hidden: Tensor
+    output: Tensor
+    memory: Tensor
+
+
+class Networks(nn.Module):
+    """For each of V views, M members that see the same batches but learn from different rows.
+
+    x → encoder → variational layer → ReLU → variational layer → v, and
+    log α = linear([v, read-out of the memory]). The members of a view share its encoder.
+    """
+
+    def __init__(
+        self, encoders: Sequence[Encoder], classes: int, members: int, settings: ETPSettings
+    ) -> None:
+        super().__init__()
+        views, self.classes, self.settings = len(encoders), classes, settings
+        self.encoders = nn.ModuleList(encoders)
+        hidden = [VariationalLinear(members, e.width, settings.hidden) for e in encoders]
+        output = [VariationalLinear(members, settings.hidden, classes) for _ in encoders]
+        self.hidden, self.output = nn.ModuleList(hidden), nn.ModuleList(output)
+        self.layers = list(zip(hidden, output, strict=True))
+        cells = settings.memory_cells
+        self.memory = Memory(views, members, cells, classes) if cells else None
+        self.mix = nn.Parameter(torch.eye(classes).repeat(views, members, 2, 1))
+        self.bias = nn.Parameter(torch.ones(views, members, 1, classes))
+
+    def noise(self, draws: int, rows: int = 1) -> Noise:
+        views, device = len(self.layers), self.bias.device
+        return Noise(
+            torch.randn(views, draws, rows, self.settings.hidden, device=device),
+            torch.randn(views, draws, rows, self.classes, device=device),
+            torch.randn(views, draws, self.settings.memory_cells, self.classes, device=device),
+        )
+
+    def encode(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return [encoder(x) for encoder, x in zip(self.encoders, features, strict=True)]
+
+    def queries(self, encoded: Sequence[Tensor], noise: Noise) -> Tensor:
+        """v_w(x), as V × M × B × C. With one member, the second axis is that of the draws."""
+        return torch.stack(
+            [
+                output(hidden(encoded[view], noise.hidden[view]).relu(), noise.output[view])
+                for view, (hidden, output) in enumerate(self.layers)
+            ]
+        )
+
+    def read(self, queries: Tensor, noise: Noise) -> Tensor:
+        if self.memory is None:
+            return torch.zeros_like(queries)
+        return self.memory.read(queries, noise.memory)[0]
+
+    def log_alpha(self, queries: Tensor, read_out: Tensor) -> Tensor:
+        return (torch.cat([queries, read_out], dim=3) @ self.mix + self.bias).clamp(*LOG_ALPHA)
+
+    def forward(self, encoded: Sequence[Tensor], noise: Noise) -> Tensor:
+        """log α, as V × (M or draws) × B × C."""
+        queries = self.queries(encoded, noise)
+        return self.log_alpha(queries, self.read(queries, noise))
+
+    def loss(self, encoded: Sequence[Tensor], labels: Tensor, learns: Tensor) -> Tensor:
+        """ψ(α₀) − ψ(α_y) + 10⁻³·KL(Dir(α) ‖ Dir(exp(read-out))), as V × M × B.
+
+        The batch's first few rows are the context, and are then written to the memory of each
+        member that `learns` (V × M × B) from them.
+        """
+        noise = self.noise(1, len(labels))
+        queries = self.queries(encoded, noise)
+        read_out = self.read(queries, noise)
+        alpha = self.log_alpha(queries, read_out).exp()
+        if self.memory is not None:
+            rows = int(torch.randint(CONTEXT_ROWS[0], CONTEXT_ROWS[1] + 1, ()))
+            self.memory.write(
+                queries[:, :, :rows], labels[:rows], learns[:, :, :rows], noise.memory[None]
+            )
+        from_prior = dirichlet.divergence(alpha, read_out.exp())
+        return dirichlet.expected_nll(alpha, labels) + PRIOR_WEIGHT * from_prior
+
+    def penalty(self, rows: int) -> Tensor:
+        """Σ_views KL(q(w) ‖ p(w)) / max(N, W / kl_weight), for N rows and W weights in a view.
+
+        The bound's own 1/N would hold a network with far more weights than rows at its prior.
+        """
+        terms = [
+            (hidden.divergence() + output.divergence())
+            / max(rows, (hidden.size + output.size) / self.settings.kl_weight)
+            for hidden, output in self.layers
+        ]
+        return torch.stack(terms).sum()
+
+    def member(self, index: int) -> Self:
+        """A copy with that member alone."""
+        alone = copy.deepcopy(self)
+        for name, tensor in (*alone.named_parameters(), *alone.named_buffers()):
+            if not name.startswith("encoders."):
+                axis = 0 if name.startswith(("hidden.", "output.")) else 1
+                tensor.data = tensor.data.narrow(axis, index, 1).clone()
+        return alone

@@ -1,0 +1,125 @@
+"""The training loop, with early stopping."""
+
+import copy
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from viewfuse.errors import TrainingError
+from viewfuse_training.etp.batches import Batches, Minibatch
+from viewfuse_training.etp.folds import Folds
+from viewfuse_training.etp.network import Networks, Noise, Standardise
+from viewfuse_training.job import Job, Rows
+
+CHECKS = 10
+PATIENCE = 4
+WARM_UP = 0.05
+CHUNK_ROWS = 256
+
+
+def default_epochs(batches: int, has_encoder: bool) -> int:
+    """40 epochs, or 20 with a trained encoder, but about 120 to 3,000 steps, and 2 at least."""
+    epochs = min(20 if has_encoder else 40, max(2, 3000 // batches))
+    return max(epochs, math.ceil(120 / batches))
+
+
+def optimise(networks: Networks, batches: Batches, folds: Folds, job: Job) -> dict[str, Any]:
+    """AdamW with a warm-up and cosine decay. The state with the best held-out NLL is kept."""
+    has_encoder = not all(isinstance(encoder, Standardise) for encoder in networks.encoders)
+    epochs = job.settings.etp.epochs or default_epochs(len(batches), has_encoder)
+    steps = epochs * len(batches)
+    optimiser = _optimiser(networks)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step / steps, steps))
+    held_out = job.sample.take(folds.held_out)
+    checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
+    history: list[float] = []
+    best, kept = networks.state_dict(), 0
+    stream = itertools.chain.from_iterable(itertools.repeat(batches, epochs))
+    networks.train()
+    for step, batch in enumerate(job.progress.track(stream, "Training ETP", steps), 1):
+        loss = _loss(networks, batch, job.device) + networks.penalty(batches.rows)
+        _require_finite(loss.item(), step)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        if step in checks:
+            history.append(_held_out_nll(networks.eval(), held_out, folds.judge, job.device))
+            _require_finite(history[-1], step)
+            networks.train()
+            if history[-1] <= min(history):
+                best, kept = copy.deepcopy(networks.state_dict()), step
+            elif min(history) not in history[-PATIENCE:]:
+                break
+    networks.load_state_dict(best)
+    networks.eval()
+    return {"epochs": epochs, "steps": steps, "kept_step": kept, "view_nll": min(history)}
+
+
+def _optimiser(networks: Networks) -> torch.optim.Optimizer:
+    rate, decay = networks.settings.learning_rate, networks.settings.weight_decay
+    weights, spreads, others = [], [], []
+    for name, parameter in networks.named_parameters():
+        if name.endswith("log_std"):
+            spreads.append(parameter)
+        elif "weight" in name and parameter.ndim > 1:
+            weights.append(parameter)
+        else:
+            others.append(parameter)
+    groups = [
+        {"params": weights, "weight_decay": decay},
+        # A log standard deviation has whole units to travel, and a weight only tenths.
+        {"params": spreads, "lr": 10 * rate},
+        {"params": others},
+    ]
+    return torch.optim.AdamW(groups, lr=rate, weight_decay=0, fused=True)
+
+
+def _rate(done: float, steps: int) -> float:
+    return min(1, (done + 1 / steps) / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+
+
+def _loss(networks: Networks, batch: Minibatch, device: torch.device) -> Tensor:
+    """The sum over views and members of the mean loss of the rows that each may learn from."""
+    rows, encoded = batch.rows, []
+    for encoder, features, has in zip(
+        networks.encoders, rows.features, rows.present.T.bool(), strict=True
+    ):
+        if has.all():
+            encoded.append(encoder(features.to(device)))
+            continue
+        # Placeholders for a missing view would spoil an encoder's batch statistics.
+        filled = torch.zeros(len(has), encoder.width, device=device)
+        if has.any():
+            filled[has] = encoder(features[has].to(device))
+        encoded.append(filled)
+    learns = (rows.present.T.unsqueeze(1) * batch.learns).to(device)
+    losses = networks.loss(encoded, rows.labels.to(device), learns)
+    return ((losses * learns).sum(2) / learns.sum(2).clamp(min=1)).sum()
+
+
+@torch.no_grad()
+def _held_out_nll(networks: Networks, rows: Rows, judge: Tensor, device: torch.device) -> float:
+    """The views' mean NLL with mean weights, each at its best temperature.
+
+    Fusion fits a temperature later, so overconfidence alone is no reason to stop.
+    """
+    calm = Noise(*(torch.zeros_like(noise) for noise in networks.noise(1)))
+    coolings = torch.logspace(-1.5, 0.5, 21).view(-1, 1, 1, 1)
+    total = torch.zeros(len(coolings), len(rows.features))
+    for index in torch.arange(len(judge)).split(CHUNK_ROWS):
+        chunk, position = rows.take(index), torch.arange(len(index))
+        log_alpha = networks(networks.encode([x.to(device) for x in chunk.features]), calm).cpu()
+        logits = (coolings * log_alpha[:, judge[index], position]).log_softmax(3)
+        total -= (logits[:, :, position, chunk.labels] * chunk.present.T).sum(2)
+    return float(total.amin(0).sum() / rows.present.sum())
+
+
+def _require_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise TrainingError(
+            f"the ETP's loss became {loss} at step {step:,}; try a lower etp.learning_rate"
+        )
