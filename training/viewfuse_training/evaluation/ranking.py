@@ -13,7 +13,7 @@ MOST_VALUES = 65_536
 class Separation:
     auroc: float
     fpr95: float
-    """The share of positives that pass as negative, at the threshold that passes 95% of negatives."""
+    """The share of positives that get past the threshold which passes 95% of negatives."""
 
 
 class Scores:

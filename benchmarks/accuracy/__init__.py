@@ -1,0 +1,1 @@
+"""Accuracy, calibration and robustness on four public multi-view sets, beside baselines."""

@@ -1,0 +1,74 @@
+"""Train one method on one split, and measure it."""
+
+import resource
+import sys
+import time
+from dataclasses import asdict
+
+import numpy as np
+
+from viewfuse_training.evaluation.protocols import Protocols, Strangeness
+
+REPEATS = 5
+"""The missing-view and conflict protocols are drawn this often, since the test sets are small."""
+
+
+def train_ours(rows, settings, seed):
+    from viewfuse_training.pipeline import train
+    from viewfuse_training.settings import Settings
+
+    return train(rows.dataset(), Settings(**settings, seed=seed), device="cpu")
+
+
+def try_ours(rows, settings, seed, near_ood):
+    """Run this in a fresh process, whose peak memory is then that of one training."""
+    import viewfuse_training.pipeline  # noqa: F401  Importing torch is not part of the time.
+
+    training, test = rows.split(seed)
+    trained, cost = _timed(lambda: train_ours(training, settings, seed))
+    unit = 1 if sys.platform == "darwin" else 1024
+    cost["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    result = {"training": cost, **_measure(_model(trained), training, test, seed)}
+    if near_ood:
+        classes = rows.labels.max() + 1
+        known = classes - max(classes // 5, 1)
+        model = _model(train_ours(training.take(training.labels < known), settings, seed))
+        ordinary = Strangeness(model(test.take(test.labels < known).batch()))
+        strange = Strangeness(model(rows.take(rows.labels >= known).batch()))
+        result["near_ood"] = asdict(strange.against(ordinary))
+        result["near_ood"]["known_flagged"] = ordinary.flags / ordinary.rows
+    return result
+
+
+def try_baseline(rows, name, choice, seed):
+    from benchmarks.accuracy import baselines
+
+    training, test = rows.split(seed)
+    views = list(training.views.values())
+    model, cost = _timed(lambda: baselines.fit(name, views, training.labels, choice, seed))
+    return {"training": cost, **_measure(model, training, test, seed)}
+
+
+def _model(trained):
+    predictor = trained.predictor(device="cpu", threads=1)
+    if not np.array_equal(predictor.classes, np.arange(len(predictor.classes))):
+        raise ValueError("the labels are used as positions, so the classes must count from 0")
+    return predictor.run
+
+
+def _measure(model, training, test, seed):
+    protocols = Protocols(model, training.specs(), test.batch(), test.labels, seed)
+    return {
+        "clean": asdict(protocols.clean()),
+        "noise": asdict(protocols.noise()),
+        "missing": asdict(protocols.missing(REPEATS)),
+        "conflict": asdict(protocols.conflict(REPEATS)),
+        "far_ood": asdict(protocols.far_ood()),
+    }
+
+
+def _timed(work):
+    cpu, wall = time.process_time(), time.perf_counter()
+    result = work()
+    cost = {"cpu_seconds": time.process_time() - cpu, "wall_seconds": time.perf_counter() - wall}
+    return result, cost
