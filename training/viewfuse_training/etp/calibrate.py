@@ -62,7 +62,7 @@ def fit_fusion(clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor
 
 
 def add_noise(features: Tensor) -> Tensor:
-    """Each row plus Gaussian noise of 0.3 to 30 times the features' spread. Not pixels or tokens."""
+    """Gaussian noise of 0.3 to 30 times the features' spread. Pixels and tokens get none."""
     if not features.is_floating_point():
         return features
     level = torch.empty(len(features), 1).uniform_(math.log(0.3), math.log(30)).exp()

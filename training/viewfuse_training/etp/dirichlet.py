@@ -3,6 +3,19 @@
 import torch
 from torch import Tensor
 
+PRIOR_WEIGHT = 1e-3
+PRIOR_ROWS = 16
+
+
+def evidential_loss(alpha: Tensor, prior: Tensor, labels: Tensor) -> Tensor:
+    """ψ(α₀) − ψ(α_y) + 10⁻³·KL(Dir(α) ‖ Dir(prior)), from … × B × C to … × B.
+
+    The KL is slow and weighs little, so the first rows of a shuffled batch stand in for all.
+    """
+    rows, few = len(labels), min(len(labels), PRIOR_ROWS)
+    from_prior = divergence(alpha[..., :few, :], prior[..., :few, :]) * (PRIOR_WEIGHT * rows / few)
+    return expected_nll(alpha, labels) + torch.nn.functional.pad(from_prior, (0, rows - few))
+
 
 def expected_nll(alpha: Tensor, labels: Tensor) -> Tensor:
     """E[−log π_y] = ψ(α₀) − ψ(α_y) under Dir(α). `alpha` is … × B × C, and the result … × B."""

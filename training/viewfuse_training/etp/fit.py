@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.trainable import Encoder, build_encoder
-from viewfuse_training.etp.batches import open_batches
 from viewfuse_training.etp.calibrate import add_noise, fit_fusion
 from viewfuse_training.etp.distance import Distance, choose_anchors, mahalanobis
 from viewfuse_training.etp.folds import Folds, cross_fit, hold_out
@@ -23,30 +23,38 @@ MOST_CROSS_FITTED = 5000
 COVARIANCE_ROWS = 8192
 
 
-def fit_etp(job: Job, networks_type: type[Networks] = Networks) -> Fit:
-    """`networks_type` lets a benchmark put a baseline through the same training."""
+def fit_etp(job: Job) -> Fit:
     with torch.random.fork_rng([job.device] if job.device.type == "cuda" else []):
         torch.manual_seed(job.settings.seed)
-        encoders = [_encoder(job, view) for view in range(len(job.views))]
-        folds = _folds(job, encoders)
-        networks = networks_type(encoders, job.classes, len(folds.learns), job.settings.etp)
-        with open_batches(job, folds.learns) as batches:
-            figures = optimise(networks.to(job.device), batches, folds, job)
-        networks.requires_grad_(False).zero_grad()
+        networks, folds = build_networks(job)
+        figures = optimise(networks, folds, job)
+        return assemble(networks, folds, job, figures)
 
-        fitted = [_distance(job, view, encoder, folds) for view, encoder in enumerate(encoders)]
-        distances, barred = zip(*fitted, strict=True)
-        draws = fixed_draws(networks)
-        members = [Experts(networks.member(m), distances, draws) for m in range(len(folds.learns))]
-        rows = job.sample.take(folds.held_out)
-        clean, noisy = (
-            _opinions(members, features, folds.judge, barred, job.device)
-            for features in (rows.features, [add_noise(x) for x in rows.features])
-        )
-        fusion = fit_fusion(clean, noisy, rows.present, rows.labels)
 
-    figures |= {"cross_fitted": len(members) > 1, "held_out_rows": len(rows.labels)}
+def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Folds]:
+    """Untrained networks on the job's device. A baseline gives its own `kind`."""
+    encoders = [_encoder(job, view) for view in range(len(job.views))]
+    folds = _folds(job, encoders)
+    return kind(encoders, job.classes, len(folds.learns), job.settings.etp).to(job.device), folds
+
+
+def assemble(networks: Networks, folds: Folds, job: Job, figures: dict[str, Any]) -> Fit:
+    """Freeze trained networks, and give them distances, fixed draws and a fitted fusion."""
+    networks.eval().requires_grad_(False).zero_grad()
+    fitted = [
+        _distance(job, view, encoder, folds) for view, encoder in enumerate(networks.encoders)
+    ]
+    distances, barred = zip(*fitted, strict=True)
+    draws = fixed_draws(networks)
+    members = [Experts(networks.member(m), distances, draws) for m in range(len(folds.learns))]
+    rows = job.sample.take(folds.held_out)
+    clean, noisy = (
+        _opinions(members, features, folds.judge, barred, job.device)
+        for features in (rows.features, [add_noise(x) for x in rows.features])
+    )
+    fusion = fit_fusion(clean, noisy, rows.present, rows.labels)
     held_out = HeldOut(partial(fusion, clean), rows.present, rows.labels)
+    figures = {**figures, "cross_fitted": len(members) > 1}
     return Fit(ETP(members[0], fusion).cpu().eval(), held_out, figures)
 
 
@@ -76,7 +84,7 @@ def _folds(job: Job, encoders: Sequence[Encoder]) -> Folds:
 
 
 def _distance(
-    job: Job, view: int, encoder: Encoder, folds: Folds
+    job: Job, view: int, encoder: nn.Module, folds: Folds
 ) -> tuple[Distance, Tensor | None]:
     """The view's distance, and a mask of the held-out rows against the anchors that they are."""
     features, labels = job.sample.features[view], job.sample.labels

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse_training.encoders.trainable import Encoder
-from viewfuse_training.etp import dirichlet
+from viewfuse_training.etp.dirichlet import evidential_loss
 from viewfuse_training.etp.memory import Memory
 from viewfuse_training.etp.settings import ETPSettings
 from viewfuse_training.etp.variational import VariationalLinear
 
 LOG_ALPHA = (-5.0, 15.0)
 """The range of log α. Below it, the loss's gradient 1/α would swamp a batch."""
-PRIOR_WEIGHT = 1e-3
 CONTEXT_ROWS = (3, 50)
 
 
@@ -101,7 +100,7 @@ class Networks(nn.Module):
         return self.log_alpha(queries, self.read(queries, noise))
 
     def loss(self, encoded: Sequence[Tensor], labels: Tensor, learns: Tensor) -> Tensor:
-        """ψ(α₀) − ψ(α_y) + 10⁻³·KL(Dir(α) ‖ Dir(exp(read-out))), as V × M × B.
+        """The evidential loss of each row, as V × M × B.
 
         The batch's first few rows are the context, and are then written to the memory of each
         member that `learns` (V × M × B) from them.
@@ -115,8 +114,7 @@ class Networks(nn.Module):
             self.memory.write(
                 queries[:, :, :rows], labels[:rows], learns[:, :, :rows], noise.memory[None]
             )
-        from_prior = dirichlet.divergence(alpha, read_out.exp())
-        return dirichlet.expected_nll(alpha, labels) + PRIOR_WEIGHT * from_prior
+        return evidential_loss(alpha, read_out.exp(), labels)
 
     def penalty(self, rows: int) -> Tensor:
         """Σ_views KL(q(w) ‖ p(w)) / max(N, W / kl_weight), for N rows and W weights in a view.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from viewfuse.errors import TrainingError
-from viewfuse_training.etp.batches import Batches, Minibatch
+from viewfuse_training.etp.batches import Batches, Minibatch, open_batches
 from viewfuse_training.etp.folds import Folds
 from viewfuse_training.etp.network import Networks, Noise, Standardise
 from viewfuse_training.job import Job, Rows
@@ -26,8 +26,13 @@ def default_epochs(batches: int, has_encoder: bool) -> int:
     return max(epochs, math.ceil(120 / batches))
 
 
-def optimise(networks: Networks, batches: Batches, folds: Folds, job: Job) -> dict[str, Any]:
+def optimise(networks: Networks, folds: Folds, job: Job) -> dict[str, Any]:
     """AdamW with a warm-up and cosine decay. The state with the best held-out NLL is kept."""
+    with open_batches(job, folds.learns) as batches:
+        return _descend(networks, batches, folds, job)
+
+
+def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> dict[str, Any]:
     has_encoder = not all(isinstance(encoder, Standardise) for encoder in networks.encoders)
     epochs = job.settings.etp.epochs or default_epochs(len(batches), has_encoder)
     steps = epochs * len(batches)
