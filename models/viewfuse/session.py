@@ -1,21 +1,134 @@
 """Run an ONNX graph on the CPU or on CUDA."""
 
-import onnxruntime as ort
+import logging
+from functools import cache
+from typing import Any
 
+import numpy as np
+
+from viewfuse import runtime
 from viewfuse.batch import Array, Batch
+from viewfuse.cores import usable_cores
+from viewfuse.errors import ArtifactError, DeviceError, SettingsError
+
+DEVICES = ("auto", "cpu", "cuda")
+
+_WARNING, _FATAL = 2, 4
+_DTYPES = {"tensor(double)": "float64", "tensor(float)": "float32"}
 
 
 class Session:
-    """A graph on one device. Its inputs are `view_0`, `view_1`, … and `present`."""
+    """A graph on one device. Its inputs are `view_0`, `view_1`, … and `present`.
 
-    def __init__(self, graph: bytes, device: str, threads: int | None = None) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads or 1
-        self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.device = "cpu"
-        self.output_names = [output.name for output in self._session.get_outputs()]
+    "auto" takes CUDA only after a run on it has worked, and "cuda" never falls back. With
+    `cpu_nodes=False`, CUDA also counts as not working if any node would be left to the CPU.
+    """
+
+    def __init__(
+        self, graph: bytes, device: str, threads: int | None = None, *, cpu_nodes: bool = True
+    ) -> None:
+        if device not in DEVICES:
+            raise SettingsError(f"device: expected one of {', '.join(DEVICES)}, got {device!r}")
+        if threads is not None and threads < 1:
+            raise SettingsError(f"threads: expected 1 or more, got {threads}")
+        self._session, self.device = _open(graph, device, threads or usable_cores(), cpu_nodes)
+        self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+        views = len(self._session.get_inputs()) - 1
+        self._input_names = [*(f"view_{index}" for index in range(views)), "present"]
 
     def run(self, batch: Batch) -> dict[str, Array]:
-        feeds = {f"view_{index}": values for index, values in enumerate(batch.inputs)}
-        outputs = self._session.run(None, feeds | {"present": batch.present})
+        feeds = dict(zip(self._input_names, (*batch.inputs, batch.present), strict=False))
+        if len(batch.present):
+            return self._run(feeds)
+        # Reshapes and reductions are undefined for no rows, so one row lends its shapes.
+        return {name: values[:0] for name, values in self._run(_blank_row(self._session)).items()}
+
+    def _run(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        try:
+            outputs = self._session.run(self.output_names, feeds)
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise DeviceError(f"the model failed on {self.device}: {_brief(error)}") from error
         return dict(zip(self.output_names, outputs, strict=True))
+
+
+def _open(graph: bytes, device: str, threads: int, cpu_nodes: bool) -> tuple[Any, str]:
+    if device == "cpu":
+        return _open_cpu(graph, threads), "cpu"
+    try:
+        return _open_cuda(graph, threads, cpu_nodes), "cuda"
+    except DeviceError as error:
+        reason = str(error)
+    # This comes first so that a damaged graph is not blamed on the GPU.
+    session = _open_cpu(graph, threads)
+    if device == "cuda":
+        raise DeviceError(f"CUDA was asked for and does not work: {reason}")
+    _say_once(f"using the CPU: {reason}")
+    return session, "cpu"
+
+
+def _open_cpu(graph: bytes, threads: int) -> Any:
+    options = _options(threads)
+    try:
+        return _create(graph, options, runtime.CPU)
+    except Exception as error:
+        raise ArtifactError(
+            f"the graph is damaged, or too new for this onnxruntime: {_brief(error)}"
+        ) from error
+
+
+def _open_cuda(graph: bytes, threads: int, cpu_nodes: bool) -> Any:
+    ort = runtime.onnxruntime()
+    if runtime.CUDA not in ort.get_available_providers():
+        raise DeviceError(runtime.wheel_clash() or "this build of onnxruntime has no CUDA support")
+    if fault := runtime.driver_fault():
+        raise DeviceError(fault)
+    complaint = runtime.preload_libraries()
+    options = _options(threads)
+    if not cpu_nodes:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    ort.set_default_logger_severity(_FATAL)
+    try:
+        # TF32 keeps 10 bits of mantissa, and the variance is a difference of near-equal terms.
+        session = _create(graph, options, (runtime.CUDA, {"use_tf32": "0"}))
+        # When CUDA cannot load, onnxruntime hands back a CPU session and raises nothing.
+        if runtime.CUDA not in session.get_providers():
+            raise DeviceError("onnxruntime could not start its CUDA provider")
+        session.run(None, _blank_row(session))
+    except Exception as error:
+        hint = runtime.wheel_clash() or (complaint and f"{complaint}; install the 'gpu' extra")
+        raise DeviceError(_brief(error) + (f" ({hint})" if hint else "")) from error
+    finally:
+        ort.set_default_logger_severity(_WARNING)
+    return session
+
+
+def _options(threads: int) -> Any:
+    options = runtime.onnxruntime().SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL  # Every fault also arrives as an exception.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _create(graph: bytes, options: Any, provider: object) -> Any:
+    return runtime.onnxruntime().InferenceSession(
+        graph, options, providers=[provider], enable_fallback=False
+    )
+
+
+def _blank_row(session: Any) -> dict[str, Array]:
+    feeds = {}
+    for port in session.get_inputs():
+        shape = [size if isinstance(size, int) else 1 for size in port.shape]
+        dtype = _DTYPES.get(port.type) or port.type.removeprefix("tensor(").removesuffix(")")
+        feeds[port.name] = np.full(shape, port.name == "present", dtype=dtype)
+    return feeds
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:400]
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("viewfuse").warning(message)

@@ -1,0 +1,57 @@
+"""Describe in OpenAPI the routes whose bodies FastAPI does not parse itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import fastapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from viewfuse_service.access import needs_key
+from viewfuse_service.messages import Response
+from viewfuse_service.v1.schemas import Error
+
+_REFERENCE = "#/components/schemas/{model}"
+_MEANINGS = {
+    400: "The body cannot be parsed.",
+    401: "The server has an API key, and the request's is missing or wrong.",
+    404: "There is no such model.",
+    405: "The path takes another method.",
+    413: "The body or the number of rows is over the limit.",
+    422: "The body was parsed, and does not fit the model.",
+    503: "The server is not ready, or is overloaded. Try again after `Retry-After` seconds.",
+}
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
+
+
+def body_of(model: type[BaseModel]) -> dict[str, Any]:
+    schema = {"$ref": _REFERENCE.format(model=model.__name__)}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def to_fastapi(response: Response) -> fastapi.Response:
+    headers = dict(line.split(": ", 1) for line in response.headers.decode().splitlines())
+    return fastapi.Response(response.body, response.status, headers)
+
+
+def complete(
+    document: dict[str, Any], bodies: Sequence[type[BaseModel]], *, keyed: bool
+) -> dict[str, Any]:
+    """Add the schemas of `bodies` and the key, and drop the errors that only FastAPI would give."""
+    _, found = models_json_schema([(b, "validation") for b in bodies], ref_template=_REFERENCE)
+    schemas = document["components"]["schemas"]
+    schemas.update(found["$defs"])
+    for name in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(name, None)
+    if keyed:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            if "requestBody" not in operation:
+                operation["responses"].pop("422", None)
+            if keyed and needs_key(path):
+                operation["security"] = [{"key": []}]
+    return document

@@ -1,0 +1,1 @@
+"""The row format of TensorFlow Serving and KServe, under /v1."""

@@ -1,0 +1,73 @@
+"""The routes under /v1."""
+
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from viewfuse_service.metrics import PREDICT_ROUTE
+from viewfuse_service.model import ServedModel
+from viewfuse_service.openapi import body_of, errors, to_fastapi
+from viewfuse_service.service import Service
+from viewfuse_service.v1.schemas import (
+    ModelDetail,
+    ModelList,
+    PredictRequest,
+    PredictResponse,
+    View,
+)
+
+
+def v1_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Rows"], responses=errors(401))
+
+    @router.get("/v1/models", summary="List the models", response_model=ModelList)
+    async def list_models() -> Any:
+        return {"models": [_summary(model) for _, model in sorted(service.registry.models.items())]}
+
+    @router.post(
+        PREDICT_ROUTE,
+        summary="Predict",
+        response_model=PredictResponse,
+        responses=errors(400, 404, 413, 422, 503),
+        openapi_extra=body_of(PredictRequest),
+    )
+    async def predict(name: str, request: Request) -> Response:
+        """Classify rows, and say how far to trust each answer."""
+        return to_fastapi(await service.predict(name, await request.body()))
+
+    @router.get(
+        "/v1/models/{name}",
+        summary="Describe a model",
+        responses={200: {"model": ModelDetail}, **errors(404, 405)},
+    )
+    async def describe_model(name: str) -> Any:
+        """Its views, classes and device, and under `example` a request body that works."""
+        if name.endswith(":predict") and name not in service.registry.models:
+            raise HTTPException(405, headers={"allow": "POST"})
+        model = service.find(name)
+        manifest = model.predictor.manifest
+        views = [v.model_dump(mode="json", include=set(View.model_fields)) for v in manifest.views]
+        # The example goes out as stored: validation would turn an image's integers into floats.
+        return JSONResponse(
+            _summary(model)
+            | {
+                "classes": manifest.classes,
+                "calibration": manifest.calibration.model_dump(),
+                "views": views,
+                "max_rows": model.max_rows,
+                "example": model.example,
+            }
+        )
+
+    return router
+
+
+def _summary(model: ServedModel) -> dict[str, Any]:
+    predictor = model.predictor
+    return {
+        "name": model.name,
+        "version": predictor.version,
+        "method": predictor.manifest.method,
+        "device": predictor.device,
+    }

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, with the binary tensor extension, under /v2."""
