@@ -1,7 +1,7 @@
 """The robustness protocols, for any model that answers a `Batch`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from math import comb
@@ -14,6 +14,7 @@ from viewfuse.manifest import ViewSpec
 from viewfuse_training.evaluation import perturbations
 from viewfuse_training.evaluation.metrics import Metrics, Outputs, Tally, answers, measure
 from viewfuse_training.evaluation.ranking import Scores, auroc, separation
+from viewfuse_training.progress import Progress
 
 NOISE_LEVELS = tuple(np.logspace(-2, 1, 10).tolist())
 MOST_CHOICES = 20
@@ -105,10 +106,17 @@ class Protocols:
     batch: Batch
     labels: Array
     seed: int = 0
+    progress: Progress = field(default_factory=Progress)
 
     @cached_property
     def outputs(self) -> Outputs:
         return self.model(self.batch)
+
+    @cached_property
+    def far_outputs(self) -> Outputs:
+        """The answers with noise of s = 1 on every view."""
+        random = self._random(3)
+        return self.model(perturbations.add_noise(self.views, self.batch, True, FAR_NOISE, random))
 
     def clean(self) -> Metrics:
         return measure(self.outputs, self.labels, self.batch.present)
@@ -127,7 +135,7 @@ class Protocols:
         masks = list(self._choices(used, count, most_choices, random))
         accuracy = np.zeros(len(levels))
         weight, weighed = np.zeros((2, len(levels), len(used)))
-        for step, level in enumerate(levels):
+        for step, level in enumerate(self.progress.track(levels, "adding noise")):
             for mask in masks:
                 found = self.model(
                     perturbations.add_noise(self.views, self.batch, mask, level, random)
@@ -154,7 +162,7 @@ class Protocols:
 
         Repeats draw the damage anew. The ECE's floor treats them as new rows, so it is too low.
         """
-        if not self._has_several_views:
+        if self.batch.present.sum(axis=1).max() < 2:
             return None
         random, tally = self._random(1), Tally()
         for _ in range(repeats):
@@ -181,13 +189,8 @@ class Protocols:
         flagged = float(np.concatenate(flags).mean()) if flags else None
         return Conflict(float(np.mean(hits)), auroc(untouched, replaced), flagged)
 
-    def far_outputs(self) -> Outputs:
-        """The answers with noise of s = 1 on every view."""
-        random = self._random(3)
-        return self.model(perturbations.add_noise(self.views, self.batch, True, FAR_NOISE, random))
-
     def far_ood(self) -> Detection:
-        return Strangeness(self.far_outputs()).against(Strangeness(self.outputs))
+        return Strangeness(self.far_outputs).against(Strangeness(self.outputs))
 
     def ablation(self, view: int) -> Ablation:
         """One view alone and left out, each on the rows that have it and can do so."""
@@ -195,10 +198,6 @@ class Protocols:
         has = self.batch.present[:, view]
         has_others = self.batch.present[:, ~only].any(axis=1)
         return Ablation(self._with_views(has, only), self._with_views(has & has_others, ~only))
-
-    @property
-    def _has_several_views(self) -> bool:
-        return bool((self.batch.present.sum(axis=1) > 1).any())
 
     def _with_views(self, rows: Array, keep: Array) -> Metrics | None:
         if not rows.any():

@@ -41,7 +41,7 @@ class Scores:
             counts = np.bincount(place, counts, len(values))
             if len(values) <= MOST_VALUES:
                 break
-            self.dropped_bits = max(self.dropped_bits + 1, 29)
+            self.dropped_bits += 1
         self.values, self.counts = values, counts
 
 

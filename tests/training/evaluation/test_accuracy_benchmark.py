@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.accuracy import baselines, classical, networks, sets, tables, trials
+from benchmarks.accuracy.results import kept, trial_path
+from tests.support.synthetic import arrays, blobs
+from viewfuse.errors import DataError
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(networks, "LEAST_STEPS", 40)
+    monkeypatch.setattr(networks, "EPOCHS", 1)
+    monkeypatch.setattr(classical, "TREES", 10)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    data = blobs(200, classes=(0, 1, 2))
+    return sets.Rows(arrays(data), data.labels)
+
+
+def test_dempsters_rule_agrees_with_its_form_in_beliefs():
+    evidence = np.random.default_rng(0).gamma(1, 5, (2, 4))
+    strength = evidence.sum(axis=1) + 4
+    (b1, b2), (u1, u2) = evidence / strength[:, None], 4 / strength
+    agreement = 1 - (np.outer(b1, b2).sum() - b1 @ b2)
+    belief, doubt = (b1 * b2 + b1 * u2 + b2 * u1) / agreement, u1 * u2 / agreement
+    assert networks.dempster(torch.tensor(evidence)).numpy() == pytest.approx(4 * belief / doubt)
+
+
+@pytest.mark.parametrize("name", baselines.BASELINES)
+def test_each_baseline_learns_and_survives_the_protocols(name, rows):
+    settings = {key: values[-1] for key, values in baselines.BASELINES[name].grid.items()}
+    found = trials.try_baseline(rows, name, {"settings": settings, "temperature": 1.0}, seed=0)
+    assert found["clean"]["accuracy"] > 0.9
+    assert found["missing"]["accuracy"] > 0.6
+    assert np.isfinite(found["missing"]["nll"])
+
+
+def test_tuning_takes_the_lowest_held_out_nll(rows):
+    found = baselines.tune("svm", list(rows.views.values()), rows.labels)
+    assert found["nll"] == min(trial["nll"] for trial in found["tried"]) < 0.2
+
+
+def test_finished_work_is_kept_until_its_inputs_change(tmp_path):
+    calls = []
+
+    def run(inputs, fresh=False):
+        calls.append(None)
+        return kept(tmp_path / "a" / "b.json", inputs, lambda: {"call": len(calls)}, fresh)["call"]
+
+    assert [run(1), run(1), run(2), run(2, fresh=True)] == [1, 1, 3, 4]
+
+
+def test_tables_mark_a_missed_target_and_replace_only_their_own_place(tmp_path):
+    for seed, accuracy in enumerate((0.92, 0.94)):
+        clean = {"accuracy": accuracy, "nll": 0.1, "ece": 0.03, "ece_floor": 0.02}
+        kept(trial_path(tmp_path, "mgp", "cub", seed), {}, lambda clean=clean: {"clean": clean})
+    page = tmp_path / "page.md"
+    page.write_text("before\n<!-- mgp -->\nstale\n<!-- /mgp -->\n<!-- etp -->\nkept\n<!-- /etp -->")
+    tables.rewrite(page, tables.sections(tmp_path))
+    text = page.read_text(encoding="utf-8")
+    assert "| Seeds | 0 | 2 | 0 | 0 |" in text
+    assert "| 93.00 ± 1.41 **missed** |" in text
+    assert "| 0.100 ± 0.000 |" in text
+    assert ("before" in text, "kept" in text, "stale" in text) == (True, True, False)
+
+
+def test_another_copy_of_a_set_is_refused(tmp_path):
+    (tmp_path / sets.SETS["pie"].file).write_bytes(b"other")
+    with pytest.raises(DataError, match="SHA-256"):
+        sets.load(tmp_path, "pie")
+
+
+def test_the_split_is_stratified_and_keeps_test_rows_out_of_training(shared_data):
+    training, test = sets.load(shared_data, "cub").split(0)
+    assert np.bincount(test.labels).tolist() == [12] * 10
+    assert not {row.tobytes() for row in test.views["image"]} & {
+        row.tobytes() for row in training.views["image"]
+    }

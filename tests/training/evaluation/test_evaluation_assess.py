@@ -1,0 +1,189 @@
+import base64
+import json
+import re
+import tracemalloc
+from dataclasses import dataclass, replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of
+from viewfuse import Predictor
+from viewfuse.batch import Batch
+from viewfuse.data.source import Source
+from viewfuse.errors import DataError, SettingsError
+from viewfuse_training.evaluation import scan
+from viewfuse_training.evaluation.assess import assess
+from viewfuse_training.evaluation.report import check_destination, render, write_report
+from viewfuse_training.evaluation.summary import summarise
+
+
+@pytest.fixture(scope="module")
+def predictor(mgp_artifact):
+    return Predictor.load(mgp_artifact, device="cpu", threads=1)
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return blobs(300, seed=1, spread=1.4)
+
+
+@pytest.fixture(scope="module")
+def found(predictor, rows):
+    strange = Source.of(replace(blobs(80, seed=2, spread=2.5), labels=None))
+    return assess(predictor, Source.of(rows), ood=strange, sample_rows=60)
+
+
+def text_of(found):
+    return str(summarise(found))
+
+
+def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, found):
+    answers = predictor.predict(arrays(rows))
+    strange = predictor.predict(arrays(blobs(80, seed=2, spread=2.5)))
+    assert 0.5 < found.clean.accuracy == (answers.label == rows.labels).mean() < 1
+    assert found.clean.nll == pytest.approx(
+        reference.log_loss(rows.labels, answers.probabilities), rel=1e-3
+    )
+    assert found.confusion == reference.confusion_matrix(rows.labels, answers.label).tolist()
+    assert found.risk_coverage.risk[-1] == pytest.approx(1 - found.clean.accuracy)
+    scores = np.concatenate([answers.ood_score, strange.ood_score])
+    assert found.ood.auroc == pytest.approx(reference.roc_auc_score(np.arange(380) >= 300, scores))
+    assert found.ood.flagged == strange.ood.mean()
+    assert [view.weight for view in found.views.values()] == pytest.approx(
+        answers.view_weights.mean(axis=0), rel=1e-4
+    )
+    counts = found.ood_histogram.counts
+    assert {kind: sum(c) for kind, c in counts.items()} == {"data": 300, "ood": 80, "far_ood": 60}
+
+
+def test_the_sample_is_stated(found):
+    assert (found.clean.rows, found.protocols.clean.rows) == (300, 60)
+    assert "sample of 60 of the 300 rows" in text_of(found)
+
+
+def test_pieces_do_not_change_the_figures(predictor, rows, found, monkeypatch):
+    monkeypatch.setattr(scan, "PIECE_ROWS", 64)
+    pieces = assess(predictor, Source.of(rows), sample_rows=60)
+    assert pieces.confusion == found.confusion
+    assert pieces.clean.nll == pytest.approx(found.clean.nll, rel=1e-4)
+    assert pieces.protocols.noise.accuracy == pytest.approx(found.protocols.noise.accuracy)
+
+
+def test_the_sample_is_even_and_keeps_rows_with_their_labels():
+    sample = scan.Sample(1000, seed=0)
+    for index in np.split(np.arange(20_000), 40):
+        sample.add(Batch((index[:, None],), np.ones((500, 1), dtype=bool)), index)
+    assert np.array_equal(sample.batch.inputs[0][:, 0], sample.labels)
+    assert (np.diff(sample.labels) > 0).all()
+    assert np.bincount(sample.labels // 5000) == pytest.approx([250] * 4, abs=45)
+
+
+@dataclass(frozen=True)
+class GeneratedPart:
+    rows: int
+    name: str = "generated"
+
+    def chunks(self):
+        return (blobs(2000, seed=seed) for seed in range(self.rows // 2000))
+
+
+def test_memory_does_not_grow_with_the_rows(predictor, monkeypatch):
+    monkeypatch.setattr("viewfuse_training.evaluation.ranking.MOST_VALUES", 1000)
+    peaks = []
+    for count in (6000, 30_000):
+        tracemalloc.start()
+        found = assess(predictor, Source((GeneratedPart(count),)), sample_rows=20)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert found.clean.rows == count
+    assert peaks[1] < 1.15 * peaks[0]
+
+
+def test_unseen_classes_are_counted_apart_and_named(predictor):
+    rows = blobs(120, seed=1, classes=(*CLASSES, "kiwi"))
+    labels = np.char.upper(rows.labels)
+    found = assess(predictor, Source.of(replace(rows, labels=labels)), sample_rows=0)
+    assert (found.clean.rows, found.unseen_classes.rows, found.protocols) == (90, 30, None)
+    assert "30 of 120 rows" in found.notes[0]
+    assert "'KIWI'" in found.notes[0]
+    assert f"{found.clean.accuracy * 0.75:.2%}" in found.notes[0]
+
+
+def test_labels_that_all_miss_the_classes_are_refused(predictor, rows):
+    with pytest.raises(DataError, match=r"expected 'gull', 'tern', 'wren', got 0, 1, .* others"):
+        assess(predictor, Source.of(replace(rows, labels=np.arange(300))))
+
+
+def test_no_rows_are_refused(predictor, rows):
+    with pytest.raises(DataError, match="the data has no rows"):
+        assess(predictor, Source.of(rows.take(slice(0))))
+
+
+def test_one_row_with_one_view_still_gives_json_tables_and_a_page(predictor, rows):
+    only = dataset_of({"sound": arrays(rows)["sound"][:1]}, rows.labels[:1])
+    found = assess(predictor, Source.of(only))
+    fields = json.loads(json.dumps(found.to_json(), allow_nan=False))
+    assert fields["rows"] == fields["views"]["sound"]["weight"] == 1
+    assert fields["views"]["image"]["alone"] is fields["conflict_rate"] is None
+    assert "need rows with two views" in render(found, "one row")
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_in_a_page_that_loads_nothing(found):
+    classes, views = (
+        ("<script>x</script>", r"$\nope{$", "鷗\x1b[2J"),
+        ("_first", "$a$ & <b>", "{x}"),
+    )
+    weights = dict(zip(views, found.protocols.noise.weight_by_level.values(), strict=True))
+    renamed = replace(
+        found,
+        classes=classes,
+        views=dict(zip(views, found.views.values(), strict=True)),
+        protocols=replace(
+            found.protocols, noise=replace(found.protocols.noise, weight_by_level=weights)
+        ),
+        notes=["<b>note</b>"],
+    )
+    page = Page(render(renamed, "<b>title</b>"))
+    shown = {*classes[:2], r"鷗\x1b[2J", *views}
+    assert not page.tags & {"script", "b", "link"}
+    assert shown | {"<b>note</b>", "<b>title</b>"} <= set(page.texts)
+    assert len(page.links) == 6
+    plots = [
+        base64.b64decode(re.fullmatch("data:image/svg.xml;base64,(.*)", s)[1]) for s in page.links
+    ]
+    assert shown <= {text for svg in plots for text in ElementTree.fromstring(svg).itertext()}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("rows.npz", "ends in .html"), ("absent/r.html", "absent"), ("folder.html", "is a folder")],
+)
+def test_a_bad_report_path_is_refused(tmp_path, name, cause):
+    (tmp_path / "folder.html").mkdir()
+    with pytest.raises(SettingsError, match=cause):
+        check_destination(tmp_path / name)
+
+
+def test_a_report_that_cannot_be_written_leaves_nothing_behind(tmp_path):
+    with pytest.raises(SettingsError, match="cannot write the report"):
+        write_report(tmp_path / f"{'x' * 300}.html", "page")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,80 @@
+"""What an evaluation finds. The field names are the keys of `viewfuse evaluate --json`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from viewfuse.manifest import Calibration, Label
+from viewfuse_training.evaluation.metrics import Metrics
+from viewfuse_training.evaluation.protocols import Conflict, Detection, Noise
+
+
+@dataclass(frozen=True)
+class Bin:
+    rows: int
+    confidence: float
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class RiskCoverage:
+    """The error rate among the `coverage` share of rows with the lowest `uncertainty`."""
+
+    coverage: list[float]
+    risk: list[float]
+    area: float
+    """The mean of `risk`."""
+
+
+@dataclass(frozen=True)
+class ViewFindings:
+    """`alone` and `left_out` come from the sample, and the rest from every row with the view."""
+
+    rows: int
+    weight: float | None
+    ood_rate: float | None
+    alone: Metrics | None
+    left_out: Metrics | None
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """The protocols, on a sample whose undamaged figures are `clean`."""
+
+    clean: Metrics
+    noise: Noise
+    missing_views: Metrics | None
+    conflict: Conflict | None
+    far_ood: Detection
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Rows of each kind by `ood_score`. Bin i starts at `edges[i]`, and the last has no end."""
+
+    edges: list[float]
+    counts: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    version: str
+    method: str
+    classes: tuple[Label, ...]
+    promised: Calibration
+    clean: Metrics
+    """Over every row whose class the model knows."""
+    reliability: list[Bin]
+    confusion: list[list[int]]
+    """Counts by true class, then by answer."""
+    risk_coverage: RiskCoverage
+    views: dict[str, ViewFindings]
+    protocols: Robustness | None
+    unseen_classes: Detection | None
+    ood: Detection | None
+    ood_histogram: Histogram
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values, with the figures of `clean` at the top level."""
+        fields = asdict(self) | {"promised": self.promised.model_dump()}
+        return fields.pop("clean") | fields

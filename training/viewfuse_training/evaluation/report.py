@@ -1,0 +1,102 @@
+"""An evaluation as one HTML page that loads nothing and runs nothing."""
+
+import base64
+import os
+from html import escape
+from pathlib import Path
+
+from viewfuse.errors import SettingsError
+from viewfuse_training.evaluation.findings import Evaluation
+from viewfuse_training.evaluation.plots import draw_plots
+from viewfuse_training.evaluation.summary import Table, by_class, printable, summarise
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
+       max-width: 66rem; margin: 2rem auto; padding: 0 1rem }}
+h1, li, th {{ overflow-wrap: anywhere }}
+h1 {{ font-size: 1.5rem }}
+h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
+main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
+       gap: 2rem 2.5rem }}
+section {{ overflow-x: auto }}
+section:last-child {{ grid-column: 1 / -1 }}
+table {{ border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }}
+th, td {{ padding: .25rem .45rem; border-bottom: 1px solid #dde2ea; text-align: right }}
+th:first-child {{ text-align: left }}
+thead th {{ overflow-wrap: normal }}
+tbody th {{ font-weight: normal; min-width: 5rem }}
+p {{ color: #545e70; font-size: .85rem; margin: .4rem 0 0 }}
+ul {{ background: #fff7e0; padding: .6rem 2rem; margin-bottom: 2rem }}
+img {{ width: 100% }}
+</style>
+</head>
+<body>
+<h1>{title}</h1>
+{notes}
+<main>
+{sections}
+</main>
+</body>
+</html>
+"""
+
+
+def render(found: Evaluation, title: str) -> str:
+    plots = [
+        f'<section><h2>{name}</h2><img alt="{name}" '
+        f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"></section>'
+        for name, svg in draw_plots(found).items()
+    ]
+    notes = "".join(f"<li>{escape(printable(note))}</li>" for note in found.notes)
+    return _PAGE.format(
+        title=escape(printable(title)),
+        notes=f"<ul>{notes}</ul>" if notes else "",
+        sections="\n".join([*map(_section, summarise(found)), *plots, _section(by_class(found))]),
+    )
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a bad path before the work. The suffix keeps a slip from replacing a data file."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SettingsError(f"--report: expected a file name that ends in .html, got {path}")
+    if os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises on a name that is too long.
+        raise SettingsError(f"cannot write the report to {path}: it is a folder")
+    if not os.access(path.parent, os.W_OK):
+        raise SettingsError(
+            f"cannot write the report to {path}: the folder {path.parent} is absent or read-only"
+        )
+
+
+def write_report(path: Path, page: str) -> None:
+    """Replace the file whole, so that a failure leaves an earlier report as it was."""
+    partial = path.with_name(f".viewfuse-report-{os.getpid()}")
+    try:
+        try:
+            partial.write_text(page, encoding="utf-8")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise SettingsError(f"cannot write the report to {path}: {error.strerror}") from error
+
+
+def _section(table: Table) -> str:
+    header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
+    rows = "\n".join(
+        f'<tr><th scope="row">{escape(name)}</th>'
+        f"{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+        for name, *cells in table.rows
+    )
+    caption = f"<p>{escape(table.caption)}</p>" if table.caption else ""
+    return (
+        f"<section><h2>{escape(table.title)}</h2><table><thead><tr>{header}</tr></thead>\n"
+        f"<tbody>{rows}</tbody></table>{caption}</section>"
+    )
