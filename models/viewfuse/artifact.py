@@ -35,10 +35,14 @@ class Artifact:
     def open(cls, path: str | os.PathLike[str]) -> "Artifact":
         folder = Path(path)
         if not folder.is_dir():
-            problem = "is a file, and an artifact is a folder" if folder.exists() else "is not there"
+            problem = (
+                "is a file, and an artifact is a folder" if folder.exists() else "is not there"
+            )
             raise ArtifactError(f"{folder} {problem}", code="no_artifact")
         if not (folder / MANIFEST).exists():
-            raise ArtifactError(f"{folder} is no artifact: it has no {MANIFEST}", code="no_artifact")
+            raise ArtifactError(
+                f"{folder} is no artifact: it has no {MANIFEST}", code="no_artifact"
+            )
         return cls(folder, _parse_manifest(folder / MANIFEST))
 
     def read(self, role: str) -> bytes:

@@ -39,6 +39,8 @@ class ViewSpec(Record):
     tokenizer: str | None = None
     """The key in `Manifest.files` of a `tokenizers` JSON file."""
     encoder: str | None = None
+    encoder_sha256: str | None = None
+    """The digest of a pretrained encoder's weights, which `update` and workers must find again."""
 
     @property
     def shape(self) -> tuple[int, ...]:

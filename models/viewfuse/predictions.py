@@ -90,7 +90,9 @@ class Predictions:
             zip(self.view_names, columns["view_weights"][row], strict=True)
         )
         record["prediction_set"] = [
-            label for label, kept in zip(self.classes, record["prediction_set"], strict=True) if kept
+            label
+            for label, kept in zip(self.classes, record["prediction_set"], strict=True)
+            if kept
         ]
         record["views"] = {
             name: {key: columns[f"view_{key}"][row][view] for key in ("label", "ood", "ood_score")}

@@ -16,6 +16,8 @@ from viewfuse.session import Session
 
 PROBE_TOLERANCE = 1e-3
 _RUN_ROWS = {"cpu": 256, "cuda": 4096}
+_MEDIA_RUN_ROWS = {"cpu": 32, "cuda": 256}
+"""An image or text encoder can need megabytes for each row."""
 
 
 class Predictor:
@@ -34,6 +36,8 @@ class Predictor:
         tokenizers = {v.tokenizer: files[v.tokenizer] for v in manifest.views if v.tokenizer}
         self.decoder = Decoder(manifest.views, tokenizers)
         self._session = Session(files[GRAPH], device, threads)
+        vectors_only = all(spec.kind == "vector" for spec in manifest.views)
+        self._run_rows = (_RUN_ROWS if vectors_only else _MEDIA_RUN_ROWS)[self.device]
         self._replay_probes()
 
     @classmethod
@@ -70,7 +74,7 @@ class Predictor:
 
     def run(self, batch: Batch) -> dict[str, Array]:
         """The graph's outputs, by name. Long batches run in pieces, which bounds memory."""
-        step = _RUN_ROWS[self.device]
+        step = self._run_rows
         if len(batch) <= step:
             return self._session.run(batch)
         pieces = [

@@ -1,17 +1,16 @@
 """Everything that a method is given to train on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from viewfuse.manifest import ViewSpec
+from viewfuse_training.cluster import Runner
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
-
-T = TypeVar("T")
 
 
 class Rows(NamedTuple):
@@ -27,15 +26,19 @@ class Rows(NamedTuple):
     def take(self, rows: Tensor | slice) -> "Rows":
         return Rows([f[rows] for f in self.features], self.present[rows], self.labels[rows])
 
+    def to(self, device: torch.device) -> "Rows":
+        features = [f.to(device) for f in self.features]
+        return Rows(features, self.present.to(device), self.labels.to(device))
+
+    @classmethod
+    def join(cls, pieces: Sequence["Rows"]) -> "Rows":
+        features, present, labels = zip(*pieces, strict=True)
+        by_view = [torch.cat(tensors) for tensors in zip(*features, strict=True)]
+        return cls(by_view, torch.cat(present), torch.cat(labels))
+
 
 RestPart = Callable[[], Iterator[Rows]]
 """Reads, in chunks, the rows of one part that are not in the sample. It can be pickled."""
-
-
-class Runner(Protocol):
-    """Maps a function over parts, here or on a cluster, and yields the results in order."""
-
-    def __call__(self, function: Callable[..., T], parts: Iterable[object], /) -> Iterator[T]: ...
 
 
 @dataclass(frozen=True)

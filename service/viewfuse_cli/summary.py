@@ -1,0 +1,49 @@
+"""Describe an artifact in words."""
+
+from viewfuse.artifact import STATE, Artifact
+
+
+def saved_line(artifact: Artifact) -> str:
+    manifest = artifact.manifest
+    return (
+        f"saved {artifact.path}: {manifest.method.upper()} version {manifest.version}, "
+        f"{_held_out(artifact)}"
+    )
+
+
+def summary(artifact: Artifact) -> str:
+    manifest, rates = artifact.manifest, artifact.manifest.calibration
+    parent = f", updated from {manifest.parent}" if manifest.parent else ""
+    weights = manifest.figures["mean_view_weights"]
+    lines = [
+        ("method", manifest.method.upper()),
+        ("version", f"{manifest.version} (format {manifest.format}){parent}"),
+        ("training", f"{manifest.figures['rows']:,} rows, seed {manifest.seed}"),
+        ("quality", _held_out(artifact)),
+        ("classes", f"{len(manifest.classes)}: {', '.join(map(str, manifest.classes))}"),
+        *(
+            (
+                "view",
+                f"{spec.name}: {spec.kind} of {'×'.join(map(str, spec.shape))}"
+                f"{f' through {spec.encoder}' if spec.encoder else ''}, mean weight {weight:.2f}",
+            )
+            for spec, weight in zip(manifest.views, weights, strict=True)
+        ),
+        (
+            "promises",
+            f"OOD flag on {rates.ood_rate:.1%}, conflict flag on {rates.conflict_rate:.1%}, "
+            f"sets cover {rates.coverage:.1%}",
+        ),
+        ("update", "possible; its state holds training rows" if STATE in manifest.files else "no"),
+        *(("file", f"{file.name}, {file.size:,} bytes") for file in manifest.files.values()),
+        ("libraries", ", ".join(f"{name} {v}" for name, v in manifest.libraries.items())),
+    ]
+    return "\n".join(f"{key:<10}{text}" for key, text in lines)
+
+
+def _held_out(artifact: Artifact) -> str:
+    figures, rows = artifact.manifest.figures, artifact.manifest.calibration.rows
+    return (
+        f"accuracy {figures['held_out_accuracy']:.1%} and NLL {figures['held_out_nll']:.3f} "
+        f"on {rows:,} held-out training rows"
+    )

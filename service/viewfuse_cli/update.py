@@ -1,0 +1,39 @@
+"""`viewfuse update`."""
+
+from viewfuse.artifact import Artifact, check_destination
+from viewfuse.data import ReadOptions, open_source
+from viewfuse_cli.data_options import with_read_options
+from viewfuse_cli.shared_options import (
+    ArtifactArgument,
+    DataArgument,
+    Device,
+    DeviceOption,
+    OutOption,
+    SchedulerOption,
+)
+from viewfuse_cli.summary import saved_line
+
+
+@with_read_options
+def update(
+    artifact: ArtifactArgument,
+    data: DataArgument,
+    out: OutOption,
+    device: DeviceOption = Device.auto,
+    scheduler: SchedulerOption = None,
+    *,
+    read_options: ReadOptions,
+) -> None:
+    """Fold newly labelled rows, of old or new classes, into an MGP."""
+    parent = Artifact.open(artifact)
+    check_destination(out)
+
+    from viewfuse_training import update as updating
+    from viewfuse_training.progress import ConsoleProgress
+
+    updating.check_updatable(parent)
+    source = open_source(data, read_options, purpose="update", views=parent.manifest.views)
+    trained = updating.update(
+        parent, source, device=device.value, progress=ConsoleProgress(), scheduler=scheduler
+    )
+    print(saved_line(trained.save(out)))

@@ -1,0 +1,31 @@
+"""How many rows serve as basis points, and which."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from viewfuse_training.job import Rows
+
+BUDGET = 4096**3
+"""The most rows × points² that an expert's sums may cost, until `FEWEST_POINTS` is reached."""
+FEWEST_POINTS = 1024
+_SCARCE_VIEW_ROWS = 64
+
+
+def basis_size(rows: int, sample_rows: int, most: int) -> int:
+    """Every row for small data, and fewer as the data grows."""
+    return min(sample_rows, most, max(int(math.sqrt(BUDGET / rows)), FEWEST_POINTS))
+
+
+def covering_order(rows: Rows) -> Tensor:
+    """An order of shuffled rows in which every leading run covers the classes and the views."""
+    by_class = rows.labels.argsort(stable=True)
+    starts = torch.searchsorted(rows.labels[by_class], rows.labels[by_class])
+    turn = torch.empty_like(rows.labels)
+    turn[by_class] = torch.arange(len(turn), device=turn.device) - starts
+    for has in rows.present.T:
+        if has.mean() < 0.5:
+            scarce = has.nonzero()[:_SCARCE_VIEW_ROWS, 0]
+            turn[scarce] = torch.minimum(turn[scarce], torch.arange(len(scarce)).to(turn) // 4 - 1)
+    return turn.argsort(stable=True)

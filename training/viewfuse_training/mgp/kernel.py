@@ -1,0 +1,58 @@
+"""Distances and kernels."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Shape = Literal["rbf", "matern"]
+
+SOFTENING = 1e-3
+"""Added under Matérn's root, whose slope at 0 would otherwise amplify float32 rounding."""
+_FARTHEST = 30.0
+"""Kernels stop at e⁻³⁰, short of the subnormal numbers that slow a CPU down."""
+
+
+def kernel(shape: Shape, squared: Tensor) -> Tensor:
+    """exp(−d²), or the Matérn-½ kernel exp(−√(d² + ε)), of squared distances in lengthscales."""
+    if shape == "rbf":
+        return squared.clamp(0, _FARTHEST).neg().exp()
+    return (squared + SOFTENING).clamp(SOFTENING, _FARTHEST**2).sqrt().neg().exp()
+
+
+def prior_variance(shape: Shape) -> float:
+    return float(kernel(shape, torch.zeros((), dtype=torch.float64)))
+
+
+def squared_distances(left: Tensor, right: Tensor) -> Tensor:
+    norms = left.square().sum(1, keepdim=True) + right.square().sum(1)
+    return torch.addmm(norms, left, right.T, alpha=-2)
+
+
+class Metric(nn.Module):
+    """x ↦ (g(x) − centre)·gain, the space in which a view's distances are measured.
+
+    g is the identity, or with `root` x / √(|x| + ε): a square root, which suits counts and
+    histograms, made linear near 0. `gain` is one number per feature, or a matrix.
+    """
+
+    centre: Tensor
+    gain: Tensor
+
+    def __init__(self, centre: Tensor, gain: Tensor, root: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("centre", centre)
+        self.register_buffer("gain", gain)
+        self.root = root
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = (soft_root(features) if self.root else features) - self.centre
+        return centred @ self.gain if self.gain.dim() == 2 else centred * self.gain
+
+    def scaled(self, factor: float) -> "Metric":
+        """The metric whose squared distances are `factor` times these."""
+        return Metric(self.centre, self.gain * factor**0.5, self.root)
+
+
+def soft_root(features: Tensor) -> Tensor:
+    return features / (features.abs() + 0.05).sqrt()

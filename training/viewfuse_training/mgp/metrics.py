@@ -1,0 +1,65 @@
+"""The candidate ways to measure distance in a view."""
+
+import torch
+from scipy import stats
+from torch import Tensor
+from torch.nn import functional
+
+from viewfuse_training.mgp.kernel import Metric, soft_root, squared_distances
+
+WIDEST_WHITENED = 512
+"""Whitening costs width² a row, so wider views go without."""
+
+
+def plain(features: Tensor, root: bool) -> Metric:
+    """Every feature spans its training range."""
+    values = soft_root(features) if root else features
+    return _normalised(Metric(values.median(0).values, torch.ones_like(values[0]), root), features)
+
+
+def standardised(features: Tensor, root: bool) -> Metric:
+    """Every feature has about the same deviation. A floor keeps rare counts from taking over."""
+    values = soft_root(features) if root else features
+    variance = values.var(0, correction=0)
+    span = (values.amax(0) - values.amin(0)).mean()
+    gain = (variance + 0.02 * variance.mean() + span**2 / len(values) + 1e-12).rsqrt()
+    return _normalised(Metric(values.median(0).values, gain, root), features)
+
+
+def relevant(metric: Metric, features: Tensor, labels: Tensor) -> Metric | None:
+    """`metric` with each feature weighted by how well it separates the classes.
+
+    Only what exceeds the F statistic's Bonferroni bound counts. Weights that followed chance
+    would leak each row's label into its leave-one-out answer.
+    """
+    values, member = metric(features), functional.one_hot(labels).to(features.dtype)
+    rows, classes = len(values), int(member.any(0).sum())
+    if classes < 2 or rows < 2 * classes:
+        return None
+    means = member.T @ values / member.sum(0).clamp(min=1)[:, None]
+    total, within = values.var(0), (values - means[labels]).var(0)
+    chance = stats.f.isf(0.01 / values.shape[1], classes - 1, rows - classes)
+    ratio = (total - within) / (within + 0.05 * total + 1e-12)
+    excess = (ratio - float(chance) * (classes - 1) / (rows - classes)).clamp(min=0)
+    if not excess.any():
+        return None
+    gain = metric.gain * (excess + 0.1 * excess.mean()).sqrt()
+    return _normalised(Metric(metric.centre, gain, metric.root), features)
+
+
+def whitened(metric: Metric, features: Tensor, power: float) -> Metric | None:
+    """`metric` with the principal axes scaled by (variance + mean variance)^−power."""
+    if not 1 < features.shape[1] <= WIDEST_WHITENED or len(features) < 2:
+        return None
+    variances, axes = torch.linalg.eigh(torch.cov(metric(features).double().T))
+    scales = (variances + variances.mean() + 1e-12) ** -power
+    gain = metric.gain[:, None] * (axes * scales @ axes.T).to(features.dtype)
+    return _normalised(Metric(metric.centre, gain, metric.root), features)
+
+
+def _normalised(metric: Metric, features: Tensor) -> Metric:
+    """Scaled so that the median squared distance between different points is 1."""
+    mapped = metric(features[:400]).double()
+    squared = squared_distances(mapped, mapped)
+    apart = squared[squared > 1e-9 * mapped.square().sum(1).median() + 1e-18]
+    return metric.scaled(1 / float(apart.median())) if len(apart) else metric

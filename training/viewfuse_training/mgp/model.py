@@ -1,0 +1,73 @@
+"""The default MGP: closed-form experts, fused by fitted weights."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from viewfuse_training.method import Fused
+from viewfuse_training.mgp.draws import SoftmaxMoments
+from viewfuse_training.mgp.panel import Panel
+from viewfuse_training.trust import Opinions, Trust, Verdict, smoothed_nll
+
+PRIOR_DEVIATION = 5.0
+"""Of a logit about which no view knows anything: wide enough for any class to win a draw."""
+TYPICAL_DEVIATION = 1.0
+"""Of a logit of the median training row."""
+
+
+class Fusion(nn.Module):
+    """From the experts' opinions to a Gaussian over the logits, and on to E[π] and V[π].
+
+    As in a product of experts, precisions add: 1/σ² = 1/σ₀² + λ·Σ say. The mean is the fitted
+    logit, stretched by √(1 + σ²/3) since averaging over draws flattens it by about that much.
+    """
+
+    def __init__(self, trust: Trust, moments: SoftmaxMoments) -> None:
+        super().__init__()
+        self.trust, self.moments = trust, moments
+        self.precision, self.sharpness = 1.0, 1.0
+
+    def forward(self, opinions: Opinions) -> Fused:
+        verdict = self.trust(opinions)
+        mean, deviation = self._gaussian(verdict)
+        return Fused(
+            *self.moments(mean * self.sharpness, deviation),
+            verdict.view_weights,
+            verdict.view_logits,
+            opinions.distance,
+            verdict.disagreement,
+            verdict.logits.amax(1),
+        )
+
+    def fit(self, clean: Opinions, labels: Tensor) -> None:
+        """Scale the precision to the clean rows, and fit their temperature through the draws."""
+        verdict = self.trust(clean)
+        wanted = TYPICAL_DEVIATION**-2 - PRIOR_DEVIATION**-2
+        self.precision = wanted / max(float(verdict.say.sum(1).median()), 1e-6)
+        mean, deviation = self._gaussian(verdict)
+        grid = torch.linspace(-0.3, 0.3, 7)
+        losses = torch.stack(
+            [
+                smoothed_nll(
+                    self.moments(mean * step.exp(), deviation)[0].log(), labels, len(labels)
+                ).sum()
+                for step in grid
+            ]
+        )
+        # The posterior mean, unlike the best grid point, moves smoothly with the data.
+        self.sharpness = float(((-losses.cpu()).softmax(0) @ grid).exp())
+
+    def _gaussian(self, verdict: Verdict) -> tuple[Tensor, Tensor]:
+        variance = 1 / (PRIOR_DEVIATION**-2 + self.precision * verdict.say.sum(1, keepdim=True))
+        return verdict.logits * (1 + variance / 3).sqrt(), variance.sqrt()
+
+
+class MGP(nn.Module):
+    def __init__(self, encoders: Sequence[nn.Module], panel: Panel, fusion: Fusion) -> None:
+        super().__init__()
+        self.encoders, self.panel, self.fusion = nn.ModuleList(encoders), panel, fusion
+
+    def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
+        encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
+        return self.fusion(self.panel.opinions(self.panel(encoded), present))

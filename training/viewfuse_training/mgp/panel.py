@@ -1,0 +1,65 @@
+"""All the experts of a closed-form MGP, side by side."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from viewfuse_training.mgp.design import Design
+from viewfuse_training.mgp.expert import Expert
+from viewfuse_training.mgp.kernel import kernel
+from viewfuse_training.mgp.link import link
+from viewfuse_training.trust import Opinions
+
+
+class Readings(NamedTuple):
+    """What the experts make of B rows, before any fitted weight."""
+
+    means: Tensor
+    """B × E × C."""
+    variances: Tensor
+    """B × V."""
+    nearest: Tensor
+    """B × V: the squared distance to the nearest basis point."""
+
+
+class Panel(nn.Module):
+    """One expert per view, and perhaps a joint one, which reuses their distances."""
+
+    joint_weights: Tensor | None
+    floors: Tensor
+    slopes: Tensor
+
+    def __init__(
+        self, design: Design, experts: Sequence[Expert], joint_weights: Tensor | None
+    ) -> None:
+        super().__init__()
+        self.experts = nn.ModuleList(experts)
+        self.joint_shape = design.shapes[-1]
+        self.mix: list[float] = [] if design.mix is None else design.mix.tolist()
+        self.register_buffer("joint_weights", joint_weights)
+        # Below a hundredth of the data's own scale, distances differ only by rounding.
+        scales = [e.basis.norms[e.columns].median().clamp(min=1e-2) for e in experts]
+        self.register_buffer("floors", 1e-2 * torch.stack(scales))
+        self.register_buffer("slopes", self.floors.new_ones(len(design.shapes), 2))
+
+    def forward(self, features: Sequence[Tensor]) -> Readings:
+        moments = [expert(f) for expert, f in zip(self.experts, features, strict=True)]
+        means = [view.mean for view in moments]
+        if self.joint_weights is not None:
+            means.append(self.joint_kernel([view.squared for view in moments]) @ self.joint_weights)
+        return Readings(
+            torch.stack(means, dim=1),
+            torch.cat([view.variance for view in moments], dim=1),
+            torch.cat([view.squared.amin(1, keepdim=True) for view in moments], dim=1),
+        )
+
+    def joint_kernel(self, squared: Sequence[Tensor]) -> Tensor:
+        terms = [weight * d for weight, d in zip(self.mix, squared, strict=True) if weight > 0]
+        return kernel(self.joint_shape, sum(terms[1:], terms[0]))
+
+    def opinions(self, readings: Readings, present: Tensor) -> Opinions:
+        """The variance tells best what lies off the data; the nearest point never saturates."""
+        far = readings.variances * (readings.nearest.relu() + self.floors)
+        return Opinions(link(readings.means, self.slopes), far.log(), present)

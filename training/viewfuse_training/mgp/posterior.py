@@ -1,0 +1,123 @@
+"""The closed-form posterior of a GP with Gaussian noise, and what it is without any one row.
+
+With n rows, M basis points, K = k(X, Z), targets Y and noise σ², the best q(u) (Titsias, 2009)
+has the mean k(x, Z)·W, where
+
+    P = σ²·k(Z, Z) + KᵀK,    W = P⁻¹KᵀY.
+
+KᵀK and KᵀY are sums over rows. Everything here is in float64.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+JITTER = 1e-4
+
+
+class Sums(NamedTuple):
+    """KᵀK and KᵀY over some rows."""
+
+    gram: Tensor
+    moment: Tensor
+
+
+class Posterior(NamedTuple):
+    """Without row i, the weights are `weights` − Σ directions[i] ⊗ amounts[i], over the terms."""
+
+    weights: Tensor
+    terms: list[tuple[Tensor, Tensor]]
+    """Pairs of n × M directions and n × C amounts."""
+
+    def without(self, rows: Tensor, similar: Tensor) -> Tensor:
+        """What the mean at `similar` (B × M) loses when each of `rows` (B) is left out."""
+        changes = [(similar * d[rows]).sum(1, keepdim=True) * a[rows] for d, a in self.terms]
+        return torch.stack(changes).sum(0)
+
+
+def gram(similar: Tensor) -> Tensor:
+    """KᵀK. Only the blocks on and above the diagonal are multiplied out."""
+    points = similar.shape[1]
+    upper = similar.new_zeros(points, points)
+    step = max(points // 8, 128)
+    for start in range(0, points, step):
+        upper[start : start + step, start:] = (
+            similar[:, start : start + step].T @ similar[:, start:]
+        )
+    return upper.triu() + upper.triu(1).T
+
+
+def exact_posterior(similar: Tensor, targets: Tensor, noise: float) -> Posterior:
+    """The case where the rows are the basis: W = (K + σ²I)⁻¹Y (Rasmussen and Williams, 5.4.2)."""
+    inverse = _inverse(_plus_diagonal(similar, noise))
+    weights = inverse @ targets.to(inverse.dtype)
+    amounts = weights / inverse.diagonal()[:, None]
+    return Posterior(weights.float(), [(inverse.float(), amounts.float())])
+
+
+def sparse_posterior(
+    similar: Tensor, targets: Tensor, noise: float, others: Sums | None = None
+) -> Posterior:
+    """The first M of the n rows of `similar` are the basis; `others` sums further rows.
+
+    A row that is left out leaves the basis as well as the sums. Otherwise it would keep a point
+    of its own, and look better predicted than any new row can be.
+    """
+    points = similar.shape[1]
+    targets = targets.double()
+    moment = similar.T @ targets + (0 if others is None else others.moment)
+    inverse = _inverse(_precision(similar, noise, others))
+    weights = inverse @ moment
+    directions, lean = _leave_out(similar, inverse)
+    mean = similar @ weights
+    mean[:points] -= lean[:, None] * weights
+    leverage = (directions * similar).sum(1, keepdim=True)
+    from_sums = directions.float(), ((targets - mean) / (1 - leverage).clamp(min=1e-9)).float()
+    from_basis = torch.zeros_like(from_sums[0]), torch.zeros_like(from_sums[1])
+    from_basis[0][:points], from_basis[1][:points] = inverse, weights / inverse.diagonal()[:, None]
+    return Posterior(weights.float(), [from_sums, from_basis])
+
+
+def posterior_variance(
+    similar: Tensor, prior: float, noise: float, others: Sums | None = None
+) -> tuple[Tensor, Tensor]:
+    """B with var(x) = k(x, x) − ‖k(x, Z)·B‖², and each row's variance without that row.
+
+    BBᵀ = k(Z, Z)⁻¹ − σ²P⁻¹. The first m rows of `similar` are the basis.
+    """
+    points = similar.shape[1]
+    root = torch.linalg.cholesky(_plus_diagonal(similar[:points], JITTER))
+    identity = torch.eye(points, dtype=root.dtype, device=root.device)
+    whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
+    precision = _precision(similar, noise, others)
+    strengths, axes = torch.linalg.eigh(whitener.T @ precision @ whitener / noise)
+    factor = whitener @ axes * (1 - 1 / strengths.clamp(min=1)).sqrt()
+    unexplained = prior - (similar @ whitener).square().sum(1)
+    unexplained[:points] = 1 / whitener.square().sum(1) - JITTER
+    leverage = (_leave_out(similar, _inverse(precision))[0] * similar).sum(1)
+    return factor, unexplained + noise * leverage / (1 - leverage).clamp(min=1e-9)
+
+
+def _precision(similar: Tensor, noise: float, others: Sums | None) -> Tensor:
+    precision = gram(similar) + noise * _plus_diagonal(similar[: similar.shape[1]], JITTER)
+    return precision if others is None else precision + others.gram
+
+
+def _leave_out(similar: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
+    """P⁻¹k_i for each row, with row i's own basis point struck from P, and how far it leans on it."""
+    points = len(inverse)
+    directions = similar @ inverse
+    lean = directions[:points].diagonal() / inverse.diagonal()
+    directions[:points] -= lean[:, None] * inverse
+    return directions, lean
+
+
+def _plus_diagonal(matrix: Tensor, amount: float) -> Tensor:
+    result = matrix.clone()
+    result.diagonal().add_(amount)
+    return result
+
+
+def _inverse(matrix: Tensor) -> Tensor:
+    return torch.cholesky_inverse(torch.linalg.cholesky(matrix))

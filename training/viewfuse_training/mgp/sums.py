@@ -1,0 +1,104 @@
+"""The sums over rows that a posterior needs. They add over chunks, parts and updates."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from viewfuse_training.job import Job, RestPart, Rows
+from viewfuse_training.mgp.design import Design
+from viewfuse_training.mgp.expert import Basis
+from viewfuse_training.mgp.kernel import kernel
+from viewfuse_training.mgp.posterior import Sums, gram
+
+STEP_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A design with its basis rows: all that is needed to compare any row with the basis."""
+
+    design: Design
+    bases: Sequence[Basis]
+    columns: Sequence[Tensor]
+    """For each expert, the basis rows that have its views."""
+
+    @classmethod
+    def of(cls, design: Design, basis: Rows) -> "Layout":
+        bases = [
+            Basis(metric, points, has)
+            for metric, points, has in zip(
+                design.metrics, basis.features, basis.present.T, strict=True
+            )
+        ]
+        columns = [has.nonzero()[:, 0] for has in design.has_experts(basis.present).T]
+        return cls(design, bases, columns)
+
+    def kernels(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """Per expert: which rows have its views, and their float64 kernel with its basis."""
+        design, joint = self.design, torch.zeros((), device=rows.labels.device)
+        for expert, has in enumerate(design.has_experts(rows.present).T):
+            if expert == len(self.bases):
+                squared = joint
+            else:
+                squared = self.bases[expert](rows.features[expert])
+                if design.mix is not None:
+                    joint = joint + design.mix[expert] * squared
+            if not has.all():
+                squared = squared[has]
+            if len(self.columns[expert]) < squared.shape[1]:
+                squared = squared[:, self.columns[expert]]
+            yield has, kernel(design.shapes[expert], squared).double()
+
+
+def sum_rows(layout: Layout, classes: int, chunks: Iterable[Rows]) -> list[Sums]:
+    device = layout.columns[0].device
+    sums = [
+        Sums(
+            *(torch.zeros(len(c), n, dtype=torch.float64, device=device) for n in (len(c), classes))
+        )
+        for c in layout.columns
+    ]
+    for chunk in chunks:
+        for start in range(0, len(chunk.labels), STEP_ROWS):
+            rows = chunk.take(slice(start, start + STEP_ROWS)).to(device)
+            for total, (has, similar) in zip(sums, layout.kernels(rows), strict=True):
+                total.gram.add_(gram(similar))
+                total.moment.add_(
+                    similar.T @ functional.one_hot(rows.labels[has], classes).double()
+                )
+    return sums
+
+
+def sum_rest(layout: Layout, job: Job, parts: Sequence[RestPart]) -> list[Sums] | None:
+    """The sums over `parts`, added in their order so that a cluster gives the same result."""
+    results = job.runner(partial(_sum_part, layout, job.classes), parts)
+    total = None
+    for packed in job.progress.track(results, "summing rows", len(parts)) if parts else ():
+        total = add_sums(total, [unpack(upper, moment) for upper, moment in packed])
+    return total
+
+
+def add_sums(left: list[Sums] | None, right: list[Sums] | None) -> list[Sums] | None:
+    if left is None or right is None:
+        return left or right
+    return [Sums(a.gram + b.gram, a.moment + b.moment) for a, b in zip(left, right, strict=True)]
+
+
+def pack(sums: Sums) -> tuple[Tensor, Tensor]:
+    """The upper triangle of the symmetric gram matrix, and the moment."""
+    return sums.gram[torch.ones_like(sums.gram, dtype=torch.bool).triu()], sums.moment
+
+
+def unpack(upper: Tensor, moment: Tensor) -> Sums:
+    full = upper.new_zeros(len(moment), len(moment))
+    full[torch.ones_like(full, dtype=torch.bool).triu()] = upper
+    return Sums(full + full.triu(1).T, moment)
+
+
+@torch.no_grad()
+def _sum_part(layout: Layout, classes: int, part: RestPart) -> list[tuple[Tensor, Tensor]]:
+    return [pack(sums) for sums in sum_rows(layout, classes, part())]

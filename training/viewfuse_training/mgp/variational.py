@@ -1,0 +1,63 @@
+"""A sparse variational GP in GPyTorch, and its frozen form."""
+
+import gpytorch
+import torch
+from torch import Tensor
+
+from viewfuse_training.mgp.expert import Basis, Expert
+from viewfuse_training.mgp.kernel import Metric
+
+
+def dirichlet_targets(member: Tensor, alpha_epsilon: float) -> tuple[Tensor, Tensor]:
+    """Regression targets ỹ and noises σ̃² for one-hot labels (Milios et al., 2018).
+
+    With α = α_ε + member: σ̃² = log(1/α + 1) and ỹ = log α − σ̃²/2.
+    """
+    alpha = alpha_epsilon + member
+    noises = (1 / alpha).log1p()
+    return alpha.log() - noises / 2, noises
+
+
+class SparseGP(gpytorch.models.ApproximateGP):
+    """C independent zero-mean outputs that share inducing points and an ARD RBF kernel."""
+
+    def __init__(self, inducing: Tensor, classes: int, lengthscale: float) -> None:
+        posterior = gpytorch.variational.CholeskyVariationalDistribution(
+            len(inducing), batch_shape=torch.Size([classes])
+        )
+        super().__init__(gpytorch.variational.VariationalStrategy(self, inducing, posterior))
+        self.covariance = gpytorch.kernels.ScaleKernel(
+            gpytorch.kernels.RBFKernel(ard_num_dims=inducing.shape[1])
+        )
+        self.covariance.base_kernel.lengthscale = lengthscale
+
+    def forward(self, features: Tensor) -> gpytorch.distributions.MultivariateNormal:
+        mean = features.new_zeros(features.shape[:-1])
+        return gpytorch.distributions.MultivariateNormal(mean, self.covariance(features))
+
+
+def negative_elbo(
+    gp: SparseGP, features: Tensor, targets: Tensor, noises: Tensor, kl_weight: float
+) -> Tensor:
+    """Per row and up to a constant: −E_q[log N(ỹ | f, σ̃²)] + kl_weight·KL(q(u) ‖ p(u))."""
+    latent = gp(features)
+    misfit = ((targets - latent.mean.T).square() + latent.variance.T) / (2 * noises)
+    return misfit.sum(1).mean() + kl_weight * gp.variational_strategy.kl_divergence().sum()
+
+
+@torch.no_grad()
+def freeze(gp: SparseGP) -> Expert:
+    """The expert with GPyTorch's mean, and its variance divided by the kernel's amplitude."""
+    strategy, amplitude = gp.variational_strategy, gp.covariance.outputscale.double()
+    inducing, posterior = strategy.inducing_points.detach(), strategy.variational_distribution
+    gain = 0.5**0.5 / gp.covariance.base_kernel.lengthscale[0]
+    metric = Metric(inducing.mean(0), gain)
+    mapped = metric(inducing).double()
+    identity = torch.eye(len(inducing)).to(mapped)
+    similar = (-torch.cdist(mapped, mapped).square()).exp()
+    root = torch.linalg.cholesky(similar + strategy.jitter_val / amplitude * identity)
+    whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
+    weights = amplitude.sqrt() * whitener @ posterior.mean.T.double()
+    spread = posterior.lazy_covariance_matrix.cholesky().to_dense()
+    columns = torch.arange(len(inducing), device=inducing.device)
+    return Expert(Basis(metric, inducing), "rbf", weights, columns, whitener, spread)

@@ -1,0 +1,106 @@
+"""From a source of rows to a method's `Job`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from viewfuse.batch import Batch
+from viewfuse.data.labels import class_positions, normalise_labels
+from viewfuse.data.source import Source
+from viewfuse.decoder import Decoder
+from viewfuse.errors import DataError
+from viewfuse.manifest import Label, ViewSpec
+from viewfuse_training.cluster import Runner, run_here
+from viewfuse_training.describe import describe
+from viewfuse_training.devices import training_device
+from viewfuse_training.encoders.stems import build_stem
+from viewfuse_training.intake import Intake
+from viewfuse_training.job import Job
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings
+from viewfuse_training.survey import survey
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    intake: Intake
+    raw_sample: Batch
+    """`job.sample` before the stems."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """What an update takes over from its parent."""
+
+    decoder: Decoder
+    classes: tuple[Label, ...]
+
+
+def prepare(
+    source: Source,
+    settings: Settings,
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    runner: Runner = run_here,
+    known: Known | None = None,
+) -> Prepared:
+    progress = progress or Progress()
+    target = training_device(device, progress)
+    found = survey(source, settings.sample_rows, settings.seed, runner)
+    for note in found.sample.notes:
+        progress.note(f"note: {note}")
+    classes = _classes(list(found.counts), known)
+    decoder = known.decoder if known else Decoder(*describe(found.sample, settings.encoders))
+    progress.note(_summary(source.rows, decoder.views, found.counts))
+    stems = [build_stem(spec).eval() for spec in decoder.views]
+    intake = Intake(decoder, stems, classes, target)
+    sample, raw_sample, repairs = intake.rows(found.sample, progress=progress)
+    among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
+    for repair, count in repairs.items():
+        progress.note(f"note: {count:,} {repair}{among}")
+    rest, first_row = [], 0
+    for part, taken in zip(source.parts, found.taken, strict=True):
+        if len(taken) < part.rows:
+            rest.append(partial(intake.rest, part, taken, first_row))
+        first_row += part.rows
+    job = Job(
+        decoder.views, len(classes), sample, rest, source.rows, settings, target, progress, runner
+    )
+    return Prepared(job, intake, raw_sample)
+
+
+def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
+    """The classes in order. An update appends new ones, so that old positions stay valid."""
+    if known is None:
+        if len(labels) < 2:
+            raise DataError(
+                f"training needs two classes or more, and every label is {labels[0]!r}",
+                code="one_class",
+            )
+        return tuple(labels)
+    positions = class_positions(normalise_labels(labels), known.classes)
+    new = [label for label, position in zip(labels, positions, strict=True) if position < 0]
+    if isinstance(known.classes[0], str):
+        return (*known.classes, *map(str, new))
+    try:
+        return (*known.classes, *map(int, new))
+    except ValueError as error:
+        raise DataError(
+            f"the model's classes are whole numbers, and the new labels are not: {new[:5]}"
+        ) from error
+
+
+def _summary(rows: int, views: tuple[ViewSpec, ...], counts: dict[Label, int]) -> str:
+    def size(spec: ViewSpec) -> str:
+        if spec.kind == "vector":
+            return str(spec.width)
+        shape = "×".join(map(str, spec.image_shape or ()))
+        return " ".join(filter(None, (shape, spec.kind))) + f", {spec.encoder}"
+
+    listed = [f"{label} ({count:,})" for label, count in list(counts.items())[:20]]
+    return (
+        f"rows: {rows:,}\n"
+        f"views: {len(views)}: {', '.join(f'{spec.name} ({size(spec)})' for spec in views)}\n"
+        f"classes: {len(counts)}: {', '.join(listed)}{', …' if len(counts) > 20 else ''}"
+    )
