@@ -42,20 +42,21 @@ class MLP(Encoder):
 
 
 class ResidualNetwork(Encoder):
-    """A linear layer to 128 units, then six layers of h ↦ h + ReLU(Wh + b)."""
+    """A fixed random map to 128 units, then three layers of h ↦ h + ReLU(Wh + b).
+
+    This is the network of Jung et al. (2022). The fixed map and the shortcuts keep distances.
+    """
 
     width = 128
 
     def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
         super().__init__()
         self.first = nn.Sequential(Standardise(example), nn.Linear(example.shape[1], self.width))
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(self.width, self.width), nn.ReLU(), nn.Dropout(0.1))
-            for _ in range(6)
-        )
+        self.first.requires_grad_(False)
+        self.layers = nn.ModuleList(nn.Linear(self.width, self.width) for _ in range(3))
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.first(features)
-        for block in self.blocks:
-            hidden = hidden + block(hidden)
+        for layer in self.layers:
+            hidden = hidden + layer(hidden).relu()
         return hidden

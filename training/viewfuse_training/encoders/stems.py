@@ -1,29 +1,101 @@
 """The frozen first step of every view: scaling, or a pretrained network."""
 
 import math
+from pathlib import Path
 
 from torch import nn
 
+from viewfuse.batch import Array
 from viewfuse.data.dataset import ViewData
-from viewfuse.manifest import ViewSpec
+from viewfuse.errors import DataError, SettingsError
+from viewfuse.manifest import ViewKind, ViewSpec
+from viewfuse.texts import check_text
+from viewfuse_training.encoders import pretrained
+from viewfuse_training.encoders.checkpoint import Checkpoint
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.shapes import choose_shape
+from viewfuse_training.encoders.tokens import learn_tokenizer
+from viewfuse_training.encoders.trainable import TRAINABLE
 from viewfuse_training.scaler import Scaler
+
+DEFAULTS = {"image": "lenet5", "text": "lstm"}
+"""They need no download."""
 
 
 def describe_media(
     name: str, position: int, sample: ViewData, settings: EncoderSettings
 ) -> tuple[ViewSpec, dict[str, bytes]]:
     """The spec of an image or text view, and its files by role (`tokenizer{position}.json`)."""
-    shape = choose_shape(name, sample.values, settings.image_size)
-    encoder = settings.views.get(name, "lenet5")
-    width = math.prod(shape)
-    return ViewSpec(name=name, kind="image", width=width, image_shape=shape, encoder=encoder), {}
+    encoder = settings.views.get(name, DEFAULTS[sample.kind])
+    checkpoint = _find_checkpoint(name, sample.kind, encoder)
+    shape, role, files = None, None, {}
+    if sample.kind == "image":
+        shape = _image_shape(name, sample.values, settings.image_size, checkpoint)
+        width = math.prod(shape)
+    else:
+        role = f"tokenizer{position}.json"
+        files[role], width = _tokenizer(name, sample.values, settings.max_tokens, checkpoint)
+    spec = ViewSpec(
+        name=name,
+        kind=sample.kind,
+        width=width,
+        image_shape=shape,
+        tokenizer=role,
+        encoder=encoder,
+        encoder_sha256=checkpoint.digest() if checkpoint else None,
+    )
+    return spec, files
 
 
 def build_stem(spec: ViewSpec) -> nn.Module:
     """From the graph input to float features, or to what the view's trainable encoder takes.
 
-    It depends on the spec alone, so that workers and `update` can build it again.
+    It depends on the spec alone, so that workers and `update` can build it again. Images and
+    tokens reach a trainable encoder as they are, which keeps images at one byte a value.
     """
+    if spec.encoder is not None:
+        checkpoint = _find_checkpoint(spec.name, spec.kind, spec.encoder)
+        if checkpoint:
+            return pretrained.pretrained_stem(spec, checkpoint)
     return Scaler(spec) if spec.kind == "vector" else nn.Identity()
+
+
+def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> Checkpoint | None:
+    """None for an encoder that is trained from scratch. One that does not suit is refused."""
+    suitable = [name for name, trainable in TRAINABLE.items() if trainable.kind == kind]
+    if encoder in suitable:
+        return None
+    # A bare word is never sent to the Hub: more likely it is a misspelt name of ours.
+    located = "/" in encoder or Path(encoder, "config.json").is_file()
+    if kind != "vector" and encoder not in TRAINABLE and located:
+        checkpoint = Checkpoint(view, encoder)
+        pretrained.check_kind(checkpoint, kind)
+        return checkpoint
+    if kind != "vector":
+        suitable.append("a Hugging Face id (owner/name) or a model's folder")
+    raise SettingsError(
+        f"view '{view}' holds {kind}s: expected as its encoder {', '.join(suitable)}, "
+        f"got '{encoder}'"
+    )
+
+
+def _image_shape(
+    view: str, images: Array, side: int | None, checkpoint: Checkpoint | None
+) -> tuple[int, int, int]:
+    shape = choose_shape(view, images, side)
+    if checkpoint is None:
+        return shape
+    side = side or pretrained.native_side(checkpoint)
+    return side, side, shape[2]
+
+
+def _tokenizer(
+    view: str, values: Array, tokens: int, checkpoint: Checkpoint | None
+) -> tuple[bytes, int]:
+    texts = [check_text(view, row, value, tokens) for row, value in enumerate(values)]
+    if not any(texts):
+        raise DataError(f"view '{view}' has no text in any row", code="empty_view")
+    if checkpoint is None:
+        return learn_tokenizer(texts), tokens
+    tokenizer, most_tokens = pretrained.read_tokenizer(checkpoint)
+    return tokenizer, min(tokens, most_tokens)

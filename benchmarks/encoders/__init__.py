@@ -1,0 +1,1 @@
+"""Encoders on real images and texts."""
