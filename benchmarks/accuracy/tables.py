@@ -153,7 +153,8 @@ def _rivals(found):
     for figure, sign in ((ACCURACY, 1), (NLL, -1), (NOISE, 1)):
         cells = []
         for name in SETS:
-            means = {m: figure.values(s[name]).mean() for m, s in found.items() if s[name]}
+            values = {method: figure.values(by_set[name]) for method, by_set in found.items()}
+            means = {method: each.mean() for method, each in values.items() if len(each)}
             rivals = [method for method in means if method not in OURS]
             if not rivals or "mgp" not in means:
                 cells.append("–")

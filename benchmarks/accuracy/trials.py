@@ -1,9 +1,9 @@
 """Train one method on one split, and measure it."""
 
-import resource
-import sys
+import re
 import time
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
@@ -26,8 +26,7 @@ def try_ours(rows, settings, seed, near_ood):
 
     training, test = rows.split(seed)
     trained, cost = _timed(lambda: train_ours(training, settings, seed))
-    unit = 1 if sys.platform == "darwin" else 1024
-    cost["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    cost["peak_gb"] = peak_gb()
     result = {"training": cost, **_measure(_model(trained), training, test, seed)}
     if near_ood:
         classes = rows.labels.max() + 1
@@ -47,6 +46,13 @@ def try_baseline(rows, name, choice, seed):
     views = list(training.views.values())
     model, cost = _timed(lambda: baselines.fit(name, views, training.labels, choice, seed))
     return {"training": cost, **_measure(model, training, test, seed)}
+
+
+def peak_gb():
+    """This process's peak resident memory, on Linux. `ru_maxrss` would include its parent's."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e9 if found else None
 
 
 def _model(trained):

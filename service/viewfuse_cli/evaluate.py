@@ -9,6 +9,7 @@ import typer
 
 from viewfuse.data import ReadOptions
 from viewfuse_cli.data_options import with_read_options
+from viewfuse_cli.shared_options import ArtifactArgument, DataArgument, Device, DeviceOption
 
 if TYPE_CHECKING:
     from viewfuse_training.evaluation.summary import Table
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 
 @with_read_options
 def evaluate(
-    artifact: Annotated[Path, typer.Argument(metavar="ARTIFACT", help="The model's folder.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled rows, not trained on.")],
+    artifact: ArtifactArgument,
+    data: DataArgument,
     ood: Annotated[
         Path | None,
         typer.Option(metavar="DATA", help="Rows that should be flagged: adds AUROC and FPR95."),
@@ -36,7 +37,7 @@ def evaluate(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the sample and the damage.")] = 0,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where to run.")] = "auto",
+    device: DeviceOption = Device.auto,
     *,
     read_options: ReadOptions,
 ) -> None:
@@ -51,7 +52,7 @@ def evaluate(
         from viewfuse_training.evaluation.report import check_destination, render, write_report
 
         check_destination(report)
-    predictor, progress = Predictor.load(artifact, device=device), ConsoleProgress()
+    predictor, progress = Predictor.load(artifact, device=device.value), ConsoleProgress()
     views = predictor.manifest.views
     source = open_source(data, read_options, purpose="evaluate", views=views)
     strange = open_source(ood, read_options, purpose="predict", views=views) if ood else None

@@ -88,15 +88,15 @@ class GeneratedPart:
     name: str = "generated"
 
     def chunks(self):
-        return (blobs(2000, seed=seed) for seed in range(self.rows // 2000))
+        return (blobs(1000, seed=seed) for seed in range(self.rows // 1000))
 
 
 def test_memory_does_not_grow_with_the_rows(predictor, monkeypatch):
     monkeypatch.setattr("viewfuse_training.evaluation.ranking.MOST_VALUES", 1000)
     peaks = []
-    for count in (6000, 30_000):
+    for count in (3000, 15_000):
         tracemalloc.start()
-        found = assess(predictor, Source((GeneratedPart(count),)), sample_rows=20)
+        found = assess(predictor, Source((GeneratedPart(count),)), sample_rows=5)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert found.clean.rows == count

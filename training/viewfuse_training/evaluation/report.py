@@ -24,11 +24,12 @@ body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
 h1, li, th {{ overflow-wrap: anywhere }}
 h1 {{ font-size: 1.5rem }}
 h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
-main {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
-       gap: 2rem 2.5rem }}
-section {{ overflow-x: auto }}
-section:last-child {{ grid-column: 1 / -1 }}
-table {{ border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }}
+.tables {{ columns: 28rem; column-gap: 2.5rem }}
+.plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
+         column-gap: 2.5rem }}
+section {{ overflow-x: auto; break-inside: avoid; padding-bottom: 2rem }}
+table {{ border-collapse: collapse; width: 100%; font-size: .9rem;
+        font-variant-numeric: tabular-nums }}
 th, td {{ padding: .25rem .45rem; border-bottom: 1px solid #dde2ea; text-align: right }}
 th:first-child {{ text-align: left }}
 thead th {{ overflow-wrap: normal }}
@@ -42,7 +43,9 @@ img {{ width: 100% }}
 <h1>{title}</h1>
 {notes}
 <main>
-{sections}
+<div class="tables">{tables}</div>
+<div class="plots">{plots}</div>
+{classes}
 </main>
 </body>
 </html>
@@ -59,7 +62,9 @@ def render(found: Evaluation, title: str) -> str:
     return _PAGE.format(
         title=escape(printable(title)),
         notes=f"<ul>{notes}</ul>" if notes else "",
-        sections="\n".join([*map(_section, summarise(found)), *plots, _section(by_class(found))]),
+        tables="\n".join(map(_section, summarise(found))),
+        plots="\n".join(plots),
+        classes=_section(by_class(found)),
     )
 
 
