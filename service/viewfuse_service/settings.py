@@ -12,7 +12,7 @@ MIB = 1 << 20
 
 
 class ServerSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="VIEWFUSE_", frozen=True, env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix="VIEWFUSE_", frozen=True)
 
     path: Path
     host: str = Field("127.0.0.1", min_length=1)

@@ -1,0 +1,96 @@
+"""The queue, with a model whose runs last until the test lets them end."""
+
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from viewfuse.batch import Batch
+from viewfuse.errors import DeviceError
+from viewfuse_service.batcher import Batcher, Capacity
+from viewfuse_service.messages import RequestError
+
+
+class Echo:
+    """Gives each row's number back, and fails on a negative one."""
+
+    def __init__(self, max_rows=1000, max_bytes=10_000):
+        self.runs, self.gate = [], threading.Event()
+        self.capacity = Capacity(max_rows, max_bytes)
+        metrics = SimpleNamespace(count_run=lambda *_: None)
+        self.batcher = Batcher(self.run, self.capacity, metrics, max_batch=64)
+
+    def run(self, batch):
+        self.gate.wait(60)
+        self.runs.append(len(batch))
+        if batch.inputs[0].min() < 0:
+            raise DeviceError("a negative row")
+        return {"echo": batch.inputs[0]}
+
+    async def send(self, *requests):
+        """Queue the requests, and let the first run begin."""
+        batches = [
+            Batch((np.array(rows, float),), np.ones((len(rows), 1), bool)) for rows in requests
+        ]
+        tasks = [asyncio.create_task(self.batcher.submit(batch)) for batch in batches]
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        return tasks
+
+    async def finish(self, tasks):
+        self.gate.set()
+        results = await asyncio.gather(*tasks, return_exceptions=True)
+        assert (self.capacity.rows, self.capacity.bytes) == (0, 0)
+        return [r["echo"].tolist() if isinstance(r, dict) else type(r) for r in results]
+
+
+def test_a_run_takes_what_is_queued_and_waits_for_nothing():
+    async def scenario(model):
+        tasks = await model.send([1]) + await model.send([2, 3]) + await model.send([4])
+        assert await model.finish(tasks) == [[1], [2, 3], [4]]
+        assert model.runs == [1, 3]
+
+    asyncio.run(scenario(Echo()))
+
+
+def test_runs_keep_to_the_limit_and_a_large_request_takes_turns():
+    async def scenario(model):
+        requests = [list(range(rows)) for rows in (62, 4, 200, 5)]
+        assert await model.finish(await model.send(*requests)) == requests
+        assert model.runs == [62, 4, 64, 5, 64, 64, 8]
+
+    asyncio.run(scenario(Echo()))
+
+
+def test_a_request_that_breaks_a_shared_run_fails_alone():
+    async def scenario(model):
+        assert await model.finish(await model.send([1], [-1], [2])) == [[1], DeviceError, [2]]
+
+    asyncio.run(scenario(Echo()))
+
+
+def test_cancelled_requests_leave_the_queue():
+    async def scenario(model):
+        tasks = await model.send(range(500)) + await model.send([1, 2], [3])
+        tasks[0].cancel()
+        tasks[1].cancel()
+        await asyncio.sleep(0)
+        assert await model.finish(tasks) == [asyncio.CancelledError] * 2 + [[3]]
+        assert model.runs == [64, 1]
+
+    asyncio.run(scenario(Echo()))
+
+
+@pytest.mark.parametrize("limit", [{"max_rows": 3}, {"max_bytes": 24}])
+def test_the_queue_is_bounded_but_takes_anything_when_empty(limit):
+    async def scenario(model):
+        assert await model.finish(await model.send([1, 2], [3, 4], [5])) == [
+            [1, 2],
+            RequestError,
+            [5],
+        ]
+        assert await model.finish(await model.send([1] * 9)) == [[1] * 9]
+
+    asyncio.run(scenario(Echo(**limit)))

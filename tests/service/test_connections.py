@@ -1,0 +1,151 @@
+"""HTTP itself: limits, and clients that are slow, odd or gone."""
+
+import json
+import re
+
+import pytest
+
+from tests.service.toy import ROW, random_rows, write_toy
+from tests.service.wire import (
+    PREDICT,
+    client_of,
+    connect,
+    head,
+    post,
+    read_answer,
+    roughly,
+    solo,
+)
+from tests.support.server import serving, wait_until
+from viewfuse_service import buffers
+
+LIMIT = 1_000_000
+BODY = json.dumps({"instances": [ROW]}).encode()
+
+
+def read_all(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+
+def test_a_body_of_exactly_the_limit_is_answered(client):
+    assert client.post(PREDICT, content=BODY.ljust(LIMIT)).status_code == 200
+    assert client.post(PREDICT, content=iter([BODY, b" " * (LIMIT - len(BODY))])).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        head(LIMIT + 1),
+        head(LIMIT + 1, PREDICT, "Expect: 100-continue"),
+        head(None) + b"%x\r\n" % (2 * LIMIT) + b" " * (LIMIT + 1),
+    ],
+    ids=["length", "expect", "chunked"],
+)
+def test_one_byte_more_is_refused_before_the_body_ends(server, start):
+    with connect(server) as connection:
+        connection.sendall(start)
+        status, body = read_answer(connection)
+    assert (status, body["code"]) == (413, "too_large")
+    assert "1,000,000" in body["error"]
+
+
+def test_a_client_that_sends_it_all_still_hears_the_refusal(client):
+    assert client.post(PREDICT, content=bytes(20 * LIMIT)).status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"\x16\x03\x01 hello", 400),
+        (b"POST / HTTP/1.1\r\nContent-Length: -1\r\n\r\n", 400),
+        (head(3, PREDICT, "Transfer-Encoding: chunked") + b"0\r\n\r\n", 400),
+        (head(None) + b"zz\r\n", 400),
+        (b"CONNECT test:1 HTTP/1.1\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nX: " + b"x" * LIMIT, 431),
+        (head(None) + b"0\r\nX: " + b"x" * LIMIT, 431),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_http_gets_an_error_and_the_connection_ends(server, sent, status):
+    with connect(server) as connection:
+        connection.sendall(sent)
+        assert read_answer(connection)[0] == status
+        assert connection.recv(1) == b""
+
+
+def test_pipelined_requests_are_answered_in_order(server, toy):
+    requests = [random_rows(rows, seed=rows) for rows in (900, 1, 2)]
+    last = post(requests[2], PREDICT, "Connection: close")
+    with connect(server) as connection:
+        connection.sendall(post(requests[0]) + post(requests[1]) + last)
+        bodies = re.split(rb"HTTP/1.1 200 OK.*?\r\n\r\n", read_all(connection), flags=re.DOTALL)[1:]
+    assert [len(json.loads(body)["predictions"]) for body in bodies] == [900, 1, 2]
+    assert json.loads(bodies[2])["predictions"] == roughly(solo(toy, requests[2]))
+
+
+def test_a_body_that_waits_for_leave_to_continue(server):
+    with connect(server) as connection:
+        connection.sendall(head(len(BODY), PREDICT, "Expect: 100-continue"))
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(BODY)
+        assert read_answer(connection)[0] == 200
+
+
+def test_an_offer_of_http2_is_passed_over(server):
+    offer = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk")
+    with connect(server) as connection:
+        for _ in range(2):
+            connection.sendall(post([ROW], PREDICT, *offer))
+            assert read_answer(connection)[0] == 200
+
+
+def test_head_and_http_1_0(server):
+    with connect(server) as connection:
+        connection.sendall(b"HEAD /health HTTP/1.0\r\n\r\n")
+        answer = read_all(connection)
+    assert answer.startswith(b"HTTP/1.1 200")
+    assert answer.endswith(b"connection: close\r\n\r\n")
+
+
+def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
+    write_toy(tmp_path / "toy")
+    options = ["--client-timeout", 4, "--queue-bytes", 500_000]
+    with serving(tmp_path, *options) as server, client_of(server) as client:
+        silent, in_head, in_body, large = (connect(server) for _ in range(4))
+        in_head.sendall(b"POST /v1/mod")
+        in_body.sendall(post([ROW])[:-1])
+        large.sendall(head(LIMIT) + bytes(490_000))
+        assert client.post(PREDICT, content=BODY).status_code == 200
+        # The stalled upload has the whole buffer, and must give it up before its time is out.
+        wait_until(lambda: client.post(PREDICT, content=BODY.ljust(400_000)).status_code == 200)
+        for connection in (in_body, large):
+            assert read_answer(connection)[1]["code"] == "timeout"
+        for connection in (silent, in_head, in_body, large):
+            with connection:
+                assert connection.recv(1) == b""
+
+
+class Holder:
+    def __init__(self, waits=True):
+        self.waits, self.gave_way = waits, False
+
+    def waits_for_client(self):
+        return self.waits
+
+    def give_way(self):
+        self.gave_way = True
+
+
+def test_buffers_go_first_from_the_client_that_has_stalled_longest(monkeypatch):
+    pool, busy, old, recent, new = buffers.Buffers(100), Holder(False), Holder(), Holder(), Holder()
+    monkeypatch.setattr(buffers, "monotonic", lambda: 0)
+    assert all(pool.hold(holder, 30) for holder in (busy, old, recent))
+    assert not pool.hold(new, 30)
+    pool.release(new)
+    monkeypatch.setattr(buffers, "monotonic", lambda: 2)
+    assert pool.hold(new, 30)
+    assert [holder.gave_way for holder in (busy, old, recent)] == [False, True, False]
+
+
+def test_one_body_alone_always_fits():
+    assert buffers.Buffers(100).hold(Holder(), 500)

@@ -1,0 +1,166 @@
+"""How a session picks its device and its threads, tested without a GPU."""
+
+import os
+import subprocess
+import sys
+from importlib import metadata
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from tests.service.toy import ROW, VECTORS, toy_graph
+from viewfuse import runtime, session
+from viewfuse.batch import Batch
+from viewfuse.cores import usable_cores
+from viewfuse.decoder import Decoder
+from viewfuse.errors import ArtifactError, DeviceError, SettingsError
+from viewfuse.session import Session
+
+GRAPH = toy_graph()
+BATCH = Decoder(VECTORS, {}).from_instances([ROW])
+
+
+@pytest.fixture(autouse=True)
+def _forget_what_was_said():
+    session._say_once.cache_clear()
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A pretended GPU, on which sessions really run on the CPU. `fault` says where it breaks."""
+    state = SimpleNamespace(fault=None, events=[])
+
+    class Pretended(ort.InferenceSession):
+        def __init__(self, graph, options, providers, enable_fallback):
+            self.on_cuda = providers != [runtime.CPU]
+            state.events.append(providers[0])
+            state.options, state.fallback = options, enable_fallback
+            if self.on_cuda and state.fault == "create":
+                raise RuntimeError("CUDA driver version is insufficient")
+            super().__init__(graph, providers=[runtime.CPU])
+
+        def get_providers(self):
+            return [runtime.CUDA] * (self.on_cuda and state.fault != "silent") + [runtime.CPU]
+
+        def run(self, *arguments):
+            if self.on_cuda and state.fault == "run":
+                raise RuntimeError("no kernel image\nis available")
+            return super().run(*arguments)
+
+    monkeypatch.setattr(ort, "InferenceSession", Pretended)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CUDA, runtime.CPU])
+    monkeypatch.setattr(runtime, "driver_fault", lambda: None)
+    monkeypatch.setattr(runtime, "preload_libraries", lambda: state.events.append("preload"))
+    return state
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_working_gpu_is_taken_without_tf32_or_fallback(gpu, caplog, device):
+    assert Session(GRAPH, device, cpu_nodes=False).device == "cuda"
+    assert gpu.events == ["preload", (runtime.CUDA, {"use_tf32": "0"})]
+    assert gpu.fallback is False
+    assert gpu.options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("create", "driver version is insufficient"),
+        ("silent", "could not start its CUDA provider"),
+        ("run", "no kernel image is available"),
+    ],
+)
+def test_a_broken_gpu_is_judged_by_the_session_and_a_run(gpu, caplog, fault, cause):
+    gpu.fault = fault
+    assert [Session(GRAPH, "auto").device for _ in range(2)] == ["cpu", "cpu"]
+    (line,) = caplog.messages
+    assert line.startswith("using the CPU: ")
+    assert cause in line
+    with pytest.raises(DeviceError, match=cause):
+        Session(GRAPH, "cuda")
+
+
+def test_the_cpu_is_taken_without_a_look_at_the_gpu(gpu):
+    assert Session(GRAPH, "cpu").device == "cpu"
+    assert gpu.events == [runtime.CPU]
+    assert gpu.options.intra_op_num_threads == usable_cores()
+
+
+def test_real_onnxruntime_without_a_gpu_is_not_believed(monkeypatch, capfd):
+    if runtime.driver_fault() is None:
+        pytest.skip("this machine has a GPU")
+    monkeypatch.setattr(runtime, "driver_fault", lambda: None)
+    with pytest.raises(DeviceError, match="CUDA"):
+        Session(GRAPH, "cuda")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_both_wheels_are_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(metadata, "distribution", lambda name: name)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CPU])
+    with pytest.raises(DeviceError, match="both installed"):
+        Session(GRAPH, "cuda")
+    monkeypatch.delattr(ort, "InferenceSession")
+    with pytest.raises(DeviceError, match=r"does not load.*both installed"):
+        Session(GRAPH, "cpu")
+
+
+@pytest.mark.parametrize("device", ["auto", "cpu", "cuda"])
+@pytest.mark.parametrize("graph", [b"", GRAPH[:200]], ids=["empty", "cut"])
+def test_a_damaged_graph_is_the_artifacts_fault(gpu, device, graph):
+    with pytest.raises(ArtifactError, match="graph is damaged"):
+        Session(graph, device)
+
+
+def test_a_failed_run_is_the_devices_fault(capfd):
+    with pytest.raises(DeviceError, match="failed on cpu"):
+        Session(GRAPH, "cpu").run(Batch(BATCH.inputs[::-1], BATCH.present))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_no_rows_give_empty_outputs_of_the_right_shapes():
+    opened = Session(GRAPH, "cpu")
+    empty = opened.run(BATCH.take(slice(0)))
+    for name, values in opened.run(BATCH).items():
+        np.testing.assert_array_equal(empty[name], values[:0], strict=True)
+
+
+@pytest.mark.parametrize("arguments", [("gpu", None), ("cpu", 0)])
+def test_bad_arguments(arguments):
+    with pytest.raises(SettingsError, match="expected"):
+        Session(GRAPH, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 16),
+        ("0::/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "6400000 100000"}, 16),
+        ("0::/pod/app", {"pod/app/cpu.max": "max 100000", "pod/cpu.max": "300000 100000"}, 3),
+        ("2:cpu,cpuacct:/host", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
+        ("", {}, 16),
+    ],
+)
+def test_threads_follow_the_cgroup_and_the_affinity(tmp_path, monkeypatch, groups, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == expected
+
+
+def test_telemetry_is_off_before_onnxruntime_loads():
+    script = (
+        "import os, sys, viewfuse.session\n"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    )
+    variables = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert printed.split() == ["1", "False"]
