@@ -29,6 +29,7 @@ def demo(
     from viewfuse_service.server import check_port, run
     from viewfuse_service.settings import ServerSettings
 
+    settings = ServerSettings.from_options(path=out, host=host, port=port)
     if serve:
         check_port(host, port)
     missing = {name: method for name, method in MODELS.items() if not _loads(out / name)}
@@ -37,7 +38,7 @@ def demo(
     if missing or not (out / DATA).exists():
         _train(out, missing)
     if serve:
-        run(ServerSettings(path=out, host=host, port=port), lambda url: _invite(url, out))
+        run(settings, lambda url: _invite(url, out))
 
 
 def _loads(path: Path) -> bool:
@@ -74,7 +75,7 @@ def _invite(url: str, out: Path) -> None:
     example = Artifact.open(out / "digits-mgp").manifest.probes[0].instance
     body = {"instances": [{name: example[name] for name in ("profiles", "zones")}]}
     print(
-        f"\nOpen {url} in a browser, or ask about a digit with two of its four views:\n\n"
+        f"\nOpen {url}/?model=digits-mgp in a browser, or ask about a digit with two of its four views:\n\n"
         f"curl -s {url}/v1/models/digits-mgp:predict -H 'Content-Type: application/json' "
         f"-d {shlex.quote(json.dumps(body, separators=(',', ':')))}\n",
         flush=True,

@@ -16,7 +16,8 @@ from viewfuse_training.tails import fit_tail
 RIVAL = 0.5
 """A class at least this likely, relative to the top one, is in the set whatever the threshold.
 Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
-SUPPORT_WEIGHT = 1.0
+SUPPORT_WEIGHT = 1.5
+"""Against the distance. Chosen on training rows of the public sets, with classes left out."""
 
 
 @torch.no_grad()

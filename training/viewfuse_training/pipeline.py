@@ -14,7 +14,6 @@ from viewfuse_training.cluster import open_runner
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare import prepare
-from viewfuse_training.probes import probe_instances
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 from viewfuse_training.trained import Trained, package
@@ -39,8 +38,7 @@ def train(
         fit = _fitter(settings)(job)
         head = calibrate(fit.held_out, settings, job.progress)
         seconds = time.perf_counter() - started
-    instances = probe_instances(job.views, prepared.raw_sample, job.sample.labels.numpy())
-    return package(prepared, fit, head, instances, fit_seconds=seconds)
+    return package(prepared, fit, head, fit_seconds=seconds)
 
 
 @contextmanager

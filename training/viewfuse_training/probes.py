@@ -1,6 +1,6 @@
 """Synthetic instances that an artifact carries, to check every load and to serve as examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,30 @@ Instance = dict[str, Any]
 _TEXTS = ("This is an example sentence.", "And here is another one, a little longer than that.")
 
 
-def probe_instances(views: Sequence[ViewSpec], sample: Batch, labels: Array) -> list[Instance]:
-    """The mean of the commonest class, the mean of all rows, and one view of the latter.
+def probe_instances(
+    views: Sequence[ViewSpec],
+    sample: Batch,
+    labels: Array,
+    strangeness: Callable[[Instance], float],
+) -> list[Instance]:
+    """The mean of a class, the mean of all rows, and one view of the latter.
 
-    Means keep single training rows out of the manifest, and the mean of all rows lies between
-    the classes, where probabilities are most sensitive to a faulty device.
+    Means keep single training rows out of the manifest. Of the larger classes' means, the least
+    strange makes the example. The mean of all rows lies between the classes, where probabilities
+    are most sensitive to a faulty device.
     """
-    commonest = labels == np.bincount(labels).argmax()
-    typical, middle = {}, {}
-    for spec, values, has in zip(views, sample.inputs, sample.present.T, strict=True):
-        rows = has & commonest if (has & commonest).sum() >= 5 else has
-        typical[spec.name] = _mean_value(spec, values[rows], _TEXTS[0])
-        middle[spec.name] = _mean_value(spec, values[has], _TEXTS[1])
+
+    def mean_of(rows: Array, text: str) -> Instance:
+        return {
+            spec.name: _mean_value(
+                spec, values[has & rows if (has & rows).sum() > 4 else has], text
+            )
+            for spec, values, has in zip(views, sample.inputs, sample.present.T, strict=True)
+        }
+
+    larger = np.argsort(-np.bincount(labels), kind="stable")[:10]
+    typical = min((mean_of(labels == label, _TEXTS[0]) for label in larger), key=strangeness)
+    middle = mean_of(labels >= 0, _TEXTS[1])
     return [typical, middle, {views[0].name: middle[views[0].name]}]
 
 

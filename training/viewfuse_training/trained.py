@@ -1,7 +1,6 @@
 """A trained model in memory, ready to be saved or used."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -17,7 +16,7 @@ from viewfuse_training.export import Graph, export_graph
 from viewfuse_training.head import Head
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare import Prepared
-from viewfuse_training.probes import Instance
+from viewfuse_training.probes import Instance, probe_instances
 
 _LIBRARIES = ("viewfuse", "torch", "gpytorch", "onnx", "numpy")
 
@@ -42,14 +41,23 @@ def package(
     prepared: Prepared,
     fit: Fit,
     head: Head,
-    instances: Sequence[Instance],
     *,
     fit_seconds: float,
-    parent: str | None = None,
+    parent: Manifest | None = None,
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
     job, intake = prepared.job, prepared.intake
     module = Graph(intake.stems, fit.model, head)
+
+    def strangeness(instance: Instance) -> float:
+        answer = module.run(intake.decoder.from_instances([instance]))
+        return float(answer["ood_score"] + answer["conflict_score"])
+
+    if parent:
+        instances = [probe.instance for probe in parent.probes]
+    else:
+        labels = job.sample.labels.numpy()
+        instances = probe_instances(job.views, prepared.raw_sample, labels, strangeness)
     example = intake.decoder.from_instances(instances)
     outputs = module.run(example)
     if not all(torch.isfinite(output).all() for output in outputs.values()):
@@ -59,7 +67,7 @@ def package(
         files[STATE] = safetensors.numpy.save(fit.state)
     rates = job.settings.model_dump(include={"ood_rate", "conflict_rate", "coverage"})
     manifest = Manifest(
-        parent=parent,
+        parent=parent.version if parent else None,
         method=job.settings.method,
         views=job.views,
         classes=intake.classes,

@@ -1,5 +1,6 @@
 """Decide, row by row, how much say each expert has in the fused answer."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ from viewfuse.batch import Array
 from viewfuse.errors import TrainingError
 from viewfuse_training.disagreement import disagreement
 from viewfuse_training.robust import centre_and_gain
+
+_SHARED = (
+    *("reach", "steepness", "voice", "strictness", "patience", "reliability", "prior"),
+    *("redundancy", "joint_reliability", "joint_frailty", "joint_strictness", "joint_patience"),
+)
+_PER_VIEW = ("view_reliability", "view_reach", "view_voice", "sharpness")
 
 
 class Opinions(NamedTuple):
@@ -45,62 +52,78 @@ class Trust(nn.Module):
         logits   = Σ_v say_v·scores_v / (c + Σ_v say_v)^κ
 
     With κ = 0 the experts count as independent, and with κ = 1 as copies of one another. The
-    joint expert's say is r_J times the health and accord of every view it reads, so it steps
+    joint expert's say is r_J times a health and an accord for every view it reads, so it steps
     aside with any of them. Where no view is healthy the logits return to 0.
     """
 
     centre: Tensor
     gain: Tensor
-    reads: Tensor
+    log_skill: Tensor
+    reads: Tensor | None
 
-    def __init__(self, clean: Opinions, joint_reads: Tensor | None = None) -> None:
-        """`clean` sets the scale of distances. `joint_reads` marks the joint expert's views."""
+    def __init__(self, clean: Opinions, labels: Tensor, reads: Tensor | None = None) -> None:
+        """`clean` sets the scale of distances. `reads` marks the joint expert's views."""
         super().__init__()
-        views = clean.present.shape[1]
+        self.views = clean.present.shape[1]
         centre, gain = centre_and_gain(clean.distance, clean.present)
         self.register_buffer("centre", centre)
         self.register_buffer("gain", gain)
-        self.views, self.has_joint = views, joint_reads is not None
-        self.register_buffer("reads", torch.zeros(views) if joint_reads is None else joint_reads)
-        # All parameters are offsets from a sensible start, and a prior draws them back to 0.
-        self.shared = nn.Parameter(torch.zeros(12))
-        self.by_view = nn.Parameter(torch.zeros(4, views))
+        self.register_buffer("log_skill", _relative_skill(clean, labels).log())
+        self.register_buffer("reads", None if reads is None else reads[:, None])
+        # Every parameter is an offset from a sensible start, and a prior draws it back to 0.
+        self.offsets = nn.ParameterDict(
+            {name: torch.zeros(()) for name in _SHARED}
+            | {name: torch.zeros(self.views) for name in _PER_VIEW}
+        )
 
     def forward(self, opinions: Opinions) -> Verdict:
         scores, distance, present = opinions
-        views = self.views
-        s, (reliability, reach, sharpness, voice) = self.shared, self.by_view.unbind()
-        z = (distance - self.centre) * self.gain
-        log_health = functional.logsigmoid(
-            (4 * (s[0] + reach / 2).tanh() * 1.5 + 6 - z) * (0.2 + 0.6 * s[1].exp())
-        )
-        health = log_health.exp()
-        own = scores[:, :views] * (health * (sharpness / 2).exp()).unsqueeze(2)
+        o = self.offsets
+        # The bounds on z₀ and k close the gate on a far view, whatever the fit would prefer.
+        reach = 5 + 4 * (o["reach"] + o["view_reach"] / 2).tanh()
+        steepness = 0.3 + 0.5 * o["steepness"].exp()
+        slope = self.gain * steepness
+        sickness = functional.softplus(distance * slope - (self.centre * slope + reach * steepness))
+        health = sickness.neg().exp()
+        own = scores[:, : self.views] * (health * (o["sharpness"] / 2).exp()).unsqueeze(2)
         view_logits = own.log_softmax(2)
-        odds = disagreement(view_logits, present * (s[2] + voice / 2).exp() * 0.7)
-        log_accord = functional.logsigmoid(2 + 2 * s[3] - s[4].exp() * odds)
-        log_say = reliability + s[5] + log_health + log_accord
-        say = log_say.clamp(min=-30).exp() * present
-        shares = say
-        if self.has_joint:
-            steady = (
-                s[6].exp() * log_health
-                + functional.logsigmoid(2 + 2 * s[10] - s[11].exp() * odds)
-                + (present - 1) * 200
+        odds = disagreement(view_logits, present * (o["voice"] + o["view_voice"] / 2).exp())
+        discord = functional.softplus(
+            odds * (0.7 * o["strictness"].exp()) - (2 + 2 * o["patience"])
+        )
+        log_say = self.log_skill + o["reliability"] + o["view_reliability"] - sickness - discord
+        say = shares = log_say.clamp(min=-30).exp() * present
+        if self.reads is not None:
+            doubt = functional.softplus(
+                odds * o["joint_strictness"].exp() - (2 + 2 * o["joint_patience"])
             )
-            joint = ((steady * self.reads).sum(1, keepdim=True) + 2 * s[7]).exp()
-            read = say * self.reads
-            shares = say + joint * read / (read.sum(1, keepdim=True) + 1e-20)
+            faults = sickness * o["joint_frailty"].exp() + doubt + (1 - present) * 200
+            joint = (2 * o["joint_reliability"] - faults @ self.reads).exp()
+            read = say * self.reads.T
+            shares = say + read * (joint / (read.sum(1, keepdim=True) + 1e-20))
             say = torch.cat([say, joint], dim=1)
         total = say.sum(1, keepdim=True)
-        logits = (say.unsqueeze(2) * scores).sum(1) / (0.2 * s[8].exp() + total) ** (
-            s[9] * 2
-        ).sigmoid()
+        redundancy = (0.2 * o["prior"].exp() + total) ** (2 * o["redundancy"]).sigmoid()
+        logits = (say.unsqueeze(1) @ scores).squeeze(1) / redundancy
         # A view can only conflict if it is healthy, and so is another.
         healthy = health * present
         others = (healthy.sum(1, keepdim=True) - healthy).clamp(1e-6, 1)
-        conflict = odds + log_health + others.log()
-        return Verdict(logits, say, shares / total, view_logits, conflict)
+        return Verdict(logits, say, shares / total, view_logits, odds - sickness + others.log())
+
+
+def _relative_skill(clean: Opinions, labels: Tensor) -> Tensor:
+    """How much each view alone beats a guess, relative to the best: where r_v starts.
+
+    A view of pure noise gives flat scores, so the fit could not tell that its weight should be 0.
+    """
+    views = clean.present.shape[1]
+    logits = clean.scores[:, :views].log_softmax(2)
+    truth = logits.gather(2, labels[:, None, None].expand(-1, views, 1))[:, :, 0]
+    gains = ((truth + math.log(logits.shape[2])) * clean.present).sum(0)
+    # Knowing how common each class is beats a uniform guess, and takes no skill.
+    free = math.log(logits.shape[2]) - torch.special.entr(labels.bincount() / len(labels)).sum()
+    skill = (gains / clean.present.sum(0).clamp(min=1) - free).clamp(min=1e-3)
+    return skill / skill.max()
 
 
 class Trial(NamedTuple):

@@ -65,5 +65,4 @@ def update(
         head = calibrate(fit.held_out, settings, job.progress)
         seconds = time.perf_counter() - started
     prepared = replace(prepared, job=replace(job, rows=old_rows + job.rows))
-    instances = [probe.instance for probe in manifest.probes]
-    return package(prepared, fit, head, instances, fit_seconds=seconds, parent=manifest.version)
+    return package(prepared, fit, head, fit_seconds=seconds, parent=manifest)

@@ -69,7 +69,8 @@ def finish(
             panel.slopes[expert] = fit_link(readings.means[has, expert], rows.labels[has])[0]
     clean = panel.opinions(readings, rows.present)
 
-    trust = Trust(clean, None if design.mix is None else (design.mix > 0).float()).to(job.device)
+    reads = None if design.mix is None else (design.mix > 0).float()
+    trust = Trust(clean, rows.labels, reads).to(job.device)
     if start is not None:
         trust.load_state_dict(start.trust, strict=False)
     for _ in job.progress.track([None], "weighing the views"):

@@ -108,7 +108,7 @@ def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
     spread = float(features.std(correction=0)) * features.shape[1] ** 0.5
     inducing = features[torch.randperm(len(features))[: settings.inducing_points]]
     gp = SparseGP(inducing, job.classes, settings.lengthscale or max(spread, 1e-2)).to(job.device)
-    optimiser = torch.optim.Adam(gp.parameters(), lr=settings.learning_rate)
+    optimiser = torch.optim.Adam(gp.parameters(), lr=settings.learning_rate, fused=True)
     decay = (settings.final_learning_rate / settings.learning_rate) ** (1 / settings.epochs)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, decay)
     for epoch in job.progress.track(range(settings.epochs), f"training {name}"):

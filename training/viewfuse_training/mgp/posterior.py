@@ -105,7 +105,7 @@ def _precision(similar: Tensor, noise: float, others: Sums | None) -> Tensor:
 
 
 def _leave_out(similar: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
-    """P⁻¹k_i for each row, with row i's own basis point struck from P, and how far it leans on it."""
+    """P⁻¹k_i for each row, with its own basis point struck from P, and how far it leans on it."""
     points = len(inverse)
     directions = similar @ inverse
     lean = directions[:points].diagonal() / inverse.diagonal()

@@ -24,7 +24,7 @@ _NOISES = (0.009, 1.1)
 
 @dataclass(frozen=True)
 class Choice(Generic[T]):
-    """k(x, z) = kernel(shape, rate·d²), with d² measured in `space`: a metric, or a mix of views."""
+    """k(x, z) = kernel(shape, rate·d²), with d² measured in `space`: a metric or a mix of views."""
 
     space: T
     shape: Shape = "rbf"

@@ -2,10 +2,11 @@
 
 import gpytorch
 import torch
+from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from viewfuse_training.mgp.expert import Basis, Expert
-from viewfuse_training.mgp.kernel import Metric
+from viewfuse_training.mgp.kernel import Metric, kernel, squared_distances
 
 
 def dirichlet_targets(member: Tensor, alpha_epsilon: float) -> tuple[Tensor, Tensor]:
@@ -30,6 +31,12 @@ class SparseGP(gpytorch.models.ApproximateGP):
             gpytorch.kernels.RBFKernel(ard_num_dims=inducing.shape[1])
         )
         self.covariance.base_kernel.lengthscale = lengthscale
+        # q(u) starts at the prior. Left unmarked, GPyTorch would reset it on the first call.
+        self.variational_strategy.variational_params_initialized.fill_(1)
+
+    @property
+    def posterior(self) -> gpytorch.variational.CholeskyVariationalDistribution:
+        return self.variational_strategy._variational_distribution
 
     def forward(self, features: Tensor) -> gpytorch.distributions.MultivariateNormal:
         mean = features.new_zeros(features.shape[:-1])
@@ -39,10 +46,27 @@ class SparseGP(gpytorch.models.ApproximateGP):
 def negative_elbo(
     gp: SparseGP, features: Tensor, targets: Tensor, noises: Tensor, kl_weight: float
 ) -> Tensor:
-    """Per row and up to a constant: −E_q[log N(ỹ | f, σ̃²)] + kl_weight·KL(q(u) ‖ p(u))."""
-    latent = gp(features)
-    misfit = ((targets - latent.mean.T).square() + latent.variance.T) / (2 * noises)
-    return misfit.sum(1).mean() + kl_weight * gp.variational_strategy.kl_divergence().sum()
+    """Per row and up to a constant: −E_q[log N(ỹ | f, σ̃²)] + kl_weight·KL(q(u) ‖ p(u)).
+
+    With whitened features φ and q(u_c) = N(m_c, R_c·R_cᵀ), f_c has the mean m_c·φ and the variance
+    k(x, x) − ‖φ‖² + ‖R_cᵀφ‖². Calling `gp` gives the same moments at nearly three times the cost.
+    """
+    strategy, amplitude = gp.variational_strategy, gp.covariance.outputscale
+    inducing, jitter = strategy.inducing_points, strategy.jitter_val
+    mean, root = gp.posterior.variational_mean, gp.posterior.chol_variational_covar.tril()
+    count = len(inducing)
+    points = torch.cat([inducing, features]) - inducing.detach().mean(0)
+    points = points / (2**0.5 * gp.covariance.base_kernel.lengthscale)
+    similar = (amplitude * kernel("rbf", squared_distances(points[:count], points))).double()
+    lower = psd_safe_cholesky(similar[:, :count] + jitter * torch.eye(count, device=mean.device))
+    whitened = torch.linalg.solve_triangular(lower, similar[:, count:], upper=False).float().T
+    spread = torch.bmm(whitened.expand(len(root), -1, -1), root).square().sum(2).T
+    variance = amplitude + jitter - whitened.square().sum(1, keepdim=True) + spread
+    misfit = ((targets - whitened @ mean.T).square() + variance) / (2 * noises)
+    log_determinant = root.diagonal(dim1=1, dim2=2).square().log().sum()
+    trace = root.flatten() @ root.flatten()
+    kl = (trace + mean.square().sum() - mean.numel() - log_determinant) / 2
+    return misfit.sum(1).mean() + kl_weight * kl
 
 
 @torch.no_grad()
