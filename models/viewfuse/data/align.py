@@ -1,15 +1,22 @@
 """Match rows from a file to a model's views."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from viewfuse.batch import Batch
-from viewfuse.data.dataset import Dataset
+from viewfuse.batch import Array, Batch
+from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse.data.faults import listed, shown
+from viewfuse.data.labels import cell_text, match_spellings
+from viewfuse.data.matching import column_order, match_views, refuse_unknown_views
 from viewfuse.decoder import Decoder
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, InputError
+from viewfuse.manifest import ViewSpec
 from viewfuse.vectors import check_finite
+
+_KINDS = {"vector": "numbers", "image": "images", "text": "text"}
 
 
 class Aligned(NamedTuple):
@@ -19,28 +26,87 @@ class Aligned(NamedTuple):
 
 
 def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
-    """Match columns by name, recode categories and fill scattered empty cells.
+    """Match views and columns by name, recode categories and fill scattered empty cells.
 
     `first_row` is the chunk's place in its source, for messages.
     """
+    names = match_views(list(dataset.views), decoder.views)
+    refuse_unknown_views(list(dataset.views), names, decoder.views, "the data")
+    given = {own: dataset.views[name] for name, own in names.items()}
     decoded, repairs = {}, Counter[str]()
-    for spec in decoder.views:
-        view = dataset.views.get(spec.name)
-        if view is None:
-            continue
-        if spec.kind != "vector":
-            decoded[spec.name] = decoder.by_view[spec.name](view.values)
-            continue
-        values = np.asarray(view.recode(spec.categories), dtype=np.float64)
-        if values.shape[1] != spec.width:
-            raise DataError(
-                f"view '{spec.name}': expected {spec.width} features, got {values.shape[1]}",
-                code="wrong_width",
-            )
-        empty = np.isnan(values)
-        empty &= ~empty.all(axis=1, keepdims=True)
-        if empty.any():
-            values = np.where(empty, np.asarray(spec.fill), values)
-            repairs[f"empty cells of '{spec.name}' filled from the training data"] += empty.sum()
-        decoded[spec.name] = check_finite(spec, values)
-    return Aligned(decoder.assemble(decoded), repairs)
+
+    def row_name(found: re.Match[str]) -> str:
+        row = int(found[1])
+        own = "" if dataset.ids is None else f" (id {shown(dataset.ids[row])})"
+        return f"row {first_row + row + 1:,} of the data{own}"
+
+    try:
+        for spec in decoder.views:
+            view = given.get(spec.name)
+            if view is None:
+                repairs[f"rows with no view {shown(spec.name)}, which the data lacks"] += len(
+                    dataset
+                )
+            elif view.kind != spec.kind:
+                raise DataError(
+                    f"view {shown(spec.name)}: expected {_KINDS[spec.kind]}, got {_KINDS[view.kind]}",
+                    code="wrong_type",
+                )
+            elif spec.kind == "vector":
+                decoded[spec.name] = check_finite(spec, _matrix(spec, view, repairs))
+            else:
+                decoded[spec.name] = decoder.by_view[spec.name](view.values)
+        return Aligned(decoder.assemble(decoded), +repairs)
+    except InputError as error:
+        raise DataError(re.sub(r"^instance (\d+)", row_name, str(error)), code=error.code) from None
+
+
+def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
+    width = view.values.shape[1]
+    order = column_order(spec, view.features, width)
+    values = view.values if order == list(range(width)) else view.values[:, order]
+    values = np.ascontiguousarray(values, dtype=np.float64)
+    empty = np.isnan(values)
+    coded = [
+        p for p, column in enumerate(order) if p in spec.categories or column in view.categories
+    ]
+    if not coded and not empty.any():
+        return values
+    values = values.copy()
+    for position in coded:
+        own = view.categories.get(order[position])
+        values[:, position] = _recode(spec, position, values[:, position], own)
+    unknown = np.isnan(values) & ~empty
+    for position in np.flatnonzero(unknown.any(axis=0)):
+        feature = shown(spec.features[position] if spec.features else position + 1)
+        phrase = f"unknown categories in {feature} of {shown(spec.name)} treated as empty cells"
+        repairs[phrase] += int(unknown[:, position].sum())
+    # With nothing known in it the view is missing, and must not be made up of fills.
+    present = ~(empty | unknown).all(axis=1, keepdims=True)
+    if spec.fill is not None:
+        values = np.where((empty | unknown) & present, spec.fill, values)
+        phrase = f"empty cells of {shown(spec.name)} filled from the training data"
+        repairs[phrase] += int((empty & present).sum())
+    return values
+
+
+def _recode(spec: ViewSpec, position: int, column: Array, own: tuple[str, ...] | None) -> Array:
+    """Codes into the model's categories, or numbers where the model has none in this column."""
+    known = spec.categories.get(position)
+    if own is None:  # Categories such as 1, 2 and "many" are all numbers in some files.
+        distinct, codes = np.unique(column, return_inverse=True)
+        own = tuple(cell_text(number) or "" for number in distinct)
+        codes = np.where(np.isnan(column), -1, codes)
+    else:
+        codes = np.nan_to_num(column, nan=-1).astype(np.int64)
+    if known is not None:
+        table = [np.nan if found < 0 else found for found in match_spellings(own, known)]
+        return np.array([*table, np.nan])[codes]
+    try:
+        return np.array([*map(float, own), np.nan])[codes]
+    except ValueError:
+        feature = shown(spec.features[position] if spec.features else position + 1)
+        raise DataError(
+            f"view {shown(spec.name)}, feature {feature}: expected numbers, got {listed(own)}",
+            code="wrong_type",
+        ) from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from viewfuse.batch import Array
+from viewfuse.data.labels import match_spellings
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewKind
 
@@ -32,6 +33,10 @@ class ViewData:
     @classmethod
     def join(cls, pieces: Sequence["ViewData"]) -> "ViewData":
         """Pieces with the same columns as one, with their categories merged."""
+        if len({(piece.features, tuple(piece.categories)) for piece in pieces}) > 1:
+            raise DataError(
+                "parts of the data differ in the names, order or types of their columns"
+            )
         columns = sorted({column for piece in pieces for column in piece.categories})
         merged = {
             column: tuple(sorted({c for piece in pieces for c in piece.categories.get(column, ())}))
@@ -46,8 +51,8 @@ class ViewData:
             return self.values
         values = self.values.astype(np.float64)
         for column, own in self.categories.items():
-            position = {name: code for code, name in enumerate(categories.get(column, ()))}
-            table = np.array([position.get(name, np.nan) for name in own] + [np.nan])
+            found = match_spellings(own, categories.get(column, ()))
+            table = np.array([np.nan if code < 0 else code for code in found] + [np.nan])
             values[:, column] = table[np.nan_to_num(values[:, column], nan=-1).astype(int)]
         return values
 
@@ -68,6 +73,8 @@ class Dataset:
         lengths = {f"view '{name}'": len(view.values) for name, view in self.views.items()}
         if self.labels is not None:
             lengths["the labels"] = len(self.labels)
+        if self.ids is not None:
+            lengths["the ids"] = len(self.ids)
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{length:,} in {name}" for name, length in lengths.items())
             raise DataError(f"the numbers of rows differ: {counts}", code="unequal_rows")
@@ -88,11 +95,15 @@ class Dataset:
         """Pieces of one source as one dataset."""
         if len(pieces) == 1:
             return pieces[0]
+        shapes = [{n: v.values.shape[1:] for n, v in piece.views.items()} for piece in pieces]
+        other = next((shape for shape in shapes if shape != shapes[0]), None)
+        if other is not None:
+            raise DataError(f"parts of the data differ in their views: {shapes[0]} against {other}")
         labels = [piece.labels for piece in pieces if piece.labels is not None]
         ids = [piece.ids for piece in pieces if piece.ids is not None]
         return cls(
             {name: ViewData.join([p.views[name] for p in pieces]) for name in pieces[0].views},
             np.concatenate(labels) if labels else None,
-            np.concatenate(ids) if ids else None,
+            np.concatenate(ids) if len(ids) == len(pieces) else None,
             tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
         )

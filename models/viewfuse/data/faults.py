@@ -34,3 +34,14 @@ def listed(values: Iterable[object], most: int = 6) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def unlabelled(count: int, first: str, drop: bool) -> list[str]:
+    """Refuse rows with no label, or where the user has asked to drop them, give the note."""
+    if not drop:
+        raise DataError(
+            f"{first} has no label ({counted(count, 'unlabelled row')} in all): label such rows, "
+            "or leave them out with --drop-unlabelled",
+            code="missing_label",
+        )
+    return [f"left out {counted(count, 'row')} with no label, first {first}"]

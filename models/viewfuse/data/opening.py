@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from viewfuse.data.dataset import Dataset
+from viewfuse.data.faults import listed, shown
+from viewfuse.data.files import FORMS, TABLES, entries_of, form_of, read_table, stem_of
+from viewfuse.data.leaks import check_label_copies
 from viewfuse.data.limits import Allowance
-from viewfuse.data.options import Purpose, Reading, ReadOptions
-from viewfuse.data.source import Source
+from viewfuse.data.options import Purpose, Reading, ReadOptions, matches
+from viewfuse.data.source import MemoryPart, Source
+from viewfuse.data.splits import choose_splits, group_by_split
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewSpec
 
 _DEFAULTS = ReadOptions()
+_REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 
 def open_source(
@@ -26,19 +32,14 @@ def open_source(
     `purpose` picks the default split, and whether labels are required. `views` are a model's, so
     that columns are found and typed as they were in training.
     """
-    from viewfuse.data.variables import dataset_from_variables
-
-    path, reading = Path(path), Reading(options, purpose, tuple(views or ()))
-    allowance = Allowance(options.size_limit)
-    if not path.exists():
-        raise DataError(f"{path} is not there", code="no_data")
-    if path.suffix.lower() == ".mat":
-        from viewfuse.data.matlab import load_mat as load
-    else:
-        from viewfuse.data.npz import load_npz as load
-    return Source.of(
-        dataset_from_variables(load(path, allowance), path, reading, allowance), str(path)
-    )
+    reading = Reading(options, purpose, tuple(views or ()))
+    try:
+        source = _open(Path(path), reading, Allowance(options.size_limit))
+    except OSError as error:
+        raise DataError(f"cannot read {error.filename or path}: {error.strerror}") from error
+    if not source.rows:
+        raise DataError(f"{path} has no rows to read", code="no_rows")
+    return source
 
 
 def read_dataset(
@@ -50,3 +51,119 @@ def read_dataset(
 ) -> Dataset:
     """Every row at `path` at once. The arguments are those of `open_source`."""
     return open_source(path, options, purpose=purpose, views=views).read()
+
+
+def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
+    if not path.exists():
+        raise DataError(f"{path} is not there", code="no_data")
+    if path.is_dir():
+        return _open_folder(path, reading, allowance)
+    form = form_of(path)
+    if form == "parquet":
+        from viewfuse.data.stream import open_parquet
+
+        return open_parquet(path, [path], reading, allowance)
+    if form in TABLES:
+        from viewfuse.data.wide import read_wide
+
+        return _in_memory(read_wide(read_table(path, reading, allowance), reading), path, reading)
+    if form is None:
+        raise DataError(
+            f"{path}: cannot read a {shown(path.suffix)} file: expected a folder, or one of "
+            + " ".join(FORMS),
+            code="unknown_format",
+        )
+    from viewfuse.data.npz import load_npy, load_npz
+    from viewfuse.data.variables import dataset_from_variables
+
+    if form == "mat":
+        from viewfuse.data.matlab import load_mat
+
+        variables = load_mat(path, allowance)
+    elif form == "npz":
+        variables = load_npz(path, allowance)
+    else:
+        lone = reading.views[0].name if len(reading.views) == 1 else path.stem
+        variables = {lone: load_npy(path)}
+    dataset = dataset_from_variables(variables, path, reading, allowance, matlab=form == "mat")
+    return _in_memory(dataset, path, reading)
+
+
+def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source:
+    from viewfuse.data.stream import find_parts, open_parquet
+
+    skipped = (*reading.options.ignore, *_REMARKS)
+    entries = [
+        entry
+        for entry in entries_of(folder)
+        if not matches(entry.name, skipped) and not matches(stem_of(entry), reading.options.ignore)
+    ]
+    files = [entry for entry in entries if form_of(entry) and not entry.is_dir()]
+    by_stem = {stem_of(entry): entry for entry in files or entries}
+    groups = group_by_split(list(by_stem))
+    if groups and all(list(group) == [""] for group in groups.values()):
+        splits, notes = choose_splits(groups, reading, folder)
+        inner = replace(reading, options=replace(reading.options, split="all"))
+        sources = [_open(by_stem[groups[split][""]], inner, allowance) for split in splits]
+        return _together(sources, notes)
+    if not groups and (parts := find_parts(entries, reading)):
+        return open_parquet(folder, parts, reading, allowance)
+    if len(files) == 1 and not reading.spec(stem_of(files[0])):
+        return _open(files[0], reading, allowance)
+    tables = [file for file in files if form_of(file) in (*TABLES, "npy")]
+    _check_tables(folder, tables)
+    notes = [
+        f"left out {entry}, which is no table that can be read"
+        for entry in entries
+        if entry not in tables and entry.suffix.lower() in (".mat", ".npz", ".xls", ".ods", ".json")
+    ]
+    return _open_tables(folder, tables, notes, reading, allowance)
+
+
+def _open_tables(
+    folder: Path, tables: list[Path], notes: list[str], reading: Reading, allowance: Allowance
+) -> Source:
+    from viewfuse.data.folder import read_folder
+
+    files = {stem_of(table): table for table in tables}
+    groups = group_by_split(list(files))
+    sets = [files]
+    if groups:
+        splits, chosen = choose_splits(groups, reading, folder)
+        marked = {name for group in groups.values() for name in group.values()}
+        common = {name: path for name, path in files.items() if name not in marked}
+        sets = [common | {s: files[name] for s, name in groups[split].items()} for split in splits]
+        reading = replace(reading, options=replace(reading.options, split="all"))
+        notes = notes + chosen
+    datasets = [read_folder(folder, each, reading, allowance) for each in sets]
+    return _together([_in_memory(dataset, folder, reading) for dataset in datasets], notes)
+
+
+def _check_tables(folder: Path, tables: list[Path]) -> None:
+    if not tables:
+        raise DataError(
+            f"{folder} has no tables: expected CSV, TSV, Parquet, xlsx or .npy files",
+            code="no_data",
+        )
+    stems = [stem_of(table).casefold() for table in tables]
+    twins = [table.name for table, stem in zip(tables, stems, strict=True) if stems.count(stem) > 1]
+    if twins:
+        raise DataError(
+            f"{folder}: {listed(twins)} have one name: leave out all but one with --ignore",
+            code="ambiguous",
+        )
+
+
+def _in_memory(dataset: Dataset, path: Path, reading: Reading) -> Source:
+    notes = [] if reading.views else check_label_copies(dataset, path, reading.options)
+    return Source.of(replace(dataset, notes=(*dataset.notes, *notes)), str(path))
+
+
+def _together(sources: list[Source], notes: list[str]) -> Source:
+    """Several splits as one source. Streams keep the notes that they have."""
+    parts = tuple(part for source in sources for part in source.parts)
+    if not all(isinstance(part, MemoryPart) for part in parts):
+        Dataset.join([next(source.chunks()).take(slice(0)) for source in sources])
+        return Source(parts)
+    dataset = Source(parts).read()
+    return Source.of(replace(dataset, notes=(*notes, *dataset.notes)), parts[0].name)

@@ -1,6 +1,5 @@
 """What a user can tell a reader, and what a reader knows of the job it reads for."""
 
-import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -18,7 +17,8 @@ Split = Literal["train", "test", "all"]
 class ReadOptions:
     """Each field is the command-line option of the same name. None leaves it to the reader.
 
-    A pattern is a column, variable or table name in any letter case, with `*` and `?` as wildcards.
+    A pattern is a column, variable or table name in any letter case, with `*` and `?` as wildcards,
+    or a range such as `3-8` of columns that have numbers for names.
     """
 
     split: Split | None = None
@@ -102,12 +102,17 @@ class Reading:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a name is one of the patterns as it stands, or fits one of their comma-split parts."""
+    """Whether a name fits a pattern, or a part of one between commas."""
     return any(
-        fold(name) == fold(part) or fnmatchcase(fold(name), fold(part))
+        fold(name) == fold(part) or fnmatchcase(fold(name), fold(part)) or _in_range(name, part)
         for pattern in patterns
         for part in (pattern, *pattern.split(","))
     )
+
+
+def _in_range(name: str, part: str) -> bool:
+    low, _, high = part.strip().partition("-")
+    return all(map(str.isdecimal, (low, name, high))) and int(low) <= int(name) <= int(high)
 
 
 def _expect(holds: bool, option: str, expected: str, found: object) -> None:
@@ -117,6 +122,6 @@ def _expect(holds: bool, option: str, expected: str, found: object) -> None:
 
 def _is_encoding(name: str | None) -> bool:
     try:
-        return name is None or isinstance(codecs.decode(b"", name), str)
-    except (LookupError, TypeError, ValueError):
+        return name is None or bool("a".encode(name))
+    except (LookupError, ValueError):
         return False

@@ -1,6 +1,7 @@
-"""The names by which files mark labels, ids and their own split."""
+"""The names by which files mark labels and ids."""
 
 import re
+from collections.abc import Iterable
 
 LABEL_NAMES = (
     ("label", "labels"),
@@ -11,16 +12,8 @@ LABEL_NAMES = (
 
 ID_NAMES = ("id", "ids")
 
-SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "test": "test",
-    "testing": "test",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "dev": "validation",
-}
+_ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")
+_ID_LIKE = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*)|.*[a-z](Id|ID)")
 
 
 def bare(name: str) -> str:
@@ -28,10 +21,16 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def label_candidates(names: list[str]) -> list[str]:
+def label_candidates(names: Iterable[str]) -> list[str]:
     """The names of the most trusted rank that any of them has."""
-    ranked = ([name for name in names if bare(name) in rank] for rank in LABEL_NAMES)
+    forms = {name: bare(name) for name in names}
+    ranked = ([name for name, form in forms.items() if form in rank] for rank in LABEL_NAMES)
     return next(filter(None, ranked), [])
+
+
+def is_id_like(name: str) -> bool:
+    """Names such as id, patient_id, SampleID and subject."""
+    return bool(_ID_LIKE.fullmatch(name)) or bare(name).removesuffix("id") in _ID_WORDS
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

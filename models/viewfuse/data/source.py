@@ -56,4 +56,5 @@ class Source:
 
     def read(self) -> Dataset:
         """Every row at once."""
-        return Dataset.join(list(self.chunks()))
+        whole = ([p.dataset] if isinstance(p, MemoryPart) else p.chunks() for p in self.parts)
+        return Dataset.join([piece for pieces in whole for piece in pieces])

@@ -1,0 +1,75 @@
+"""Catch features that would teach a model nothing real: ids, row numbers and copies of labels."""
+
+import re
+
+import numpy as np
+
+from viewfuse.batch import Array
+from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse.data.faults import shown
+from viewfuse.data.options import ReadOptions, matches
+from viewfuse.data.roles import is_id_like, label_candidates
+from viewfuse.errors import DataError
+
+_FEWEST_ROWS = 20
+_SCREEN_ROWS = 64
+
+
+def refuse_id_features(
+    view: ViewData, columns: tuple[str, ...], place: str, options: ReadOptions
+) -> None:
+    if view.kind != "vector" or view.values.shape[1] != len(columns):
+        return
+    start = view.values[:_SCREEN_ROWS]
+    distinct = (np.diff(np.sort(start, axis=0), axis=0) >= 1).all(axis=0)
+    for position in np.flatnonzero(distinct) if len(start) >= _FEWEST_ROWS else ():
+        name, values = columns[position], np.sort(view.values[:, position])
+        steps = np.diff(values)
+        counts = (steps == 1).all() or (is_id_like(name) and (steps >= 1).all())
+        if (
+            counts
+            and not (values % 1).any()
+            and not matches(name, options.numeric + options.categorical)
+        ):
+            raise DataError(
+                f"{place}, column {shown(name)}: it gives every row a number of its own, as an id "
+                "does: name it with --id or --ignore, or with --numeric if it is a feature",
+                code="ambiguous",
+            )
+
+
+def check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
+    """Notes on features that map one to one onto the labels. One named like labels is refused."""
+    if dataset.labels is None or len(dataset) < _FEWEST_ROWS:
+        return []
+    _, examples, codes = np.unique(dataset.labels, return_index=True, return_inverse=True)
+    if not 2 <= len(examples) <= len(dataset) / 2:
+        return []
+    notes = []
+    for name, view in dataset.views.items():
+        for position in _copies(view.values, examples, codes) if view.kind == "vector" else ():
+            lone = name if view.values.shape[1] == 1 else str(position + 1)
+            feature = view.features[position] if view.features else lone
+            found = f"{place}: feature {shown(feature)} of view {shown(name)} repeats the labels"
+            meant = any(
+                matches(spelling, options.numeric + options.categorical)
+                for spelling in (feature, f"{name}.{feature}")
+            )
+            if not meant and (label_candidates([feature]) or re.search("(?i)label|class", feature)):
+                raise DataError(
+                    f"{found}: leave it out with --ignore, or keep it with --numeric or --categorical",
+                    code="ambiguous",
+                )
+            notes.append(f"{found}: leave it out with --ignore, unless new rows will have it")
+    return notes[:5]
+
+
+def _copies(values: Array, examples: Array, codes: Array) -> list[int]:
+    by_class = values[examples]
+    likely = (values[-_SCREEN_ROWS:] == by_class[codes[-_SCREEN_ROWS:]]).all(axis=0)
+    return [
+        int(position)
+        for position in np.flatnonzero(likely)
+        if len(np.unique(by_class[:, position])) == len(examples)
+        and (values[:, position] == by_class[codes, position]).all()
+    ]

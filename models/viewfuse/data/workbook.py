@@ -1,0 +1,94 @@
+"""Read a sheet of an Excel workbook."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+from viewfuse.data.faults import damage_named, listed, shown
+from viewfuse.data.heading import Row, find_heading
+from viewfuse.data.labels import cell_text
+from viewfuse.data.limits import Allowance
+from viewfuse.data.options import Reading
+from viewfuse.data.table import Table, column_of, name_columns
+from viewfuse.errors import DataError
+from viewfuse.vectors import fold
+
+_REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")
+_CELL_BYTES = 64
+
+
+def read_workbook(path: Path, reading: Reading, allowance: Allowance) -> Table:
+    with damage_named(path, "an Excel workbook"):
+        allowance.spend_on_archive(path)
+        allowance.spend(_CELL_BYTES * _cells_spanned(path), path)
+        with CalamineWorkbook.from_path(str(path)) as book:
+            sheets = {
+                sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                for sheet in book.sheets_metadata
+                if sheet.typ == SheetTypeEnum.WorkSheet
+            }
+    name, notes = _choose_sheet(path, sheets, reading.options.sheet)
+    place = f"{path}, sheet {shown(name)}" if len(sheets) > 1 else str(path)
+    grid, skip = sheets[name], reading.options.skip_rows or 0
+    rows = (
+        Row(line, [cell_text(cell) or "" for cell in cells])
+        for line, cells in enumerate(grid[skip:], skip + 1)
+    )
+    heading = find_heading(rows, place, reading)
+    first = heading.body[0].line
+    columns = [
+        column_of([None if cell == "" else cell for cell in cells])
+        for cells in zip(*grid[first - 1 :], strict=True)
+    ]
+    return Table(
+        place,
+        name_columns(place, heading.names, columns),
+        named=heading.names is not None,
+        line=lambda row: first + row,
+        folder=path.parent,
+        notes=(*notes, *heading.notes),
+    )
+
+
+def _choose_sheet(
+    path: Path, sheets: dict[str, list[list[Any]]], asked: str | None
+) -> tuple[str, list[str]]:
+    used = [name for name, grid in sheets.items() if grid]
+    # A sheet of remarks has one row or one column.
+    tables = [name for name in used if min(len(sheets[name]), len(sheets[name][0])) > 1] or used
+    if asked is not None:
+        found = [name for name in sheets if fold(name) == fold(asked)]
+        if not found and len(used) > 1:
+            raise DataError(f"{path} has no sheet {shown(asked)}: it has {listed(sheets)}")
+        return (found or used or list(sheets))[0], []
+    if not tables:
+        raise DataError(f"{path} has no rows", code="no_rows")
+    if len(tables) > 1:
+        raise DataError(
+            f"{path} has tables on the sheets {listed(tables)}: choose one with --sheet",
+            code="ambiguous",
+        )
+    return tables[0], [f"{path}: read the sheet {shown(tables[0])}"] if len(used) > 1 else []
+
+
+def _cells_spanned(path: Path) -> int:
+    """A sheet is loaded as a full grid, so one cell in a far corner can take gigabytes."""
+    total = 0
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            rows, columns, tail = 0, 0, b""
+            with archive.open(member) as file:
+                while block := file.read(2**20):
+                    found = [pair for pair in _REFERENCE.findall(tail + block) if pair[0]]
+                    rows = max([rows, *(int(digits) for _, digits in found)])
+                    columns = max([columns, *map(_column_number, {pair[0] for pair in found})])
+                    tail = block[-64:]
+            total += rows * columns
+    return total
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))

@@ -1,0 +1,187 @@
+"""Each way of saving a table gives the clean file's result, as a wide table and in a folder."""
+
+import gzip
+import re
+import unicodedata
+
+import numpy as np
+import openpyxl
+import pytest
+
+from tests.data.samples import (
+    AUDIO,
+    IDS,
+    PHOTO,
+    SPECS,
+    as_text,
+    assert_clean,
+    assert_refused,
+    folder_rows,
+    noted,
+    read,
+    wide_rows,
+    write,
+)
+
+
+def cells(change, rows, first=0):
+    return rows[:first] + [[change(cell) for cell in row] for row in rows[first:]]
+
+
+def commas(rows):
+    return cells(lambda cell: cell.replace(".", ","), rows, 1)
+
+
+def quoted(rows):
+    return cells(lambda cell: f'"{cell}"', rows)
+
+
+def indexed(rows, name, first):
+    return [[name, *rows[0]]] + [[str(n), *row] for n, row in enumerate(rows[1:], first)]
+
+
+def padding(rows):
+    return [""] * (len(rows[0]) - 1)
+
+
+FORMS = {
+    "clean": as_text,
+    "semicolons": lambda rows: as_text(rows, ";"),
+    "semicolons and decimal commas": lambda rows: as_text(commas(rows), ";"),
+    "tabs and decimal commas": lambda rows: as_text(commas(rows), "\t"),
+    "quoted decimal commas": lambda rows: as_text(quoted(commas(rows))),
+    "pipes": lambda rows: as_text(rows, "|"),
+    "excel's sep line": lambda rows: "sep=;\r\n" + as_text(rows, ";"),
+    "bom": lambda rows: as_text(rows).encode("utf-8-sig"),
+    "utf-16": lambda rows: as_text(rows, "\t", "\r\n").encode("utf-16"),
+    "utf-16 with no bom": lambda rows: as_text(rows).encode("utf-16-be"),
+    "windows-1252": lambda rows: as_text(rows).encode("cp1252"),
+    "decomposed accents": lambda rows: unicodedata.normalize("NFD", as_text(rows)),
+    "crlf": lambda rows: as_text(rows, newline="\r\n"),
+    "cr": lambda rows: as_text(rows, newline="\r"),
+    "no last newline": lambda rows: as_text(rows).rstrip(),
+    "title": lambda rows: "Spring survey\n" + as_text(rows),
+    "title with a comma": lambda rows: "Spring survey, 2024\n\n" + as_text(rows),
+    "padded titles": lambda rows: as_text(
+        [["Spring survey", *padding(rows)], ["", *padding(rows)], ["2024", *padding(rows)], *rows]
+    ),
+    "comments": lambda rows: "# made by, for, of\n" + as_text(rows) + "# end\n",
+    "blank lines": lambda rows: "\n\n" + as_text(rows, newline="\n\n") + "  \n",
+    "empty rows": lambda rows: as_text(
+        [*rows[:4], ["", *padding(rows)], *rows[4:], ["", *padding(rows)]]
+    ),
+    "stray spaces": lambda rows: as_text(cells(lambda cell: f" {cell}  ", rows)),
+    "spaces before quotes": lambda rows: as_text(quoted(rows), ", "),
+    "upper case header": lambda rows: as_text([[c.upper() for c in rows[0]], *rows[1:]]),
+    "a label in other case": lambda rows: as_text(rows).replace("wren", "WREN", 2),
+    "trailing delimiter": lambda rows: as_text(rows, newline=",\n"),
+    "trailing delimiter below the header": lambda rows: (
+        as_text(rows[:1]) + as_text(rows[1:], newline=",\n")
+    ),
+    "empty first column": lambda rows: as_text([["", *row] for row in rows]),
+    "pandas index": lambda rows: as_text(indexed(rows, "", 0)),
+    "pandas index saved twice": lambda rows: as_text(
+        indexed(indexed(rows, "Unnamed: 0", 0), "", 0)
+    ),
+    "reset index": lambda rows: as_text(indexed(rows, "index", 0)),
+    "r write.csv": lambda rows: as_text(quoted(indexed(rows, "", 1))),
+    "r write.table": lambda rows: as_text(quoted([rows[0], *indexed(rows, "", 1)[1:]]), "\t"),
+    "exponents": lambda rows: re.sub(r"(\d\.\d+)", r"\1E+00", as_text(rows)),
+    "unicode minus": lambda rows: as_text(rows).replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_wide_table(tmp_path, form):
+    path = write(tmp_path / "birds.csv", FORMS[form](wide_rows()))
+    assert_clean(read(path))
+    assert_clean(read(path, "evaluate", SPECS))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("changed", [("audio",), ("labels",), ("audio", "photo", "labels")])
+def test_a_folder(tmp_path, form, changed):
+    for name, rows in folder_rows().items():
+        write(tmp_path / f"{name}.csv", FORMS[form if name in changed else "clean"](rows))
+    assert_clean(read(tmp_path))
+
+
+@pytest.mark.parametrize("ids", [IDS, list(range(1, 25)), list(range(700, 220, -20))])
+@pytest.mark.parametrize("changed", [("audio",), ("labels",), ("audio", "photo", "labels")])
+@pytest.mark.parametrize("title", ["", "Spring survey\n"])
+def test_a_folder_with_no_header(tmp_path, ids, changed, title):
+    for name, rows in folder_rows(ids).items():
+        write(tmp_path / f"{name}.csv", title + as_text(rows[name in changed :]))
+    assert_clean(read(tmp_path), ids)
+    assert_clean(read(tmp_path, "evaluate", SPECS), ids)
+
+
+def test_a_wide_table_with_no_header_goes_by_column_numbers(tmp_path):
+    path = write(tmp_path / "birds.csv", wide_rows()[1:])
+    assert_refused(path, "no header", "--label")
+    assert_clean(read(path, label="2", view=("audio=3-5", "photo=6,7")))
+    assert_clean(read(path, "evaluate", SPECS, label="2"))
+    assert_refused(path, "no header", "--ignore", purpose="predict", views=SPECS)
+
+
+def test_files_saved_by_numpy(tmp_path):
+    np.savetxt(tmp_path / "audio.txt", AUDIO, header="low mid high")
+    np.savetxt(tmp_path / "photo.csv", PHOTO, delimiter=",")
+    np.savetxt(tmp_path / "labels.txt", np.arange(24) % 3)
+    assert_clean(read(tmp_path), None, [0, 1, 2] * 8)
+
+
+def test_a_compressed_table(tmp_path):
+    assert_clean(read(write(tmp_path / "a.csv.gz", gzip.compress(as_text(wide_rows()).encode()))))
+
+
+@pytest.mark.parametrize("word", ["", "NA", " na ", "N/A", "NaN", "null", "#N/A", "None", "-", "?"])
+@pytest.mark.parametrize("row", [1, 20])
+def test_words_for_an_empty_cell(tmp_path, word, row):
+    rows = wide_rows()
+    rows[row][3] = word
+    expected = AUDIO.copy()
+    expected[row - 1, 1] = np.nan
+    view = read(write(tmp_path / "birds.csv", rows)).views["audio"]
+    np.testing.assert_array_equal(view.values, expected)
+
+
+def save_workbook(path, sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append([float(c) if re.fullmatch(r"-?[\d.]+", c) else c or None for c in row])
+    book.save(path)
+    return path
+
+
+def test_a_workbook_with_a_title_a_margin_and_a_sheet_of_remarks(tmp_path):
+    rows = [["Spring survey"], [], *(["", *row] for row in wide_rows())]
+    dataset = read(save_workbook(tmp_path / "a.xlsx", {"Notes": [["Made in May"]], "Data": rows}))
+    assert_clean(dataset)
+    assert noted(dataset, "read the sheet 'Data'")
+
+
+def test_a_workbook_with_two_tables_needs_a_choice_and_names_its_cells(tmp_path):
+    faulty = wide_rows()
+    faulty[6][2] = "lost"
+    path = save_workbook(tmp_path / "a.xlsx", {"Old": faulty, "New": wide_rows()})
+    assert_refused(path, "'Old', 'New'", "--sheet")
+    assert_clean(read(path, sheet="new"))
+    assert_refused(path, "sheet 'Old', row 7, column 'audio.low'", sheet="Old")
+
+
+def test_a_folder_of_every_format(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    tables = folder_rows(list(range(101, 125)))
+    save_workbook(tmp_path / "labels.xlsx", {"Sheet1": tables["labels"]})
+    frame = pandas.DataFrame(tables["audio"][1:], columns=tables["audio"][0]).astype(float)
+    frame.set_index("id").to_parquet(tmp_path / "audio.parquet")
+    np.save(tmp_path / "photo.npy", PHOTO)
+    write(tmp_path / "README.txt", "Birds, by view")
+    write(tmp_path / "~$labels.xlsx", b"lock")
+    dataset = read(tmp_path)
+    assert_clean(dataset, list(range(101, 125)))
+    assert noted(dataset, "photo.npy: took the rows to be in the order of")
