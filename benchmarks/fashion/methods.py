@@ -21,15 +21,17 @@ from viewfuse_training.settings import Settings
 KINDS = {"etp": Networks, "bnn": BNN, "edl": EDL, "enp": ENP, "no-memory": Networks}
 
 
-def prepare_images(images, labels, epochs):
+def prepare_images(images, labels, epochs, progress=None):
     settings = Settings(
         method="etp",
         sample_rows=len(labels),
-        etp=ETPSettings(epochs=epochs, hidden=500, learning_rate=3e-3, weight_decay=0.1),
+        etp=ETPSettings(
+            epochs=epochs, hidden=500, learning_rate=3e-3, weight_decay=0.1, kl_weight=0.1
+        ),
         encoders=EncoderSettings(views={"image": "lenet5"}, mirror=True),
     )
     dataset = Dataset({"image": ViewData(images, "image")}, labels)
-    return prepare(Source.of(dataset), settings, device="cpu")
+    return prepare(Source.of(dataset), settings, device="cpu", progress=progress)
 
 
 def trained_networks(name, job, folder):

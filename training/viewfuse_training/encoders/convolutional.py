@@ -116,8 +116,10 @@ class ResidualBlock(nn.Module):
         self.first = _convolution(inputs, outputs, 3, stride)
         self.second = _convolution(outputs, outputs, 3, 1)
         self.shortcut = nn.Identity() if stride == 1 else _convolution(inputs, outputs, 1, stride)
-        # Each block starts as its shortcut, so the network learns in few steps.
-        nn.init.zeros_(self.second.get_parameter("1.weight"))
+        # A block that starts as the identity learns in fewer steps. A strided shortcut alone
+        # would be blind to three pixels in four.
+        if stride == 1:
+            nn.init.zeros_(self.second.get_parameter("1.weight"))
 
     def forward(self, maps: Tensor) -> Tensor:
         return (self.second(self.first(maps).relu()) + self.shortcut(maps)).relu()

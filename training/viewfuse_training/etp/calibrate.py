@@ -7,9 +7,9 @@ from torch import Tensor
 
 from viewfuse_training.etp.fusion import Fusion, Opinions
 
-CASES = 2048
-"""Rows of each kind of damage, drawn with repeats if there are fewer."""
-ITERATIONS = 40
+CASE_NUMBERS = 60_000
+"""Rows × views × classes in each kind of damage. It bounds the time that the fit takes."""
+ITERATIONS = 25
 RIDGE = 0.5
 
 
@@ -19,7 +19,7 @@ def fit_fusion(clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor
     `noisy` holds the opinions on the same rows with noise added.
     """
     fusion = Fusion(*_distance_scale(clean.distance, present))
-    rows = torch.randperm(len(labels)).repeat(4)[:CASES]
+    rows = torch.randperm(len(labels)).repeat(2)[: max(512, CASE_NUMBERS // clean.mean[0].numel())]
     has, views = present[rows], present.shape[1]
     drowned = torch.rand_like(has) < 0.4
     # A view from another row must leave a majority, or nothing could tell which is right.

@@ -19,7 +19,7 @@ from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
 
-MOST_CROSS_FITTED = 5000
+MOST_CROSS_FITTED = 2500
 COVARIANCE_ROWS = 8192
 
 

@@ -20,10 +20,11 @@ WARM_UP = 0.05
 CHUNK_ROWS = 256
 
 
-def default_epochs(batches: int, has_encoder: bool) -> int:
-    """40 epochs, or 20 with a trained encoder, but about 120 to 3,000 steps, and 2 at least."""
-    epochs = min(20 if has_encoder else 40, max(2, 3000 // batches))
-    return max(epochs, math.ceil(120 / batches))
+def default_epochs(batches: int, classes: int, has_encoder: bool) -> int:
+    """30, or 20 with a trained encoder. Large data gets down to 2, and small data enough steps."""
+    epochs = min(20 if has_encoder else 30, max(2, 3000 // batches))
+    least_steps = min(60 + 3 * classes, 600)
+    return max(epochs, math.ceil(least_steps / batches))
 
 
 def optimise(networks: Networks, folds: Folds, job: Job) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def optimise(networks: Networks, folds: Folds, job: Job) -> dict[str, Any]:
 
 def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> dict[str, Any]:
     has_encoder = not all(isinstance(encoder, Standardise) for encoder in networks.encoders)
-    epochs = job.settings.etp.epochs or default_epochs(len(batches), has_encoder)
+    epochs = job.settings.etp.epochs or default_epochs(len(batches), job.classes, has_encoder)
     steps = epochs * len(batches)
     optimiser = _optimiser(networks)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step / steps, steps))

@@ -31,9 +31,13 @@ class VariationalLinear(nn.Module):
 
         With one member, noise of S × 1 × outputs gives S draws in place of the M members.
         """
-        length = (inputs * inputs).sum(-1, keepdim=True).add(1).sqrt()
-        mean = inputs @ self.weight.squeeze(0) + self.bias
-        return mean + length * (self.log_std.exp() * noise)
+        length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+        length = (length * length + 1).sqrt()
+        if len(self.weight) == 1:
+            mean = inputs @ self.weight.squeeze(0) + self.bias
+            return mean + length * (self.log_std.exp() * noise)
+        mean = torch.baddbmm(self.bias, inputs.expand(len(self.weight), -1, -1), self.weight)
+        return mean.addcmul(length * noise, self.log_std.exp())
 
     def divergence(self) -> Tensor:
         """KL(q ‖ prior) = ½ Σ_ij (β·μ_ij² + β·σ_j² − 1 − log β·σ_j²), summed over members."""

@@ -1,0 +1,1 @@
+"""viewfuse's server beside other Python model servers, and under stress."""

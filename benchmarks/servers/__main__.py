@@ -1,0 +1,63 @@
+"""Run the serving benchmarks, and print their tables: python -m benchmarks.servers DATA."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.servers.changes import changes
+from benchmarks.servers.contenders import SETTINGS
+from benchmarks.servers.race import binary, one_row
+from benchmarks.servers.stress import memory, overload
+from benchmarks.servers.workload import Workload
+
+PARTS = {part.__name__: part for part in (one_row, binary, overload, memory, changes)}
+RESULTS = Path(__file__).parents[1] / "results" / "servers"
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.servers", description=__doc__)
+    add = parser.add_argument
+    add("data", type=Path, help="the folder that holds handwritten_6views.mat")
+    add("--artifact", type=Path, help="a model of that file; by default one is trained")
+    add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    add("--peers", nargs="*", choices=SETTINGS, default=list(SETTINGS))
+    add(
+        "--environments",
+        type=Path,
+        default=Path.home() / ".cache" / "viewfuse" / "peers",
+        help="where the peers' environments are kept",
+    )
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="viewfuse's; peers use the CPU")
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=int, default=3, help="the length of one measurement")
+    add("--trials", type=int, help="try only this many of each peer's settings")
+    add("--requests", type=int, default=200_000, help="how many the memory part sends")
+    return parser.parse_args()
+
+
+def main():
+    options = parse()
+    options.environments = options.environments.resolve()
+    data_file = options.data / "handwritten_6views.mat"
+    for program in ["wrk", *["nginx"] * ("changes" in options.parts)]:
+        if not shutil.which(program):
+            sys.exit(f"error: {program} is not installed")
+    if not data_file.exists():
+        sys.exit(f"error: {data_file} is not there")
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        artifact = (options.artifact or Path(scratch, "handwritten")).resolve()
+        if options.artifact is None:
+            train = [sys.executable, "-m", "viewfuse_cli", "train", data_file, "--out", artifact]
+            subprocess.run(train, check=True, stdout=sys.stderr)
+        workload = Workload(artifact, data_file)
+        for name in options.parts:
+            text = PARTS[name](workload, options)
+            (RESULTS / f"{name}.md").write_text(text + "\n")
+            print(text, end="\n\n", flush=True)
+
+
+main()

@@ -1,0 +1,74 @@
+"""The requests: Handwritten's test rows, in each form that a server takes."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from viewfuse import Predictor
+from viewfuse.data import read_dataset
+
+ROWS = 64
+BATCH = 256
+
+
+@dataclass(frozen=True)
+class Requests:
+    path: str
+    bodies: list[bytes]
+    headers: dict[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
+
+
+class Workload:
+    def __init__(self, artifact: Path, data_file: Path):
+        self.artifact = artifact
+        self.predictor = Predictor.load(artifact, device="cpu")
+        data = read_dataset(data_file, purpose="predict", views=self.predictor.manifest.views)
+        order = np.random.default_rng(0).permutation(len(data))[:BATCH]
+        self.batch = {name: view.values[order].astype("f4") for name, view in data.views.items()}
+        self.instances = [
+            {name: view.values[row].astype(float).tolist() for name, view in data.views.items()}
+            for row in order[:ROWS]
+        ]
+
+    def expected(self, predictor=None):
+        predictor = predictor or self.predictor
+        batch = predictor.decoder.from_instances(self.instances)
+        return predictor.predict_batch(batch).to_records()
+
+    def rows(self, path=None):
+        bodies = [_compact({"instances": [instance]}) for instance in self.instances]
+        return Requests(path or f"/v1/models/{self.artifact.name}:predict", bodies)
+
+    def tensors(self, path):
+        def tensor(name, values):
+            return {"name": name, "shape": [1, len(values)], "datatype": "FP64", "data": values}
+
+        inputs = [[tensor(*view) for view in instance.items()] for instance in self.instances]
+        return Requests(path, [_compact({"inputs": tensors}) for tensors in inputs])
+
+    def binary(self):
+        """What tritonclient sends for `batch`."""
+        inputs = [
+            {"name": name, "shape": values.shape, "datatype": "FP32"}
+            | {"parameters": {"binary_data_size": values.nbytes}}
+            for name, values in self.batch.items()
+        ]
+        header = _compact({"inputs": inputs, "parameters": {"binary_data_output": True}})
+        body = b"".join([header, *(values.tobytes() for values in self.batch.values())])
+        headers = {"Inference-Header-Content-Length": str(len(header))}
+        return Requests(f"/v2/models/{self.artifact.name}/infer", [body], headers)
+
+
+def same_answer(found, expected):
+    return (
+        found.keys() == expected.keys()
+        and found["views"].keys() == expected["views"].keys()
+        and np.allclose(found["probabilities"], expected["probabilities"], rtol=0, atol=1e-4)
+        and np.isclose(found["ood_score"], expected["ood_score"], rtol=0.01, atol=0.01)
+    )
+
+
+def _compact(value):
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../cpu
+images:
+  - name: viewfuse
+    newTag: 0.1.0-gpu
+patches:
+  - path: deployment.yaml
+  - path: autoscaler.yaml

@@ -1,0 +1,139 @@
+"""Between `Predictor`'s arrays and the JSON rows of the HTTP API, for the clients."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from viewfuse.errors import InputError
+from viewfuse.predictions import VARIANCE_PARTS, Predictions
+
+
+def encode_instances(
+    views: Mapping[str, Any], features: Mapping[str, Sequence[str] | None]
+) -> list[bytes]:
+    """One JSON object per row. `features` gives the order of each data frame's columns.
+
+    The server judges the values. Only what JSON would drop or change is refused here.
+    """
+    columns = {
+        str(name): _rows(name, values, features.get(name))
+        for name, values in views.items()
+        if values is not None
+    }
+    if not columns:
+        raise InputError("no view is given", code="no_views")
+    if len({len(rows) for rows in columns.values()}) > 1:
+        counts = ", ".join(f"'{name}' has {len(rows)}" for name, rows in columns.items())
+        raise InputError(f"views differ in their number of rows: {counts}", code="unequal_rows")
+    return [
+        orjson.dumps(
+            {name: _value(name, index, value) for name, value in zip(columns, row, strict=True)}
+        )
+        for index, row in enumerate(zip(*columns.values(), strict=True))
+    ]
+
+
+def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
+    """The inverse of `Predictions.to_records`, over the answers of one model version."""
+    records = [record for answer in answers for record in answer["predictions"]]
+    classes, names = answers[0]["classes"], list(records[0]["view_weights"])
+    position = {label: index for index, label in enumerate(classes)}
+    own = [
+        [
+            r["views"].get(name, {"label": r["label"], "ood": False, "ood_score": 0})
+            for name in names
+        ]
+        for r in records
+    ]
+    numbers = {
+        field: [record[field] for record in records]
+        for field in ("probabilities", "variance", "uncertainty", "ood_score", "conflict_score")
+    }
+    numbers["view_weights"] = [[r["view_weights"][name] for name in names] for r in records]
+    numbers["view_ood_score"] = [[view["ood_score"] for view in row] for row in own]
+    if "variance_parts" in records[0]:
+        parts = [record["variance_parts"] for record in records]
+        numbers["variance_parts"] = [[part[name] for name in VARIANCE_PARTS] for part in parts]
+    others = {
+        "label": [position[record["label"]] for record in records],
+        "ood": [record["ood"] for record in records],
+        "conflict": [record["conflict"] for record in records],
+        "prediction_set": [[label in r["prediction_set"] for label in classes] for r in records],
+        "view_label": [[position[view["label"]] for view in row] for row in own],
+        "view_ood": [[view["ood"] for view in row] for row in own],
+    }
+    outputs = {name: np.array(values, dtype=np.float32) for name, values in numbers.items()}
+    outputs |= {name: np.array(values) for name, values in others.items()}
+    present = np.array([[name in record["views"] for name in names] for record in records])
+    return Predictions.from_outputs(outputs, present, classes, names)
+
+
+def without_rows(predictions: Predictions) -> Predictions:
+    fields = vars(predictions).items()
+    arrays: dict[str, Any] = {name: v[:0] for name, v in fields if isinstance(v, np.ndarray)}
+    return replace(predictions, **arrays)
+
+
+def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
+    if features and hasattr(values, "columns") and set(features) <= set(values.columns):
+        values = values[list(features)]
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    elif hasattr(values, "__array__"):
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.ndim:
+        is_vector = values.dtype.kind in "fiub" and values.ndim <= 2
+        if is_vector:
+            return (values[:, None] if values.ndim == 1 else values).astype(np.float64, copy=False)
+    elif not isinstance(values, Sequence) or isinstance(values, str | bytes):
+        raise InputError(
+            f"view '{name}': expected an array or a list with one entry per row, "
+            f"got {type(values).__name__}",
+            code="wrong_type",
+        )
+    return values
+
+
+def _value(name: str, index: int, value: Any) -> orjson.Fragment | None:
+    place = f"instance {index}, view '{name}'"
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if _is_image(value):
+        value = _image(name, index, value)
+    elif isinstance(value, np.ndarray):
+        value = value.tolist()
+    try:
+        encoded = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError as error:
+        raise InputError(f"{place}: cannot be sent as JSON: {error}", code="wrong_type") from error
+    # JSON writes NaN and infinity alike as null, and only NaN means that a value is missing.
+    if b"null" in encoded and isinstance(value, list | tuple):
+        if any(cell in (np.inf, -np.inf) for cell in value):
+            raise InputError(f"{place}: expected finite numbers, got infinity", code="non_finite")
+        if all(cell is None or cell != cell for cell in value):
+            return None
+    return orjson.Fragment(encoded)
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and isinstance(value[0], list | tuple | np.ndarray)
+    is_pillow = hasattr(value, "getbands")
+    return isinstance(value, bytes | bytearray | Path) or is_pillow or getattr(value, "ndim", 0) > 1
+
+
+def _image(name: str, index: int, value: Any) -> dict[str, str] | None:
+    from viewfuse.images import encode_image, opened, upright  # Pillow is slow to import.
+
+    with opened(name, index, value) as image:
+        if image is None:
+            return None
+        if not isinstance(value, bytes | bytearray | Path):
+            return encode_image(np.asarray(upright(image)))
+        content = value.read_bytes() if isinstance(value, Path) else value
+        return {"b64": base64.b64encode(content).decode()}

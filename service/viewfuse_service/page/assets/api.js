@@ -1,0 +1,52 @@
+// Calls to the server. Paths are relative, so the pages work behind a proxy's path prefix.
+
+import { byId, showError } from "./dom.js";
+
+const KEY = "viewfuse-api-key";
+let keyGiven = null;
+
+/** The response to a request. On a 401 it asks for the API key, and tries again. */
+export async function send(path, options = {}) {
+  for (;;) {
+    const key = sessionStorage.getItem(KEY);
+    const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${asBytes(key)}` }) };
+    const response = await fetch(path, { ...options, headers }).catch(() => {
+      throw new Error("The server cannot be reached.");
+    });
+    if (response.status !== 401) return response;
+    if (key) showError("The server refused that API key.");
+    sessionStorage.removeItem(KEY);
+    await (keyGiven ??= askForKey());
+  }
+}
+
+/** The JSON answer to a GET, or to a POST of `body`. An error carries the server's message. */
+export async function call(path, body) {
+  const post = { method: "POST", headers: { "Content-Type": "application/json" } };
+  const response = await send(path, body && { ...post, body: JSON.stringify(body) });
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new Error(answer?.error ?? `The server answered with status ${response.status}.`);
+}
+
+export const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;
+
+// A header holds bytes, which fetch takes as Latin-1 characters.
+const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
+
+function askForKey() {
+  const [form, field] = [byId("key-form"), byId("key")];
+  form.hidden = false;
+  field.focus();
+  return new Promise((resolve) => {
+    form.onsubmit = (event) => {
+      event.preventDefault();
+      sessionStorage.setItem(KEY, field.value.trim());
+      form.reset();
+      form.hidden = true;
+      keyGiven = null;
+      showError("");
+      resolve();
+    };
+  });
+}

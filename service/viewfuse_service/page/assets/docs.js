@@ -1,0 +1,120 @@
+// The page at /docs: the server's own OpenAPI document, with a form to send each request.
+
+import { call, modelPath, send } from "./api.js";
+import { byId, element, fill, showError } from "./dom.js";
+
+const JSON_TYPE = "application/json";
+
+const schemaName = (reference) => reference.split("/").pop();
+
+/** Descriptions are Markdown, of which paragraphs and `code` are rendered. */
+const prose = (text = "") =>
+  text.split(/\n\s*\n/).filter(Boolean).map((paragraph) =>
+    element("p", {}, paragraph.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part))));
+
+function typeOf(schema = {}) {
+  if (schema.$ref) return element("a", { href: `#${schemaName(schema.$ref)}` }, schemaName(schema.$ref));
+  const choices = schema.anyOf ?? schema.oneOf ?? schema.allOf;
+  if (choices) return choices.map((choice, index) => [index > 0 && " | ", typeOf(choice)]);
+  if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
+  if (schema.type === "array") return ["[", typeOf(schema.items), "]"];
+  if (schema.properties) {
+    const fields = Object.entries(schema.properties);
+    return ["{", fields.map(([name, field], index) => [index > 0 && ", ", `${name}: `, typeOf(field)]), "}"];
+  }
+  if (typeof schema.additionalProperties === "object") return ["{name: ", typeOf(schema.additionalProperties), "}"];
+  return [schema.type ?? "any"].flat().join(" | ");
+}
+
+const table = (rows) =>
+  element("table", {}, element("tbody", {}, rows.map(([name, type, description]) =>
+    element("tr", {},
+      element("th", { scope: "row" }, name),
+      element("td", {}, type && element("code", {}, type), prose(description))))));
+
+const bodyType = ({ content = {} }) => {
+  const [[mediaType, { schema } = {}] = []] = Object.entries(content);
+  return mediaType === JSON_TYPE ? typeOf(schema) : mediaType;
+};
+
+function operation(path, method, { summary, description, parameters = [], requestBody, responses }) {
+  const rows = [
+    ...parameters.map((given) => [given.name, [typeOf(given.schema), ` in ${given.in}`], given.description]),
+    ...(requestBody ? [["body", bodyType(requestBody), requestBody.description]] : []),
+    ...Object.entries(responses).map(([status, response]) => [status, bodyType(response), response.description]),
+  ];
+  const { form, prefill } = trial(path, method, parameters, requestBody);
+  const node = element("details.card", { ontoggle: () => node.open && prefill().catch(({ message }) => showError(message)) },
+    element("summary", {},
+      element(`span.badge.${method}`, {}, method.toUpperCase()), " ",
+      element("code", {}, path), " ",
+      element("span.quiet", {}, summary)),
+    prose(description), table(rows), form);
+  return node;
+}
+
+function trial(path, method, parameters, requestBody) {
+  const names = parameters.filter((given) => given.in === "path").map(({ name }) => name);
+  const inputs = new Map(names.map((name) => [name, element("input", { type: "text", required: "" })]));
+  const body = requestBody && element("textarea", { rows: 5, spellcheck: false, "aria-label": "Request body" });
+  const output = element("pre", { tabindex: 0, hidden: "", role: "status" });
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const url = path.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(inputs.get(name).value));
+    const headers = body && { "Content-Type": JSON_TYPE };
+    output.textContent = await send(`.${url}`, { method, headers, body: body?.value }).then(describe, ({ message }) => message);
+    output.hidden = false;
+  }
+
+  /** Start from a served model and its example, so that Send works at once. */
+  async function prefill() {
+    const [name, version] = inputs.values();
+    const [first] = name && !name.value ? (await call("v1/models")).models : [];
+    if (!first) return;
+    name.value = first.name;
+    if (version) version.value = first.version;
+    if (!body) return;
+    const { example, views } = await call(modelPath(first.name));
+    body.value = JSON.stringify(path.startsWith("/v2") ? asTensors(example.instances[0], views) : example);
+  }
+
+  const labels = [...inputs].map(([name, input]) => element("label", {}, `${name} `, input));
+  return { prefill, form: element("form", { onsubmit }, labels, body, element("button.primary", {}, "Send"), output) };
+}
+
+/** The numeric views of an instance, as inputs of the Open Inference Protocol. */
+function asTensors(instance, views) {
+  const numeric = views.filter(({ name, kind }) => kind === "vector" && instance[name].every(Number.isFinite));
+  return { inputs: numeric.map(({ name, width }) => ({ name, shape: [1, width], datatype: "FP64", data: instance[name] })) };
+}
+
+async function describe(response) {
+  const text = await response.text();
+  const isJson = text && response.headers.get("Content-Type")?.startsWith(JSON_TYPE);
+  return `${response.status} ${response.statusText}\n\n${isJson ? JSON.stringify(JSON.parse(text), null, 2) : text}`;
+}
+
+function schemaCard([name, schema]) {
+  const rows = Object.entries(schema.properties ?? {}).map(([field, type]) =>
+    [field, [typeOf(type), !schema.required?.includes(field) && ", optional"], type.description]);
+  return element("section.card", { id: name },
+    element("h3", {}, name), prose(schema.description),
+    rows.length ? table(rows) : element("code", {}, typeOf(schema)));
+}
+
+function render({ info, paths, components }) {
+  const operations = Object.entries(paths).flatMap(([path, methods]) =>
+    Object.entries(methods).map(([method, details]) => ({ path, method, details })));
+  const tagOf = ({ details }) => details.tags?.[0] ?? "Routes";
+  fill(byId("main"),
+    prose(info.description),
+    [...new Set(operations.map(tagOf))].map((tag) => [
+      element("h2", {}, tag),
+      operations.filter((each) => tagOf(each) === tag).map(({ path, method, details }) => operation(path, method, details)),
+    ]),
+    element("h2", {}, "Schemas"),
+    Object.entries(components?.schemas ?? {}).map(schemaCard));
+}
+
+call("openapi.json").then(render).catch(({ message }) => showError(message));

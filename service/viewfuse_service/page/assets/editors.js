@@ -1,0 +1,158 @@
+// What differs between kinds of view. Each editor has:
+//   size       a few words on the view's shape
+//   preview    an element that shows what is sent
+//   controls   elements for changing the value, folded away under `title` where there is one
+//   load       (value) => shows a value in the controls
+//   noisy      (value, level, random) => the value to send, which it also draws in `preview`
+
+import { element, fill, showError } from "./dom.js";
+import { addPixelNoise, noisyText, noisyVector } from "./noise.js";
+import { parseNumbers, toNumber } from "./paste.js";
+
+const FIELDS_SHOWN = 24;
+const SVG = "http://www.w3.org/2000/svg";
+
+export function editorFor(spec, onEdit) {
+  return { vector: vectorEditor, image: imageEditor, text: textEditor }[spec.kind](spec, onEdit);
+}
+
+function vectorEditor(spec, onEdit) {
+  const hasFields = spec.width <= FIELDS_SHOWN || Object.keys(spec.categories ?? {}).length > 0;
+  const { preview, draw } = profile(spec);
+  return {
+    ...(hasFields ? fields : numberBox)(spec, onEdit),
+    size: spec.width === 1 ? "1 feature" : `${spec.width} features`,
+    title: "Edit values",
+    preview,
+    noisy(values, level, random) {
+      const sent = noisyVector(spec, values, level, random);
+      draw(sent);
+      return sent;
+    },
+  };
+}
+
+function fields(spec, onEdit) {
+  const read = (input, column) => (spec.categories?.[column] ? input.value : toNumber(input.value));
+  const onchange = () => onEdit(inputs.map(read));
+  const inputs = Array.from({ length: spec.width }, (_, column) => {
+    const options = spec.categories?.[column]?.map((value) => element("option", { value }, value));
+    return options ? element("select", { onchange }, options) : element("input", { type: "text", onchange });
+  });
+  const labelled = inputs.map((input, column) =>
+    element("label", {}, spec.features?.[column] ?? `feature ${column}`, input));
+  // The server matches categories whatever their case and spacing.
+  const fold = (text) => String(text).trim().replace(/\s+/g, " ").toLowerCase();
+  const shown = (value, column) =>
+    spec.categories?.[column]?.find((known) => fold(known) === fold(value)) ?? value;
+  return {
+    controls: element("div.fields", {}, labelled),
+    load: (values) => inputs.forEach((input, column) => (input.value = shown(values[column], column))),
+  };
+}
+
+function numberBox(spec, onEdit) {
+  const box = element("textarea", {
+    rows: 4,
+    spellcheck: false,
+    "aria-label": `Values of ${spec.name}`,
+    onchange: () => onEdit(parseNumbers(box.value)),
+  });
+  return { controls: box, load: (values) => (box.value = values.join(", ")) };
+}
+
+/** A line through the features, over a band that is each one's training range. */
+function profile(spec) {
+  const shape = (tag, attributes) => {
+    const node = document.createElementNS(SVG, tag);
+    for (const pair of Object.entries(attributes)) node.setAttribute(...pair);
+    return node;
+  };
+  const line = shape("path", {});
+  const preview = fill(
+    shape("svg", { class: "profile", viewBox: "0 -0.45 1 1.9", preserveAspectRatio: "none", role: "img" }),
+    fill(shape("title", {}), "The features sent. The band is their training range."),
+    shape("rect", { width: 1, height: 1 }),
+    line,
+  );
+  const height = (value, column) => {
+    const categories = spec.categories?.[column];
+    if (categories) return (categories.indexOf(value) + 0.5) / categories.length;
+    const share = (value - spec.low?.[column]) / (spec.high?.[column] - spec.low?.[column]);
+    return Math.min(Math.max(share || 0, -0.4), 1.4);
+  };
+  const draw = (values) => {
+    const points = values.map((value, column) => `${(column + 0.5) / values.length} ${1 - height(value, column)}`);
+    line.setAttribute("d", `M${points[0]}L${points.join("L")}`);
+  };
+  return { preview, draw };
+}
+
+function textEditor(spec, onEdit) {
+  const box = element("textarea", { rows: 2, "aria-label": `Text of ${spec.name}`, oninput: () => onEdit(box.value) });
+  const sent = element("p.note", { hidden: "" });
+  return {
+    size: "text",
+    preview: element("div", {}, box, sent),
+    load: (text) => (box.value = text),
+    noisy(text, level, random) {
+      const noisy = noisyText(text, level, random);
+      fill(sent, `Sent as: ${noisy}`).hidden = level === 0;
+      return noisy;
+    },
+  };
+}
+
+function imageEditor(spec, onEdit) {
+  const [height, width, channels] = spec.image_shape;
+  const canvas = element("canvas.picture", { width, height, role: "img", "aria-label": `Image of ${spec.name}` });
+  const context = canvas.getContext("2d", { willReadFrequently: true });
+  const picker = element("input", {
+    type: "file",
+    accept: "image/png,image/jpeg",
+    "aria-label": `Image file for ${spec.name}`,
+    onchange: () => picker.files[0] && readBase64(picker.files[0]).then(onEdit, () => showError("That file cannot be read.")),
+  });
+  return {
+    size: `${width} × ${height} image`,
+    preview: canvas,
+    controls: picker,
+    load: () => (picker.value = ""),
+    async noisy(image, level, random) {
+      context.fillStyle = "white";
+      context.fillRect(0, 0, width, height);
+      // What the browser cannot draw is sent as it is, for the server to say what is wrong.
+      const picture = await decodeImage(image).catch(() => null);
+      if (picture) context.drawImage(picture, 0, 0, width, height);
+      if (!picture || level === 0) return image;
+      const pixels = context.getImageData(0, 0, width, height);
+      addPixelNoise(pixels.data, level, random, channels === 1);
+      context.putImageData(pixels, 0, 0);
+      return { b64: canvas.toDataURL().split(",")[1] };
+    },
+  };
+}
+
+function readBase64(file) {
+  return new Promise((resolve, onerror) => {
+    const reader = new FileReader();
+    Object.assign(reader, { onerror, onload: () => resolve({ b64: reader.result.split(",")[1] ?? "" }) });
+    reader.readAsDataURL(file);
+  });
+}
+
+async function decodeImage(image) {
+  if (Array.isArray(image)) return createImageBitmap(fromPixels(image));
+  const base64 = image.b64.split(",").pop().replaceAll("-", "+").replaceAll("_", "/");
+  return createImageBitmap(new Blob([Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0))]));
+}
+
+function fromPixels(rows) {
+  const scale = rows.flat(2).every(Number.isInteger) ? 1 : 255;
+  const rgba = rows.flat().flatMap((pixel) => {
+    const levels = [pixel].flat().map((level) => level * scale);
+    const colour = levels.length < 3 ? Array(3).fill(levels[0]) : levels.slice(0, 3);
+    return [...colour, levels.length % 2 ? 255 : levels.at(-1)];
+  });
+  return new ImageData(Uint8ClampedArray.from(rgba), rows[0].length);
+}

@@ -1,0 +1,69 @@
+// The card of one view: its switch, value and noise, and its part in the answer.
+
+import { cssShare, element, fill, percent } from "./dom.js";
+import { editorFor } from "./editors.js";
+import { generator } from "./noise.js";
+
+export class ViewCard {
+  #value = null;
+
+  constructor(spec, position, onChange) {
+    this.name = spec.name;
+    this.position = position;
+    this.editor = editorFor(spec, (value) => {
+      this.#value = value;
+      this.toggle.checked = true;
+      onChange();
+    });
+    const { size, preview, controls, title } = this.editor;
+    this.toggle = element("input", { type: "checkbox", role: "switch", onchange: onChange });
+    this.slider = element("input", {
+      type: "range", min: 0, max: 1, step: 0.02, value: 0, oninput: onChange,
+      "aria-label": `Noise on ${spec.name}`,
+      title: "1 is noise as wide as the training range, or every letter and category redrawn",
+    });
+    this.level = element("span");
+    this.outcome = element("span.outcome");
+    this.weight = element("div.meter.weight");
+    this.node = element("div.card.view", { role: "group", "aria-label": spec.name },
+      element("div.row", {},
+        element("label.switch", {}, this.toggle, element("bdi", {}, spec.name)),
+        element("span.note", {}, size),
+        this.outcome),
+      element("div.body", {}, preview, element("div", {},
+        element("div.meter", {}, element("span", {}, "Noise"), this.slider, this.level),
+        this.weight)),
+      title ? element("details", {}, element("summary", {}, title), controls) : controls);
+  }
+
+  /** Start again from `value`. A view with none is switched off, and keeps what it had. */
+  load(value) {
+    this.toggle.checked = value != null;
+    this.slider.value = 0;
+    if (value == null) return;
+    this.#value = value;
+    this.editor.load(value);
+  }
+
+  /** The value to send, or undefined if the view is off. */
+  async read() {
+    const level = this.slider.valueAsNumber;
+    this.level.textContent = level.toFixed(2);
+    this.node.classList.toggle("off", !this.toggle.checked);
+    const value = await this.editor.noisy(this.#value, level, generator(this.position));
+    return this.toggle.checked ? value : undefined;
+  }
+
+  show({ views, view_weights: weights, label }) {
+    const own = Object.hasOwn(views, this.name) && views[this.name];
+    this.node.classList.toggle("strange", Boolean(own.ood));
+    fill(this.outcome,
+      own.ood && element("span.badge.bad", { title: `OOD score ${own.ood_score.toFixed(2)}` }, "unfamiliar"),
+      element(own && own.label !== label ? "span.badge.warn" : "span.badge", {},
+        own ? ["says ", element("bdi", {}, String(own.label))] : "missing"));
+    fill(this.weight,
+      element("span", {}, "Weight"),
+      element("div.track", {}, element("div.bar", { style: { width: cssShare(weights[this.name]) } })),
+      element("span", {}, percent(weights[this.name])));
+  }
+}

@@ -1,0 +1,77 @@
+"""Folds, and minibatches from memory and from large data."""
+
+import errno
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from viewfuse.errors import TrainingError
+from viewfuse_training.etp import batches
+from viewfuse_training.etp.folds import cross_fit, hold_out
+from viewfuse_training.job import Rows
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings
+
+
+def numbered(start, stop):
+    """Rows that carry their own number in every column, sorted by class."""
+    ids = torch.arange(start, stop)
+    pixels = (ids % 256).to(torch.uint8).view(-1, 1, 1, 1).expand(-1, 2, 3, 1)
+    present = torch.stack([torch.ones(len(ids)), ids % 2], dim=1)
+    return Rows([ids.float().unsqueeze(1), pixels], present, ids // 1000)
+
+
+def job_of(sample, rest=()):
+    parts = [lambda rows=rows: iter([rows]) for rows in rest]
+    return SimpleNamespace(sample=sample, rest=parts, settings=Settings(), progress=Progress())
+
+
+def test_no_member_judges_a_row_that_it_learnt():
+    labels = torch.tensor([0] * 30 + [1] * 9 + [2])
+    for folds in (cross_fit(labels), hold_out(labels, 40)):
+        assert folds.learns[folds.judge, folds.held_out].sum() == 0
+        assert set(labels[folds.learns[0] > 0].tolist()) == {0, 1, 2}
+    crossed = cross_fit(labels)
+    assert crossed.learns[0].all()
+    assert len(crossed.held_out) == 40
+    assert crossed.judge[labels == 1].bincount().tolist() == [0, 3, 3, 3]
+
+
+def test_no_batch_is_short():
+    with batches.open_batches(job_of(numbered(0, 257)), torch.ones(1, 257)) as source:
+        assert sorted(len(batch.rows.labels) for batch in source) == [85, 86, 86]
+
+
+def test_an_epoch_streams_each_row_once_and_mixes_sorted_parts(monkeypatch):
+    monkeypatch.setattr(batches, "BUFFER_BYTES", 30_000)
+    job = job_of(
+        numbered(0, 100), [numbered(100, 1000), numbered(1000, 2000), numbered(2000, 3001)]
+    )
+    learns = (torch.arange(100) >= 10).float().unsqueeze(0)
+    torch.manual_seed(0)
+    with batches.open_batches(job, learns) as source:
+        epoch = [batch.rows for batch in source]
+        assert len(epoch) == len(source)
+        assert not torch.equal(next(iter(source)).rows.features[0], epoch[0].features[0])
+    ids = torch.cat([rows.features[0][:, 0] for rows in epoch]).long()
+    assert sorted(ids.tolist()) == list(range(10, 3001))
+    expected = numbered(0, 3001).take(ids)
+    assert torch.equal(torch.cat([rows.features[1] for rows in epoch]), expected.features[1])
+    assert torch.equal(torch.cat([rows.present for rows in epoch]), expected.present)
+    assert torch.equal(torch.cat([rows.labels for rows in epoch]), expected.labels)
+    assert all(rows.labels.bincount()[:3].min() >= 15 for rows in epoch)
+
+
+def test_a_full_disk_is_named(monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    job = job_of(numbered(0, 20), [numbered(20, 40)])
+    with (
+        pytest.raises(TrainingError, match=r"No space left.*TMPDIR"),
+        batches.open_batches(job, torch.ones(1, 20)),
+    ):
+        pass
