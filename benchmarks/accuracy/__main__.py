@@ -9,12 +9,13 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from benchmarks.accuracy import sets, tables, trials
+from benchmarks.accuracy import page, sets, tables, trials
 from benchmarks.accuracy.methods import OURS, TITLES, settings_of
 from benchmarks.accuracy.results import kept, trial_path
 from viewfuse.errors import ViewfuseError
 
 ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "benchmarks" / "accuracy.md"
 
 
 def parse_arguments():
@@ -86,10 +87,10 @@ def main():
         from benchmarks.accuracy import sensitivity
 
         sensitivity.draw(pictures, options)
-    sections = tables.sections(options.results)
+    sections = tables.sections(options.results, page.read_cells(PAGE) if options.write_docs else {})
     print("\n\n".join(text for text in sections.values() if text))
     if options.write_docs:
-        tables.rewrite(ROOT / "docs" / "benchmarks" / "accuracy.md", sections)
+        page.rewrite(PAGE, sections)
 
 
 if __name__ == "__main__":

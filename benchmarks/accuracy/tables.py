@@ -1,11 +1,17 @@
-"""Markdown tables of every stored result."""
+"""Markdown tables of every stored result.
 
-import re
+The results folder is not in git, so the docs page is the record. `shown` is its cells, as
+`page.read_cells` gives them: they stand wherever the folder has fewer seeds than the page.
+"""
+
+import sys
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.accuracy.methods import OURS, TITLES
+from benchmarks.accuracy.page import table
 from benchmarks.accuracy.results import read_trials
 from benchmarks.accuracy.sets import SETS
 
@@ -72,49 +78,54 @@ DETAILED = (
 PUBLISHED_MGP = {"handwritten": 98.60, "cub": 92.33, "pie": 92.06, "scene15": 70.00}
 
 
-def sections(folder):
+def sections(folder, shown):
     """Markdown by the name of its place in the docs page."""
-    found = {m: {name: read_trials(folder, m, name) for name in SETS} for m in TITLES}
-    for trial in (t for by_set in found.values() for trials in by_set.values() for t in trials):
-        trial["clean"]["ece_excess"] = trial["clean"]["ece"] - trial["clean"]["ece_floor"]
+    found = {m: {name: _trials(folder, m, name, shown) for name in SETS} for m in TITLES}
+    compared = {name: _compared(found, name, shown) for name in SETS}
+    titles = [figure.title for figure in COMPARED]
+    comparison = (table([SETS[n].title, "Seeds", *titles], rows) for n, rows in compared.items())
     return {
-        "mgp": _detailed(found["mgp"], OURS["mgp"], with_targets=True),
-        "etp": _detailed(found["etp"], OURS["etp"], with_targets=False),
-        "comparison": "\n\n".join(filter(None, (_compared(found, name) for name in SETS))),
-        "rivals": _rivals(found),
-        "paper": _paper(found["paper"]),
-        "tuning": _tuning(found),
+        "mgp": _detailed(found["mgp"], OURS["mgp"], shown, with_targets=True),
+        "etp": _detailed(found["etp"], OURS["etp"], shown, with_targets=False),
+        "comparison": "\n\n".join(filter(None, comparison)),
+        "rivals": _rivals(compared),
+        "paper": _paper(found["paper"], shown),
+        "tuning": _tuning(found, shown),
     }
 
 
-def rewrite(page, sections):
-    """Replace what stands between `<!-- NAME -->` and `<!-- /NAME -->`, where there are results."""
+def _trials(folder, method, name, shown):
+    trials = read_trials(folder, method, name)
+    seeds = int(shown.get((SETS[name].title, TITLES[method], "Seeds"), 0))
+    if 0 < len(trials) < seeds:
+        print(
+            f"{method} on {name}: the page's {seeds} seeds stand, not the {len(trials)} run here",
+            file=sys.stderr,
+        )
+        return []
+    for trial in trials:
+        trial["clean"]["ece_excess"] = trial["clean"]["ece"] - trial["clean"]["ece_floor"]
+    return trials
 
-    def replace(match):
-        text = sections.get(match[1])
-        return f"<!-- {match[1]} -->\n{text}\n<!-- /{match[1]} -->" if text else match[0]
 
-    text = page.read_text(encoding="utf-8")
-    pattern = r"<!-- (\w+) -->.*?<!-- /\1 -->"
-    page.write_text(re.sub(pattern, replace, text, flags=re.DOTALL), encoding="utf-8")
+def _detailed(by_set, title, shown, with_targets):
+    labels = ["Seeds", *(figure.title for figure in DETAILED)]
 
+    def column(name, trials):
+        if not trials:
+            return [shown.get((title, label, SETS[name].title), "–") for label in labels]
+        cells = (
+            f.cell(trials) + (_verdict(f, name, trials) if with_targets else "") for f in DETAILED
+        )
+        return [str(len(trials)), *cells]
 
-def _detailed(by_set, title, with_targets):
     if not any(by_set.values()):
         return ""
-    rows = [["Seeds", *(str(len(trials)) for trials in by_set.values())]]
-    for figure in DETAILED:
-        cells = [
-            figure.cell(trials) + (_verdict(figure, name, trials) if with_targets else "")
-            for name, trials in by_set.items()
-        ]
-        rows.append([figure.title, *cells])
-    header = [title, *_set_titles()]
+    header, columns = [title, *_set_titles()], [labels, *starmap(column, by_set.items())]
     if with_targets:
         header.append("Target")
-        for row, target in zip(rows, ["", *map(_target, DETAILED)], strict=True):
-            row.append(target)
-    return _table(header, rows)
+        columns.append(["", *map(_target, DETAILED)])
+    return table(header, list(zip(*columns, strict=True)))
 
 
 def _verdict(figure, name, trials):
@@ -138,68 +149,66 @@ def _target(figure):
     return f"≤ {spell(figure.most)}" if figure.most else ""
 
 
-def _compared(found, name):
+def _compared(found, name, shown):
+    rows, columns = [], ["Seeds", *(figure.title for figure in COMPARED)]
+    for method, title in TITLES.items():
+        if trials := found[method][name]:
+            rows.append([title, str(len(trials)), *(figure.cell(trials) for figure in COMPARED)])
+        elif (SETS[name].title, title, "Seeds") in shown:
+            rows.append([title, *(shown.get((SETS[name].title, title, c), "–") for c in columns)])
+    return rows
+
+
+def _rivals(compared):
+    """The best baseline on each set, and whether the default MGP is ahead of it, as printed."""
+
+    def cell(rows, figure, sign):
+        means = {row[0]: row[2 + COMPARED.index(figure)].split()[0] for row in rows}
+        rivals = [title for title in means if title not in OURS.values()]
+        if not rivals or OURS["mgp"] not in means:
+            return "–"
+        best = max(rivals, key=lambda title: sign * float(means[title]))
+        ours, theirs = means[OURS["mgp"]], means[best]
+        behind = " **behind**" if sign * float(theirs) > sign * float(ours) else ""
+        return f"{ours} against {theirs}, {best}{behind}"
+
     rows = [
-        [TITLES[method], str(len(by_set[name])), *(f.cell(by_set[name]) for f in COMPARED)]
-        for method, by_set in found.items()
-        if by_set[name]
+        [figure.title, *(cell(rows, figure, sign) for rows in compared.values())]
+        for figure, sign in ((ACCURACY, 1), (NLL, -1), (NOISE, 1))
     ]
-    return _table([SETS[name].title, "Seeds", *(figure.title for figure in COMPARED)], rows)
+    return _by_set("Default MGP against the best baseline", rows)
 
 
-def _rivals(found):
-    """The best baseline on each set, and whether the default MGP is ahead of it."""
-    rows = []
-    for figure, sign in ((ACCURACY, 1), (NLL, -1), (NOISE, 1)):
-        cells = []
-        for name in SETS:
-            values = {method: figure.values(by_set[name]) for method, by_set in found.items()}
-            means = {method: each.mean() for method, each in values.items() if len(each)}
-            rivals = [method for method in means if method not in OURS]
-            if not rivals or "mgp" not in means:
-                cells.append("–")
-                continue
-            best = max((sign * means[method], method) for method in rivals)[1]
-            behind = " **behind**" if sign * (means[best] - means["mgp"]) > 1e-9 else ""
-            ours, theirs = (f"{means[method]:.{figure.digits}f}" for method in ("mgp", best))
-            cells.append(f"{ours} against {theirs}, {TITLES[best]}{behind}")
-        rows.append([figure.title, *cells])
-    header = ["Default MGP against the best baseline", *_set_titles()]
-    return _table(header, [row for row in rows if set(row[1:]) != {"–"}])
-
-
-def _paper(by_set):
+def _paper(by_set, shown):
+    header = ["Paper's recipe", "Seeds", "Epochs run", "Accuracy %", "Published", "Difference"]
     rows = []
     for name, trials in by_set.items():
+        title = SETS[name].title
         if trials:
             epochs = sorted({trial["inputs"]["mgp"]["paper"]["epochs"] for trial in trials})
             gap = ACCURACY.values(trials).mean() - PUBLISHED_MGP[name]
-            run = [SETS[name].title, str(len(trials)), ", ".join(map(str, epochs))]
+            run = [title, str(len(trials)), ", ".join(map(str, epochs))]
             rows.append([*run, ACCURACY.cell(trials), f"{PUBLISHED_MGP[name]:.2f}", f"{gap:+.2f}"])
-    header = ["Paper's recipe", "Seeds", "Epochs run", "Accuracy %", "Published", "Difference"]
-    return _table(header, rows)
+        elif (header[0], title, "Seeds") in shown:
+            rows.append([shown.get((header[0], title, column), "–") for column in header])
+    return table(header, rows)
 
 
-def _tuning(found):
-    def cell(trials):
-        if not trials:
-            return "–"
+def _tuning(found, shown):
+    def cell(method, name):
+        if not (trials := found[method][name]):
+            return shown.get(("Chosen", TITLES[method], SETS[name].title), "–")
         choice = trials[0]["inputs"]
         settings = [f"{key} {value}" for key, value in choice["settings"].items()]
         return ", ".join([*settings, f"T {choice['temperature']:.2f}"])
 
-    rows = [
-        [TITLES[method], *map(cell, by_set.values())]
-        for method, by_set in found.items()
-        if method not in OURS and any(by_set.values())
-    ]
-    return _table(["Chosen", *_set_titles()], rows)
+    rows = [[TITLES[m], *(cell(m, name) for name in SETS)] for m in TITLES if m not in OURS]
+    return _by_set("Chosen", rows)
+
+
+def _by_set(title, rows):
+    return table([title, *_set_titles()], [row for row in rows if set(row[1:]) != {"–"}])
 
 
 def _set_titles():
     return [about.title for about in SETS.values()]
-
-
-def _table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""

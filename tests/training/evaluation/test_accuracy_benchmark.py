@@ -1,8 +1,10 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 
-from benchmarks.accuracy import baselines, classical, networks, sets, tables, trials
+from benchmarks.accuracy import baselines, classical, networks, page, sets, tables, trials
 from benchmarks.accuracy.results import kept, trial_path
 from tests.support.synthetic import arrays, blobs
 from viewfuse.errors import DataError
@@ -54,18 +56,50 @@ def test_finished_work_is_kept_until_its_inputs_change(tmp_path):
     assert [run(1), run(1), run(2), run(2, fresh=True)] == [1, 1, 3, 4]
 
 
-def test_tables_mark_a_missed_target_and_replace_only_their_own_place(tmp_path):
-    for seed, accuracy in enumerate((0.92, 0.94)):
+def store(folder, method, name, accuracies):
+    inputs = {"settings": {"c": 1}, "temperature": 1, "mgp": {"paper": {"epochs": 3}}}
+    for seed, accuracy in enumerate(accuracies):
         clean = {"accuracy": accuracy, "nll": 0.1, "ece": 0.03, "ece_floor": 0.02}
-        kept(trial_path(tmp_path, "mgp", "cub", seed), {}, lambda clean=clean: {"clean": clean})
-    page = tmp_path / "page.md"
-    page.write_text("before\n<!-- mgp -->\nstale\n<!-- /mgp -->\n<!-- etp -->\nkept\n<!-- /etp -->")
-    tables.rewrite(page, tables.sections(tmp_path))
-    text = page.read_text(encoding="utf-8")
-    assert "| Seeds | 0 | 2 | 0 | 0 |" in text
+        result = {"clean": clean, "noise": {"accuracy": accuracy / 2}}
+        kept(trial_path(folder, method, name, seed), inputs, result.copy, fresh=True)
+
+
+def written(path, *folders):
+    """The page after `--write-docs` with each results folder in turn."""
+    names = ("mgp", "etp", "rivals", "comparison", "paper", "tuning")
+    path.write_text("before\n" + "".join(f"<!-- {n} -->\nold {n}\n<!-- /{n} -->\n" for n in names))
+    for folder in folders:
+        page.rewrite(path, tables.sections(folder, page.read_cells(path)))
+    return path.read_text(encoding="utf-8")
+
+
+def test_tables_mark_a_missed_target_and_replace_only_their_own_place(tmp_path):
+    store(tmp_path, "mgp", "cub", (0.92, 0.94))
+    text = written(tmp_path / "page.md", tmp_path)
+    assert "| Seeds | – | 2 | – | – |" in text
     assert "| 93.00 ± 1.41 **missed** |" in text
     assert "| 0.100 ± 0.000 |" in text
-    assert ("before" in text, "kept" in text, "stale" in text) == (True, True, False)
+    assert ("before" in text, "old etp" in text, "old mgp" in text) == (True, True, False)
+
+
+def test_results_from_several_machines_give_the_page_that_one_would(tmp_path):
+    runs = list(product(("mgp", "etp", "paper", "svm", "tmc"), ("cub", "pie")))
+    for number, (method, name) in enumerate(runs):
+        for folder in ("all", f"machine{number}"):
+            store(tmp_path / folder, method, name, (0.9, 0.8 + number / 100))
+    whole = written(tmp_path / "page.md", tmp_path / "all")
+    assert "85.00 against 89.00, TMC **behind**" in whole
+    machines = [tmp_path / f"machine{number}" for number in range(len(runs) + 1)]
+    assert written(tmp_path / "page.md", *machines) == whole
+
+
+def test_a_figure_gives_way_only_to_one_with_as_many_seeds(tmp_path, capsys):
+    for folder, accuracies in {"first": (0.5, 0.5), "short": (0.6,), "again": (0.7, 0.7)}.items():
+        store(tmp_path / folder, "mgp", "cub", accuracies)
+    first, short, again, path = (tmp_path / n for n in ("first", "short", "again", "page.md"))
+    assert written(path, first, short) == written(path, first)
+    assert "the page's 2 seeds stand" in capsys.readouterr().err
+    assert written(path, first, again) == written(path, again) != written(path, first)
 
 
 def test_another_copy_of_a_set_is_refused(tmp_path):
