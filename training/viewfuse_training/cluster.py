@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
+from uuid import uuid4
 
 from viewfuse.errors import SettingsError, TrainingError
 
@@ -47,8 +48,10 @@ def _run_on_cluster(client: Any, function: Callable[..., T], parts: Iterable[Any
     # A bounded window of tasks keeps finished results from piling up ahead of a slow one.
     window = 2 * max(sum(client.nthreads().values()), 1)
     pending: deque[Any] = deque()
+    title = getattr(function, "func", function).__name__.strip("_")
     for part in parts:
-        pending.append(client.submit(partial(_apply, part), shared, pure=False))
+        key = f"{title}-{uuid4().hex}"
+        pending.append(client.submit(partial(_apply, part), shared, key=key))
         if len(pending) >= window:
             yield _result(client, pending.popleft())
     while pending:

@@ -1,7 +1,7 @@
 """The candidate ways to measure distance in a view."""
 
 import torch
-from scipy import stats
+from scipy.special import fdtri
 from torch import Tensor
 from torch.nn import functional
 
@@ -38,7 +38,7 @@ def relevant(metric: Metric, features: Tensor, labels: Tensor) -> Metric | None:
         return None
     means = member.T @ values / member.sum(0).clamp(min=1)[:, None]
     total, within = values.var(0), (values - means[labels]).var(0)
-    chance = stats.f.isf(0.01 / values.shape[1], classes - 1, rows - classes)
+    chance = fdtri(classes - 1, rows - classes, 1 - 0.01 / values.shape[1])
     ratio = (total - within) / (within + 0.05 * total + 1e-12)
     excess = (ratio - float(chance) * (classes - 1) / (rows - classes)).clamp(min=0)
     if not excess.any():

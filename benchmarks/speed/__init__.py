@@ -1,0 +1,1 @@
+"""Training and prediction speed on Handwritten, beside the paper's fitter and GPyTorch."""
