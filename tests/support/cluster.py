@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def local_cluster():
+def local_cluster(workers=2):
     """Pass `cluster.scheduler_address` as `--scheduler`."""
     from distributed import LocalCluster
 
     with LocalCluster(
-        n_workers=2,
+        n_workers=workers,
         threads_per_worker=1,
         processes=True,
         host="127.0.0.1",

@@ -27,3 +27,30 @@ def dataset_of(views, labels):
 def arrays(dataset):
     """The dict that `Predictor.predict` takes."""
     return {name: view.values for name, view in dataset.views.items()}
+
+
+def save_npz(path, dataset):
+    np.savez(path, label=dataset.labels, **arrays(dataset))
+    return path
+
+
+def save_parts(folder, dataset, parts):
+    """Parquet parts in the wide layout."""
+    import pyarrow
+    from pyarrow import parquet
+
+    folder.mkdir()
+    for part, rows in enumerate(np.array_split(np.arange(len(dataset)), parts)):
+        columns = {
+            f"{name}.f{index}": column
+            for name, values in arrays(dataset).items()
+            for index, column in enumerate(values[rows].T)
+        }
+        table = pyarrow.table(columns | {"label": dataset.labels[rows]})
+        parquet.write_table(table, folder / f"part-{part}.parquet")
+    return folder
+
+
+def nll(answer, labels):
+    truth = answer.probabilities[np.asarray(labels)[:, None] == np.array(answer.classes)]
+    return float(-np.log(truth.clip(1e-12)).mean())

@@ -1,0 +1,79 @@
+"""Training sets that have broken other GP and evidential programs."""
+
+import numpy as np
+import pytest
+
+from tests.support.synthetic import arrays, blobs, dataset_of
+from viewfuse import ViewfuseError
+
+TRAINING, TEST = blobs(150), blobs(300, seed=1)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*calibration rows", "ignore:.*combinations of")
+
+
+def accuracy(trained, views):
+    return (trained.predictor(threads=1).predict(views).label == TEST.labels).mean()
+
+
+def test_two_points_repeated_with_a_constant_column_and_more_inducing_points_than_rows(fit):
+    points = np.array([[0.0, 1.0, 7.0], [1.0, 0.0, 7.0]])
+    views = {"a": np.tile(points, (10, 1)), "constant": np.ones((20, 1))}
+    with pytest.warns(UserWarning, match="calibration rows"):
+        trained = fit(dataset_of(views, [0, 1] * 10))
+    answer = trained.predictor(threads=1).predict({name: v[:2] for name, v in views.items()})
+    assert answer.label.tolist() == [0, 1]
+    assert (answer.uncertainty > 0).all()
+    assert not answer.ood.any()
+
+
+def test_labels_come_back_as_given_and_a_class_may_have_one_row(fit):
+    data = blobs(129, classes=(1, 5))
+    labels = data.labels.copy()
+    labels[0] = 9
+    answer = fit(dataset_of(arrays(data), labels)).predictor(threads=1).predict(arrays(data))
+    assert answer.classes == (1, 5, 9)
+    assert (answer.label == labels).mean() > 0.95
+    assert type(answer.to_records()[0]["label"]) is int
+
+
+def test_as_many_rows_as_classes(fit):
+    trained = fit(dataset_of({"a": np.eye(3)}, ["x", "y", "z"]))
+    answer = trained.predictor(threads=1).predict({"a": np.eye(3)})
+    assert np.isfinite(answer.probabilities).all()
+    assert answer.prediction_set.all()
+
+
+def test_uint8_large_and_offset_features_do_as_well_as_clean_ones(fit):
+    def rough(dataset):
+        views = arrays(dataset)
+        return {
+            "image": (views["image"] * 24 + 128).clip(0, 255).astype(np.uint8),
+            "caption": views["caption"] * 1e4,
+            "sound": views["sound"] / 100 + 1e6,
+        }
+
+    clean, awkward = fit(TRAINING), fit(dataset_of(rough(TRAINING), TRAINING.labels))
+    for name, values in rough(TEST).items():
+        expected = accuracy(clean, {name: arrays(TEST)[name]})
+        assert accuracy(awkward, {name: values}) == pytest.approx(expected, abs=0.03)
+
+
+def test_training_rows_may_lack_views(fit):
+    views = arrays(blobs(300))
+    for place, values in enumerate(views.values()):
+        values[place::3] = np.nan  # No row is complete.
+    assert accuracy(fit(dataset_of(views, blobs(300).labels)), arrays(TEST)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("views", "labels", "words"),
+    [
+        ({"a": np.eye(4)}, [7] * 4, "every label is 7"),
+        ({"a": np.eye(2), "b": np.full((2, 2), np.nan)}, [0, 1], "view 'b' has no finite value"),
+        ({"a": [[0, 1], [np.inf, 0], [1, 1]]}, [0, 1, 1], "row 2 of the data, view 'a'"),
+        ({"a": np.empty((0, 2))}, [], "no rows"),
+    ],
+)
+def test_data_that_cannot_be_learnt_is_named(fit, views, labels, words):
+    with pytest.raises(ViewfuseError, match=words):
+        fit(dataset_of(views, labels))

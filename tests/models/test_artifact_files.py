@@ -1,0 +1,137 @@
+"""Damage is named, and a failed write loses nothing."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.synthetic import arrays, blobs
+from viewfuse import Predictor, ViewfuseError
+from viewfuse.artifact import GRAPH, MANIFEST, STATE, Artifact, write_artifact
+
+REPLACE = """
+import os, pathlib, resource, signal, sys
+from viewfuse.artifact import Artifact, write_artifact
+new = Artifact.open(sys.argv[1])
+files = {role: new.read(role) for role in new.manifest.files}
+if sys.argv[3] == "full":
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+else:
+    steps = iter(range(int(sys.argv[3]), -1, -1))
+    def die_in_time(event, _):
+        if event in ("os.rename", "os.remove") and not next(steps):
+            os.kill(os.getpid(), signal.SIGKILL)
+    sys.addaudithook(die_in_time)
+write_artifact(sys.argv[2], new.manifest, files)
+"""
+
+
+@pytest.fixture
+def folder(mgp_artifact, tmp_path):
+    return shutil.copytree(mgp_artifact, tmp_path / "model")
+
+
+def stored(folder, role):
+    return folder / Artifact.open(folder).manifest.files[role].name
+
+
+def content(folder):
+    artifact = Artifact.open(folder)
+    return artifact.manifest, {role: artifact.read(role) for role in artifact.manifest.files}
+
+
+def replace(source, folder, fault):
+    command = [sys.executable, "-c", REPLACE, source, folder, str(fault)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: data[:-1], "cut"),
+        (lambda data: b"", "cut"),
+        (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "damaged"),
+    ],
+)
+@pytest.mark.parametrize("role", [GRAPH, MANIFEST])
+def test_a_damaged_file_is_named(folder, role, damage, words):
+    path = folder / MANIFEST if role == MANIFEST else stored(folder, role)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ViewfuseError, match=f"{path.name}.* {words}"):
+        Predictor.load(folder, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"format": 2, "novelty": 1}, "has format 2.*upgrade"),
+        ({"classes": ["tern", "gull", "wren"]}, "was edited"),
+        ({"views": []}, "damaged at views"),
+        ({"files": {GRAPH: {"name": "../x", "sha256": "", "size": 0}}}, "damaged at files"),
+    ],
+)
+def test_a_changed_manifest_is_refused(folder, change, words):
+    fields = json.loads((folder / MANIFEST).read_text())
+    (folder / MANIFEST).write_text(json.dumps(fields | change))
+    with pytest.raises(ViewfuseError, match=words):
+        Predictor.load(folder, device="cpu")
+
+
+def test_a_graph_that_answers_otherwise_fails_the_probes(folder, etp_artifact):
+    manifest, files = content(folder)
+    write_artifact(folder, manifest, files | {GRAPH: content(etp_artifact)[1][GRAPH]})
+    with pytest.raises(ViewfuseError, match="fails its probes"):
+        Predictor.load(folder, device="cpu")
+
+
+def test_predicting_needs_neither_the_state_nor_torch(folder):
+    stored(folder, STATE).unlink()
+    program = (
+        "import sys, viewfuse; print(viewfuse.Predictor.load(sys.argv[1], device='cpu')"
+        ".predict({'sound': [[0, 0, 0]]}).probabilities.shape, 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, folder]) == b"(1, 3) False\n"
+
+
+def test_predictions_are_frozen(mgp_artifact):
+    answer = Predictor.load(mgp_artifact, device="cpu").predict(arrays(blobs(2)))
+    with pytest.raises(ValueError, match="read-only"):
+        answer.probabilities[0] = 0
+    with pytest.raises(AttributeError):
+        answer.label = None
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", MANIFEST])
+def test_a_folder_with_other_files_is_left_alone(mgp_artifact, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(ViewfuseError, match="not empty and is no artifact"):
+        write_artifact(tmp_path, *content(mgp_artifact))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_replacing_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifact):
+    (folder / "notes.txt").write_text("mine")
+    write_artifact(folder, *content(etp_artifact))
+    expected = {path.name for path in etp_artifact.iterdir()} | {"notes.txt"}
+    assert {path.name for path in folder.iterdir()} == expected
+
+
+@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (1, "mgp"), (2, "etp")])
+def test_a_writer_killed_at_any_step_leaves_a_whole_artifact(folder, etp_artifact, step, method):
+    assert replace(etp_artifact, folder, step).returncode == -9
+    assert content(folder)[0].method == method
+    write_artifact(folder, *content(etp_artifact))
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_a_full_disk_keeps_the_old_artifact_and_leaves_no_half_new_one(folder, etp_artifact):
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    for target in (folder, folder.with_name("new")):
+        assert (
+            f"cannot write an artifact to {target}" in replace(etp_artifact, target, "full").stderr
+        )
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert not folder.with_name("new").exists()

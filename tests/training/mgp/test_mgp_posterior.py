@@ -1,0 +1,114 @@
+"""The closed forms against GPyTorch, and leave-one-out against really leaving a row out."""
+
+import gpytorch
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from viewfuse_training.mgp.expert import Basis, Expert
+from viewfuse_training.mgp.kernel import Metric
+from viewfuse_training.mgp.posterior import (
+    JITTER,
+    Sums,
+    exact_posterior,
+    gram,
+    posterior_variance,
+    sparse_posterior,
+)
+
+NOISE, POINTS = 0.05, 15
+_random = torch.Generator().manual_seed(0)
+ROWS, NEW = (torch.randn(n, 3, generator=_random, dtype=torch.float64) for n in (60, 9))
+TARGETS = functional.one_hot(ROWS.argmax(1)).double()
+
+
+def rbf(left, right):
+    return (-torch.cdist(left, right).square()).exp()
+
+
+def gpytorch_kernel():
+    covariance = gpytorch.kernels.RBFKernel().double()
+    covariance.lengthscale = 0.5**0.5
+    return covariance
+
+
+def frozen(posterior, points):
+    """Our expert's mean and variance at `NEW`."""
+    basis = Basis(Metric(torch.zeros(3), torch.ones(3)), points.float())
+    factor = posterior_variance(rbf(ROWS, points), 1.0, NOISE)[0]
+    moments = Expert(basis, "rbf", posterior.weights, torch.arange(len(points)), factor)(
+        NEW.float()
+    )
+    return moments.mean.double(), moments.variance[:, 0].double()
+
+
+def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp():
+    class Exact(gpytorch.models.ExactGP):
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], gpytorch_kernel()(x))
+
+    likelihood = gpytorch.likelihoods.GaussianLikelihood().double()
+    likelihood.noise = NOISE
+    mean, variance = frozen(exact_posterior(rbf(ROWS, ROWS), TARGETS, NOISE), ROWS)
+    for column, targets in enumerate(TARGETS.T):
+        expected = Exact(ROWS, targets, likelihood).eval()(NEW)
+        assert_close(mean[:, column], expected.mean, atol=1e-5, rtol=0)
+        assert_close(variance, expected.variance, atol=5e-4, rtol=0)
+
+
+def test_with_few_points_it_is_where_gpytorchs_elbo_peaks():
+    """For a Gaussian likelihood, one natural gradient step of size 1 lands on the best q(u)."""
+
+    class Sparse(gpytorch.models.ApproximateGP):
+        def __init__(self):
+            q = gpytorch.variational.NaturalVariationalDistribution(POINTS, torch.Size([3]))
+            strategy = gpytorch.variational.VariationalStrategy(
+                self, ROWS[:POINTS], q, learn_inducing_locations=False, jitter_val=JITTER
+            )
+            super().__init__(strategy)
+
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(0 * x[..., 0], gpytorch_kernel()(x))
+
+    gp, likelihood = Sparse().double(), gpytorch.likelihoods.GaussianLikelihood().double()
+    likelihood.noise = NOISE
+    (
+        -gpytorch.mlls.VariationalELBO(likelihood, gp, len(ROWS))(gp(ROWS), TARGETS.T).sum()
+    ).backward()
+    gpytorch.optim.NGD(gp.variational_parameters(), len(ROWS), lr=1.0).step()
+    expected = gp.eval()(NEW)
+    posterior = sparse_posterior(rbf(ROWS, ROWS[:POINTS]), TARGETS, NOISE)
+    mean, variance = frozen(posterior, ROWS[:POINTS])
+    assert_close(mean, expected.mean.T, atol=1e-5, rtol=0)
+    # GPyTorch adds its jitter to the variance as well.
+    assert_close(variance + JITTER, expected.variance[0], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("row", [0, 7, 40])
+@pytest.mark.parametrize("points", [POINTS, len(ROWS)])
+def test_leaving_a_row_out_equals_a_fit_without_it(row, points):
+    solve = exact_posterior if points == len(ROWS) else sparse_posterior
+    similar, kept = rbf(ROWS, ROWS[:points]), torch.arange(len(ROWS)) != row
+    fewer, basis = similar[kept][:, kept[:points]], ROWS[:points][kept[:points]]
+    whole, places = solve(similar, TARGETS, NOISE), torch.cat([ROWS[row, None], NEW])
+    near = rbf(places, ROWS[:points]).float()
+    mean = near @ whole.weights - whole.without(torch.full((len(places),), row), near)
+    expected = rbf(places, basis).float() @ solve(fewer, TARGETS[kept], NOISE).weights
+    assert_close(mean, expected, atol=1e-5, rtol=0)
+
+    factor = posterior_variance(fewer, 1.0, NOISE)[0]
+    expected = 1 - (rbf(places[:1], basis) @ factor).square().sum()
+    assert_close(posterior_variance(similar, 1.0, NOISE)[1][row], expected, atol=1e-6, rtol=0)
+
+
+def test_rows_given_as_sums_count_like_rows_given_whole():
+    similar = rbf(ROWS, ROWS[:POINTS])
+    others = Sums(similar[30:].T @ similar[30:], similar[30:].T @ TARGETS[30:])
+    split = sparse_posterior(similar[:30], TARGETS[:30], NOISE, others)
+    assert_close(split.weights, sparse_posterior(similar, TARGETS, NOISE).weights)
+
+
+def test_the_blocked_gram_matrix_is_the_plain_one():
+    similar = torch.rand(20, 300, generator=_random, dtype=torch.float64)
+    assert_close(gram(similar), similar.T @ similar)
