@@ -12,6 +12,7 @@ from viewfuse.manifest import Label, ViewSpec
 from viewfuse_training.cluster import Runner, run_here
 from viewfuse_training.describe import describe
 from viewfuse_training.devices import training_device
+from viewfuse_training.encoders.pieces import InPieces, read_sample
 from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.intake import Intake
 from viewfuse_training.job import Job
@@ -25,7 +26,7 @@ class Prepared:
     job: Job
     intake: Intake
     raw_sample: Batch
-    """`job.sample` before the stems."""
+    """`job.sample` before the stems, with large images as thumbnails."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,14 @@ def prepare(
     progress.note(_summary(source.rows, decoder.views, found.counts))
     stems = [build_stem(spec).eval() for spec in decoder.views]
     intake = Intake(decoder, stems, classes, target)
-    sample, raw_sample, repairs = intake.rows(found.sample, progress=progress)
+    sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
     for repair, count in repairs.items():
         progress.note(f"note: {count:,} {repair}{among}")
     rest, first_row = [], 0
     for part, taken in zip(source.parts, found.taken, strict=True):
         if len(taken) < part.rows:
-            rest.append(partial(intake.rest, part, taken, first_row))
+            rest.append(partial(intake.rest, InPieces(part, decoder.views), taken, first_row))
         first_row += part.rows
     job = Job(
         decoder.views, len(classes), sample, rest, source.rows, settings, target, progress, runner
