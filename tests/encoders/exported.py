@@ -7,9 +7,14 @@ import numpy as np
 import onnxruntime as ort
 import torch
 
+from tests.support.cuda_operators import without_cuda_kernel
+
 
 def assert_exports(module, inputs):
-    """The graph equals torch on any batch, also beside a missing view's row of zeros."""
+    """The graph equals torch on any batch, also beside a missing view's row of zeros.
+
+    Each of its operators has a CUDA kernel.
+    """
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -21,6 +26,7 @@ def assert_exports(module, inputs):
             input_names=["view"],
             dynamic_axes={"view": {0: "rows"}},
         )
+    assert not without_cuda_kernel(file.getvalue())
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
@@ -29,6 +35,6 @@ def assert_exports(module, inputs):
         alone = torch.cat([module(row) for row in inputs.split(1)]).numpy()
         np.testing.assert_allclose(module(inputs), alone, atol=1e-4)
     assert np.isfinite(alone).all()
-    for rows in (slice(0, 1), slice(3, 4), slice(None)):
+    for rows in (slice(0, 1), slice(3, 4), slice(4, 6), slice(0, 7), slice(None)):
         (found,) = session.run(None, {"view": inputs[rows].numpy()})
         np.testing.assert_allclose(found, alone[rows], atol=1e-4)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.encoders.cuda_operators import without_cuda_kernel
 from tests.encoders.media import illustrated, save_tiny_model
+from tests.support.cuda_operators import without_cuda_kernel
 from viewfuse import images
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.source import Source
@@ -117,4 +117,4 @@ def test_the_operator_check_notices_a_type_with_no_kernel():
     header = '<ir_version: 8, opset_import: ["": 18]>'
     graph = "g (bool[2] x) => (bool[2] y) { y = Where(x, x, x) }"
     content = parser.parse_model(header + graph).SerializeToString()
-    assert without_cuda_kernel(content) == {"Where(BOOL)"}
+    assert without_cuda_kernel(content) == ["Where(BOOL)"]

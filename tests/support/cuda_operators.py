@@ -48,4 +48,4 @@ def without_cuda_kernel(content):
             kind = types.get(node.input[node.op_type == "Where"], TensorProto.UNDEFINED)
             if kind not in KERNELS.get(node.op_type, ()):
                 found.add(f"{node.op_type}({TensorProto.DataType.Name(kind)})")
-    return found
+    return sorted(found)
