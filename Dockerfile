@@ -23,13 +23,15 @@ RUN python requirements.py > requirements.txt \
     && rm -f /opt/venv/lib/python3.*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so
 
 FROM build AS gpu-libraries
+COPY deploy/image/constraints-gpu.txt ./
 RUN python requirements.py gpu > requirements.txt \
-    && pip install -r requirements.txt -c constraints.txt
+    && pip install -r requirements.txt -c constraints.txt -c constraints-gpu.txt
 
 FROM build AS train-libraries
 # PyPI's torch brings gigabytes of CUDA. Give PyTorch's index of CPU wheels here to do without.
 ARG TORCH_INDEX=""
-RUN python requirements.py train > requirements.txt \
+ARG EXTRAS=""
+RUN python requirements.py train "$EXTRAS" > requirements.txt \
     && pip install -r requirements.txt -c constraints.txt ${TORCH_INDEX:+"--extra-index-url=$TORCH_INDEX"}
 
 FROM build AS package

@@ -46,8 +46,9 @@ class Image:
 class Builder:
     """Builds every stage at one path, because a virtual environment cannot be moved."""
 
-    def __init__(self, folder: Path, python: str) -> None:
+    def __init__(self, folder: Path, python: str, arguments: dict[str, str]) -> None:
         self.folder, self.python, self.root = folder, python, folder / "root"
+        self.arguments = arguments
         self.context = copy_context(folder / "context")
         self.stages: dict[str, list[tuple[str, str]]] = {}
         self.built: dict[str, Image] = {}
@@ -88,8 +89,10 @@ class Builder:
 
     def _step(self, image: Image, instruction: str, value: str) -> None:
         if instruction in ("ENV", "ARG"):
-            pairs = (pair.split("=", 1) for pair in shlex.split(value))
-            image.environment |= {k: Template(v).substitute(image.environment) for k, v in pairs}
+            given = self.arguments if instruction == "ARG" else {}
+            for name, text in (pair.split("=", 1) for pair in shlex.split(value)):
+                default = Template(text).substitute(image.environment)
+                image.environment[name] = given.get(name, default)
         elif instruction == "WORKDIR":
             image.workdir = Path(value)
             image.workdir.mkdir(parents=True, exist_ok=True)
@@ -168,6 +171,11 @@ def check_server(image: Image, options: dict) -> None:
         return subprocess.run(command, capture_output=True, **options).returncode == 0
 
     require(not succeeds("python", "-c", "import torch"), "a serving image holds torch")
+    installed = subprocess.check_output(["pip", "freeze", "--exclude", "viewfuse"], **options)
+    files = REPOSITORY / "constraints.txt", *REPOSITORY.glob("deploy/image/constraints-*.txt")
+    pins = {pin for file in files for pin in file.read_text().splitlines()}
+    loose = sorted(set(installed.decode().splitlines()) - pins)
+    require(not loose, f"no constraints file pins {', '.join(loose)}")
     healthcheck = image.command("HEALTHCHECK")
     require(not succeeds(*healthcheck), "the health check passes with no server")
     server = subprocess.Popen(image.command("ENTRYPOINT") + image.command("CMD"), **options)
@@ -206,10 +214,13 @@ def main() -> None:
     parser.add_argument("target", choices=["cpu", "gpu", "train"])
     parser.add_argument("--models", type=Path, required=True, help="stands in for the volume")
     parser.add_argument("--python", default=sys.executable, help="stands in for the base image")
+    parser.add_argument("--build-arg", action="append", default=[], metavar="NAME=VALUE")
     arguments = parser.parse_args()
+    require(arguments.target == "train" or arguments.models.is_dir(), "--models is no folder")
+    build_arguments = dict(pair.partition("=")[::2] for pair in arguments.build_arg)
     with tempfile.TemporaryDirectory(prefix="viewfuse-replay-") as folder:
         Path(folder).chmod(0o755)
-        builder = Builder(Path(folder), arguments.python)
+        builder = Builder(Path(folder), arguments.python, build_arguments)
         image = builder.build(arguments.target)
         root = image.files.rename(builder.root)
         size = sum(path.lstat().st_size for path in root.rglob("*"))

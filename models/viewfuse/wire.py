@@ -115,8 +115,14 @@ def _value(name: str, index: int, value: Any) -> orjson.Fragment | None:
     if b"null" in encoded and isinstance(value, list | tuple):
         if any(cell in (np.inf, -np.inf) for cell in value):
             raise InputError(f"{place}: expected finite numbers, got infinity", code="non_finite")
-        if all(cell is None or cell != cell for cell in value):
+        empty = [cell is None or cell != cell for cell in value]
+        if all(empty):
             return None
+        if any(empty):
+            raise InputError(
+                f"{place}, feature {empty.index(True)}: expected a finite number, got NaN",
+                code="non_finite",
+            )
     return orjson.Fragment(encoded)
 
 

@@ -1,6 +1,8 @@
 """What the deployment files must agree on, which no schema knows."""
 
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -53,3 +55,18 @@ def test_the_kubernetes_objects_select_the_pods():
     budget = load("deploy/kubernetes/cpu/disruption-budget.yaml")
     assert budget["spec"]["selector"]["matchLabels"] == labels
     assert pod["spec"]["enableServiceLinks"] is False
+
+
+def test_the_images_requirements_never_name_the_project_itself():
+    def requirements(*extras):
+        command = [sys.executable, "deploy/image/requirements.py", *extras]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    def names(*extras):
+        return set(re.findall(r"^[\w-]+", requirements(*extras).stdout, re.MULTILINE))
+
+    assert "fastapi" in names()
+    assert "torch" not in names() | names("gpu")
+    assert names("encoders,cluster", "") - names("train") == {"transformers", "dask"}
+    assert names("train") < names("encoders")
+    assert requirements("trian").stderr.startswith("unknown extra 'trian'")

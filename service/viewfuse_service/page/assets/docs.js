@@ -108,7 +108,7 @@ function render({ info, paths, components }) {
     Object.entries(methods).map(([method, details]) => ({ path, method, details })));
   const tagOf = ({ details }) => details.tags?.[0] ?? "Routes";
   fill(byId("main"),
-    prose(info.description),
+    prose(info.summary), prose(info.description),
     [...new Set(operations.map(tagOf))].map((tag) => [
       element("h2", {}, tag),
       operations.filter((each) => tagOf(each) === tag).map(({ path, method, details }) => operation(path, method, details)),
