@@ -74,10 +74,13 @@ def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
 @pytest.mark.parametrize(
     ("view", "codes"),
     [
-        (ViewData(np.array([[1, 0], [1, 1], [1, 2]]), categories={1: ("2.0", "more", "x")}), [0, 2, 1]),
+        (
+            ViewData(np.array([[1, 0], [1, 1], [1, 2]]), categories={1: ("2.0", "more", "x")}),
+            [0, 2, 1],
+        ),
         (ViewData(np.array([[1, 4], [1, 2], [1, 3]])), [1, 0, 1]),
     ],
-)  # fmt: skip
+)
 def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
     batch, repairs = align(Dataset({"car": view}), Decoder([DOORS], {}))
     assert batch.inputs[0][:, 1].tolist() == codes

@@ -24,7 +24,7 @@ def save_classic(path, variables):
 
 
 def save_hdf5(path, variables):
-    """As MATLAB's save -v7.3 does: transposed, with cells as references, below a 512-byte header."""
+    """As save -v7.3 does: transposed, with cells as references, below a 512-byte header."""
 
     def store(group, name, value):
         if isinstance(value, dict):
@@ -114,12 +114,30 @@ def test_a_square_matrix_follows_the_others_or_needs_the_option(mat):
 @pytest.mark.parametrize(
     "variables",
     [
-        {"x1_train": AUDIO[:18], "x1_test": AUDIO[18:], "gt_train": CLASSES[:18], "gt_test": CLASSES[18:]},
-        {"trainX": [AUDIO[:18]], "testX": [AUDIO[18:]], "trainY": CLASSES[:18], "testY": CLASSES[18:]},
-        {"train": {"X": AUDIO[:18], "y": CLASSES[:18]}, "test": {"X": AUDIO[18:], "y": CLASSES[18:]}},
-        {"X": AUDIO, "y": CLASSES, "train_idx": np.arange(1.0, 19), "test_idx": np.arange(19.0, 25)},
+        {
+            "x1_train": AUDIO[:18],
+            "x1_test": AUDIO[18:],
+            "gt_train": CLASSES[:18],
+            "gt_test": CLASSES[18:],
+        },
+        {
+            "trainX": [AUDIO[:18]],
+            "testX": [AUDIO[18:]],
+            "trainY": CLASSES[:18],
+            "testY": CLASSES[18:],
+        },
+        {
+            "train": {"X": AUDIO[:18], "y": CLASSES[:18]},
+            "test": {"X": AUDIO[18:], "y": CLASSES[18:]},
+        },
+        {
+            "X": AUDIO,
+            "y": CLASSES,
+            "train_idx": np.arange(1.0, 19),
+            "test_idx": np.arange(19.0, 25),
+        },
     ],
-)  # fmt: skip
+)
 def test_a_files_own_split(mat, variables):
     path = mat(variables)
     for dataset, rows in (
@@ -166,7 +184,7 @@ def test_an_npz_with_ids_images_text_and_remarks(tmp_path):
     ("arrays", "phrases"),
     [
         ({"adio": AUDIO, "photo": PHOTO}, ["unknown view 'adio'"]),
-        ({"audio": np.where(AUDIO == AUDIO[4, 1], np.inf, AUDIO)}, ["row 5, column 2", "finite"]),
+        ({"audio": np.where(AUDIO[4, 1] == AUDIO, np.inf, AUDIO)}, ["row 5, column 2", "finite"]),
         ({"audio": AUDIO * 1j}, ["complex"]),
         ({"audio": AUDIO[:0]}, ["empty"]),
         ({"audio": AUDIO, "id": IDS[1:]}, ["23 in the ids"]),

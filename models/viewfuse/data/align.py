@@ -49,7 +49,8 @@ def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
                 )
             elif view.kind != spec.kind:
                 raise DataError(
-                    f"view {shown(spec.name)}: expected {_KINDS[spec.kind]}, got {_KINDS[view.kind]}",
+                    f"view {shown(spec.name)}: expected {_KINDS[spec.kind]}, "
+                    f"got {_KINDS[view.kind]}",
                     code="wrong_type",
                 )
             elif spec.kind == "vector":

@@ -1,17 +1,19 @@
 """Decide what each feature column holds, and read columns as a view."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from viewfuse.batch import Array
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.faults import shown
 from viewfuse.data.labels import whole_number
+from viewfuse.data.lists import is_list_column, list_width, read_lists
 from viewfuse.data.matching import column_order
 from viewfuse.data.media import is_image_column, read_images
 from viewfuse.data.numerals import (
@@ -33,6 +35,7 @@ ColumnKind = Literal["number", "category", "text", "image", "list"]
 
 MOST_CATEGORIES = 1000
 _TEXT_NAMES = ("text", "caption", "description", "sentence", "review", "abstract")
+_GRADE = re.compile(r"[<>≤≥]=? ?[0-9]+|[0-9]+(\+|-[0-9]+|[ -]?(or )?more)")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class ViewColumns:
             texts = without_words(table.text(name), EMPTY_WORDS, options)
             return ViewData(np.array(texts.to_pylist(), dtype=object), "text", self.features)
         if self.list_width is not None:
-            matrix = _read_lists(table, name, self.list_width)
+            matrix = read_lists(table, name, self.list_width, options)
             return ViewData(check_range(matrix, options, lambda row, _: table.at(row, name)))
         arrays, categories = [], {}
         for position, name in enumerate(self.columns):
@@ -92,8 +95,7 @@ def plan_views(
 def plan_lone_column(table: Table, name: str, kind: ColumnKind) -> ViewColumns:
     if kind in ("text", "image"):
         return ViewColumns("text" if kind == "text" else "image", (name,), (name,))
-    widths = pc.list_value_length(table[name]).drop_null()
-    return ViewColumns("vector", (name,), list_width=pc.max(widths).as_py() or 1)
+    return ViewColumns("vector", (name,), list_width=list_width(table, name))
 
 
 def plan_for_model(spec: ViewSpec, columns: Sequence[str], table: Table) -> ViewColumns:
@@ -105,7 +107,11 @@ def plan_for_model(spec: ViewSpec, columns: Sequence[str], table: Table) -> View
                 f"{len(columns)} could be it: choose with --view or --ignore"
             )
         return plan_lone_column(table, columns[0], spec.kind)
-    if len(columns) == 1 and _is_list(table[columns[0]]):
+    # A model of a list column has no feature names, and a part may have no list to show it by.
+    if len(columns) == 1 and (
+        is_list_column(table, columns[0])
+        or (spec.width > 1 and not spec.features and not len(table.text(columns[0]).drop_null()))
+    ):
         return ViewColumns("vector", tuple(columns), list_width=spec.width)
     features = [feature_name(spec.name, name) for name in columns] if table.named else None
     try:
@@ -123,11 +129,11 @@ def feature_name(view: str, column: str) -> str:
 
 def column_kind(table: Table, name: str, options: ReadOptions) -> ColumnKind:
     column = table[name]
-    if _is_list(column):
-        return "list"
     for kind, patterns in (("text", options.text), ("category", options.categorical)):
         if patterns and matches(name, patterns):
             return "text" if kind == "text" else "category"
+    if is_list_column(table, name):
+        return "list"
     if is_number(column) or matches(name, options.numeric):
         return "number"
     if is_image_column(table, name):
@@ -141,7 +147,7 @@ def column_kind(table: Table, name: str, options: ReadOptions) -> ColumnKind:
     sample = text[:: len(text) // 2000 + 1].to_pylist()
     numbers = [cell for cell in sample if looks_numeric(cell)]
     distinct = set(sample)
-    if pa.types.is_dictionary(column.type) and not is_text(column):
+    if (pa.types.is_dictionary(column.type) and not is_text(column)) or _is_graded(sample):
         return "category"
     # A stray word must not turn measurements into categories: reading them will name it.
     measured = {cell for cell in numbers if whole_number(cell) is None}
@@ -150,21 +156,31 @@ def column_kind(table: Table, name: str, options: ReadOptions) -> ColumnKind:
         return "number"
     length = sum(len(cell.split()) for cell in sample) / len(sample)
     varied = len(distinct) > max(20, len(sample) / 2)
-    named = bare(name.rpartition(".")[2]) in _TEXT_NAMES
+    if varied and len(measured) > words / 4:
+        return "number"
+    named = is_named_as_text(name)
     if length >= 4 or (length > 2 and varied) or (named and (varied or length > 1)):
         return "text"
     if varied or len(text.unique()) > MOST_CATEGORIES:
         raise DataError(
-            f"{table.place}, column {shown(name)}: it has {len(text.unique()):,} different values in "
-            f"{len(text):,} rows, such as {shown(sample[0])}, too many for categories: name it with "
-            "--id, --ignore, --text or --categorical",
+            f"{table.place}, column {shown(name)}: it has {len(text.unique()):,} different values "
+            f"in {len(text):,} rows, such as {shown(sample[0])}, too many for categories: name it "
+            "with --id, --ignore, --text or --categorical",
             code="ambiguous",
         )
     return "category"
 
 
-def _is_list(column: Column) -> bool:
-    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def is_named_as_text(name: str) -> bool:
+    return bare(name.rpartition(".")[2]) in _TEXT_NAMES
+
+
+def _is_graded(sample: list[str]) -> bool:
+    """Whether the cells are a few grades such as 1, 2 and 3+, none of them rare as a slip is."""
+    counts = Counter(sample)
+    words = [cell for cell in counts if whole_number(cell) is None]
+    common = all(_GRADE.fullmatch(w) and counts[w] >= max(3, len(sample) / 20) for w in words)
+    return bool(words) and len(counts) <= 10 and common
 
 
 def _read_numbers(table: Table, name: str, options: ReadOptions) -> Column:
@@ -200,21 +216,4 @@ def _stack(columns: list[Column]) -> Array:
             tensor = batch.to_tensor(null_to_nan=True, row_major=False)
             matrix[start : start + len(batch)] = tensor.to_numpy()
             start += len(batch)
-    return matrix
-
-
-def _read_lists(table: Table, name: str, width: int) -> Array:
-    column = table[name]
-    if not _is_list(column) or not is_number(pc.list_flatten(column)):
-        raise DataError(f"{table.at(0, name)}: expected lists of numbers, got {column.type}")
-    lengths = np.asarray(pc.fill_null(pc.list_value_length(column), 0))
-    wrong = (lengths != width) & (lengths != 0)
-    if wrong.any():
-        raise DataError(
-            f"{table.at(int(wrong.argmax()), name)}: expected {width} features, "
-            f"got {lengths[wrong][0]}",
-            code="wrong_width",
-        )
-    matrix = np.full((len(table), width), np.nan)
-    matrix[lengths > 0] = np.asarray(pc.list_flatten(column)).reshape(-1, width)
     return matrix

@@ -124,9 +124,10 @@ def _with_delimiter(text: _Text, options: ReadOptions) -> _Text:
     filled = [line.strip() for line in start if line.strip()]
     if _is_lone_column(filled):
         if options.decimal is None:
+            doubtful = next(line for line in filled[1:] if "," in line)
             raise DataError(
-                f"{text.place}: below its one name, {shown(next(f for f in filled[1:] if ',' in f))} "
-                "may be one number or two: pass --decimal , or --delimiter ,",
+                f"{text.place}: below its one name, {shown(doubtful)} may be one number or two: "
+                "pass --decimal , or --delimiter ,",
                 code="ambiguous",
             )
         return replace(text, delimiter=";" if options.decimal == "," else ",")
@@ -191,11 +192,16 @@ def _read_by_line(text: _Text, width: int) -> list[Column]:
     return [pa.chunked_array([piece[p] for piece in pieces], pa.string()) for p in range(width)]
 
 
+def _is_comment(cells: list[str]) -> bool:
+    """A row such as "#77,1" is a short row of data, and must be reported."""
+    return cells[0].startswith(("# ", "##") if len(cells) > 1 else "#")
+
+
 def _data_rows(text: _Text, width: int) -> Iterator[Row]:
     for line, cells in text.records(strict=text.content.count(b'"') % 2 == 1):
         if len(cells) == width:
             yield Row(line, cells)
-        elif not "".join(cells).strip() or cells[0].startswith("#"):
+        elif not "".join(cells).strip() or _is_comment(cells):
             continue
         elif len(cells) > width and not "".join(cells[width:]).strip():
             yield Row(line, cells[:width])

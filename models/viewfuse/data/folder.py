@@ -21,7 +21,9 @@ from viewfuse.data.matrices import views_of_array
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.roles import ID_NAMES, LABEL_NAMES, bare
 from viewfuse.data.splits import choose_splits
+from viewfuse.data.stacking import are_parts, stacked_note
 from viewfuse.data.table import Table
+from viewfuse.data.wide import read_wide
 from viewfuse.errors import DataError
 from viewfuse.vectors import fold
 
@@ -31,17 +33,35 @@ T = TypeVar("T")
 def read_folder(
     folder: Path, files: Mapping[str, Path], reading: Reading, allowance: Allowance
 ) -> Dataset:
-    return _Folder(folder, files, reading, allowance).read()
+    lead = members.label_file(files, reading)
+    tables, arrays = members.load_members(files, lead, reading, allowance)
+    listing = list(tables.values())
+    if (
+        lead is None
+        and not arrays
+        and len(listing) > 1
+        and are_parts(
+            list(tables), lambda p: listing[p].names, lambda p, n: listing[p].text(n), reading
+        )
+    ):
+        dataset = Dataset.join([read_wide(table, reading) for table in listing])
+        return replace(dataset, notes=(stacked_note(folder, len(listing)), *dataset.notes))
+    return _Folder(folder, files, lead, tables, arrays, reading).read()
 
 
 class _Folder:
     def __init__(
-        self, folder: Path, files: Mapping[str, Path], reading: Reading, allowance: Allowance
+        self,
+        folder: Path,
+        files: Mapping[str, Path],
+        lead: str | None,
+        tables: dict[str, Table],
+        arrays: dict[str, Array],
+        reading: Reading,
     ) -> None:
         self.folder, self.reading, self.options = folder, reading, reading.options
         self.places = {name: str(path) for name, path in files.items()}
-        self.lead = members.label_file(files, reading)
-        self.tables, self.arrays = members.load_members(files, self.lead, reading, allowance)
+        self.lead, self.tables, self.arrays = lead, tables, arrays
         self.notes: list[str] = []
         for name, table in list(self.tables.items()):
             if {"ood_score", "prediction_set"} <= set(table.names):
@@ -54,8 +74,8 @@ class _Folder:
             self.label = members.named_label_column(self.tables[self.lead], self.lead, reading)
         if self.lead is None and reading.needs_labels:
             raise DataError(
-                f"{folder} has no labels: expected a table called labels, or a column called label; "
-                "name another table or column with --label",
+                f"{folder} has no labels: expected a table called labels, or a column called "
+                "label; name another table or column with --label",
                 code="no_labels",
             )
         self.free = {name: self._free_columns(name) for name in self.tables}
@@ -200,6 +220,8 @@ class _Folder:
             row = int((keep & ~has).argmax())
             name = next(name for name, own in joined.rows.items() if own[row] >= 0)
             first = self.tables[name].at(joined.rows[name][row]) if name in self.tables else name
+            if name == self.lead:
+                first = keys.unlabelled_place(table, rows[row], self.label)
             first += "" if joined.ids is None else f" (id {shown(joined.ids[row].as_py())})"
             self.notes += unlabelled(int((keep & ~has).sum()), first, self.options.drop_unlabelled)
         self._check_copies(joined, labels, keep & has)
@@ -224,8 +246,8 @@ class _Folder:
                 row = int(wrong.argmax())
                 raise DataError(
                     f"{table.at(rows[row], columns[0])}: the label is {shown(own[rows[row]])}, and "
-                    f"{self.places[self.lead or '']} has {shown(labels[row])}: if the tables are in "
-                    "different orders, join them with --id"
+                    f"{self.places[self.lead or '']} has {shown(labels[row])}: if the tables are "
+                    "in different orders, join them with --id"
                 )
             self.notes.append(f"{table.place}: left out the column {shown(columns[0])} of labels")
 

@@ -7,6 +7,7 @@ from viewfuse.data.columns import (
     ViewColumns,
     column_kind,
     feature_name,
+    is_named_as_text,
     plan_for_model,
     plan_lone_column,
     plan_views,
@@ -54,7 +55,8 @@ def plan_groups(
                 raise
             kind = "category"
         # Beside named views, a column of remarks must not become one unasked.
-        asked = kind != "text" or not groups or matches(name, reading.options.text)
+        meant = is_named_as_text(name) or matches(name, reading.options.text)
+        asked = kind != "text" or not groups or meant
         if kind in ("text", "image", "list") and asked and name not in views:
             views[name] = plan_lone_column(table, name, kind)
         else:
@@ -125,8 +127,8 @@ def _by_model(table: Table, names: list[str], reading: Reading, done: set[str]) 
         shared = [name for name in found if uses[fold(name)] > 1]
         if shared and len(shared) == len(found) == spec.width:
             raise DataError(
-                f"{table.place}: several of the model's views have the features {listed(shared, 3)}: "
-                f"say which this is with --view, as in --view {spec.name}='*'",
+                f"{table.place}: several of the model's views have the features "
+                f"{listed(shared, 3)}: say which this is with --view, as in --view {spec.name}='*'",
                 code="ambiguous",
             )
         if len(found) > len(shared):

@@ -152,8 +152,8 @@ class _Shape:
         if verdict is None or (words and not verdict):
             column = next((p for p in self.numeric if self._is_word(row.cells[p])), self.numeric[0])
             raise DataError(
-                f"{place}, row {row.line}, column {column + 1} ({shown(row.cells[column])}): the row "
-                "may be a header or data: pass --header or --no-header",
+                f"{place}, row {row.line}, column {column + 1} ({shown(row.cells[column])}): "
+                "the row may be a header or data: pass --header or --no-header",
                 code="ambiguous",
             )
         return verdict

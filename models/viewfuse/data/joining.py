@@ -47,7 +47,7 @@ def find_id_columns(
             name: other
             for name in likely
             for other in reversed(likely[name])
-            if name != seed and _overlap(tables[name].text(other), known) >= 0.5
+            if name != seed and overlap(tables[name].text(other), known) >= 0.5
         }
         if ids or others:
             ids |= {seed: column} | others
@@ -119,21 +119,21 @@ def _with_counters(tables: Mapping[str, Table], ids: dict[str, str]) -> dict[str
     orders = [tables[name].text(column).drop_null() for name, column in ids.items()]
     for name, column in counters.items():
         own = tables[name].text(column).drop_null()
-        if not orders or _overlap(orders[0], own) < 1 or all(own.equals(o) for o in orders):
+        if not orders or overlap(orders[0], own) < 1 or all(own.equals(o) for o in orders):
             continue
         shuffled = not all(order.equals(orders[0]) for order in orders)
         if not shuffled and len(own) == len(orders[0]):
             other = tables[next(iter(ids))].place
             raise DataError(
-                f"{tables[name].at(0, column)}: this index has the ids of {other} in another order: "
-                "pass --id index to join the rows by it, or --id none to take them by position",
+                f"{tables[name].at(0, column)}: this index has the ids of {other} in another "
+                "order: pass --id index to join the rows by it, or --id none to go by position",
                 code="ambiguous",
             )
         ids = ids | {name: column}
     return ids
 
 
-def _overlap(some: Column, others: Column) -> float:
+def overlap(some: Column, others: Column) -> float:
     """The share of the shorter column's values that both have, leading zeros aside."""
     some, others = (
         pc.replace_substring_regex(pc.utf8_lower(c.drop_null()), r"^0+|\.0+$", "").unique()

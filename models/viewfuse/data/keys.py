@@ -121,7 +121,7 @@ def could_be_ids(table: Table, name: str) -> bool:
 
 
 def is_counter(table: Table, name: str) -> bool:
-    """Whether a column counts the rows from 0 or 1, and so says nothing that their order does not."""
+    """Whether a column counts the rows from 0 or 1, and so says no more than their order."""
     numbers = _whole_numbers(table.text(name).drop_null()) if is_discrete(table, name) else None
     if numbers is None or not len(numbers) or numbers[0] not in (0, 1):
         return False
@@ -155,6 +155,13 @@ def read_labels(
         classes, notes = name_classes(count_words(words, codes), name, options)
     labels = np.array([classes.get(word, word) for word in words] or [0])
     return labels[codes], codes >= 0, notes
+
+
+def unlabelled_place(table: Table, row: int, name: str) -> str:
+    """The place of an empty label, and if a word such as NA stands there, how to keep that."""
+    word = table.text(name)[int(row)].as_py()
+    advice = f" ({shown(word)} is a class only with --categorical {shown(name)})" if word else ""
+    return table.at(row, name) + advice
 
 
 def name_classes(

@@ -15,7 +15,7 @@ from viewfuse.vectors import fold
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
-_SAVETXT = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][01][0-9]")
+_SAVETXT = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][01][0-9]")
 
 
 def normalise_labels(values: Any) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.faults import shown
+from viewfuse.data.faults import listed, shown
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.roles import is_id_like, label_candidates
 from viewfuse.errors import DataError
@@ -38,7 +38,18 @@ def refuse_id_features(
             )
 
 
-def check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
+def remarks_on_features(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
+    """What to know before training. A column of remarks would show among the categories."""
+    notes = [
+        f"view {shown(name)} has categories in "
+        + listed(view.features[p] if view.features else p + 1 for p in view.categories)
+        for name, view in dataset.views.items()
+        if view.categories
+    ]
+    return notes + _check_label_copies(dataset, place, options)
+
+
+def _check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
     """Notes on features that map one to one onto the labels. One named like labels is refused."""
     if dataset.labels is None or len(dataset) < _FEWEST_ROWS:
         return []
@@ -57,7 +68,8 @@ def check_label_copies(dataset: Dataset, place: object, options: ReadOptions) ->
             )
             if not meant and (label_candidates([feature]) or re.search("(?i)label|class", feature)):
                 raise DataError(
-                    f"{found}: leave it out with --ignore, or keep it with --numeric or --categorical",
+                    f"{found}: leave it out with --ignore, or keep it with --numeric or "
+                    "--categorical",
                     code="ambiguous",
                 )
             notes.append(f"{found}: leave it out with --ignore, unless new rows will have it")

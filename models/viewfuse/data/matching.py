@@ -68,7 +68,8 @@ def refuse_unknown_views(
     if unknown:
         raise DataError(
             f"{place} has the unknown view {listed(unknown)}: expected any of "
-            f"{listed((spec.name for spec in specs), 20)}; rename it, or leave it out with --ignore",
+            f"{listed((spec.name for spec in specs), 20)}; rename it, or leave it out "
+            "with --ignore",
             code="unknown_view",
         )
 

@@ -25,7 +25,7 @@ def is_image_column(table: Table, name: str) -> bool:
 
 
 def has_image_files(table: Table, name: str) -> bool:
-    """Whether a column names images that exist. Features are often keyed by names of absent ones."""
+    """Whether a column names images that exist. Names of absent ones often serve as ids."""
     return is_image_column(table, name) and (
         not is_text(table[name]) or any(_find(table, cell) for cell in _first_cells(table, name))
     )

@@ -61,7 +61,33 @@ def load_members(
             tables[name] = replace(table, cells=table.cells.select([0]).rename_columns(["id"]))
         else:
             arrays[name] = values
+    if reading.options.header is None:
+        headed = replace(reading, options=replace(reading.options, header=True))
+        for name in _headed_by_numbers(tables, arrays, files):
+            tables[name] = read_table(files[name], headed, allowance, as_written=name == labels)
     return tables, arrays
+
+
+def _headed_by_numbers(
+    tables: Mapping[str, Table], arrays: Mapping[str, Array], files: Mapping[str, Path]
+) -> list[str]:
+    """pandas heads a Series with 0, and two columns with 0,1. Only the others' rows can tell."""
+    doubtful = [
+        name
+        for name, table in tables.items()
+        if not table.named
+        and form_of(files[name]) != "npy"
+        and [table.text(column)[0].as_py() for column in table.names[:3]] in (["0"], ["0", "1"])
+        and (len(table.names) == 1 or not keys.could_be_ids(table, "1"))
+    ]
+    sure = {len(rows) for name, rows in {**tables, **arrays}.items() if name not in doubtful}
+    if len(doubtful) > 1 and not sure:
+        raise DataError(
+            f"{tables[doubtful[0]].at(0, '1')}: the first row of every table may be a header or "
+            "data: pass --header or --no-header",
+            code="ambiguous",
+        )
+    return [name for name in doubtful if sure == {len(tables[name]) - 1}]
 
 
 def label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str, str] | None:
@@ -90,7 +116,7 @@ def named_label_column(table: Table, name: str, reading: Reading) -> str | None:
 
 
 def with_label_column(table: Table, others: list[str]) -> tuple[Table, str]:
-    """A table of labels whose column no name marks: it is the only other one, or they are one-hot."""
+    """A table of labels whose column no name marks: the only other one, or one-hot ones."""
     if len(others) == 1:
         return table, others[0]
     texts = np.array([table.text(name).fill_null("").to_pylist() for name in others], dtype=str)

@@ -1,6 +1,8 @@
 """Python objects as a dataset. Data frames are known by their methods, so pandas is not needed."""
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,9 @@ from viewfuse.data.wide import plan_layout
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewSpec
 
+_FLAG_ADVICE = re.compile(r"(?s)[:;] (?:name|pass|choose|say|rename|turn|leave|mend) [^:]*--.*")
+_FRAME_ADVICE = ": drop or rename columns, give them a numeric or category dtype, or pass a dict"
+
 
 def dataset_from_python(
     X: Any, y: Any = None, *, views: Sequence[ViewSpec] | None = None
@@ -33,12 +38,14 @@ def dataset_from_python(
     reading = Reading(ReadOptions(), "predict", tuple(views or ()))
     labels = None if y is None else normalise_labels(y)
     if _is_frame(X):
+        _check_indexes({"the data frame": X, "y": y})
         found, notes = _read_frame(X, None, reading)
         return Dataset(found, labels, notes=notes)
     if not isinstance(X, Mapping):
         several = _is_list_of_views(X, labels, reading)
         X = _name_views(list(X) if several else [X], reading)
     given = {str(name): values for name, values in X.items() if values is not None}
+    _check_indexes({f"view {shown(name)}": values for name, values in given.items()} | {"y": y})
     if reading.views:
         refuse_unknown_views(
             list(given), match_views(list(given), reading.views), reading.views, "X"
@@ -51,6 +58,19 @@ def dataset_from_python(
 
 def _is_frame(values: Any) -> bool:
     return hasattr(values, "columns") and hasattr(values, "__getitem__")
+
+
+def _check_indexes(objects: Mapping[str, Any]) -> None:
+    """Rows go by position, which cannot be meant where pandas has the same ids in two orders."""
+    indexes = {n: o.index for n, o in objects.items() if hasattr(getattr(o, "index", 0), "isin")}
+    own = [(n, i) for n, i in indexes.items() if not np.array_equal(i, np.arange(len(i)))]
+    for (first, one), (second, other) in pairwise(own):
+        if len(one) == len(other) and not one.equals(other) and one.isin(other).all():
+            raise DataError(
+                f"{first} and {second} have the same index in different orders, and rows are taken "
+                "by position: line them up with .loc, or call .reset_index(drop=True)",
+                code="ambiguous",
+            )
 
 
 def _is_list_of_views(X: Any, labels: Array | None, reading: Reading) -> bool:
@@ -94,11 +114,14 @@ def _name_views(given: list[Any], reading: Reading) -> dict[str, Any]:
 
 def _read_view(name: str, values: Any, reading: Reading) -> dict[str, ViewData]:
     place, spec = f"view {shown(name)}", reading.spec(name)
+    if hasattr(values, "cat"):  # A pandas Series of categories.
+        values = values.to_frame(name)
     if _is_frame(values):
         return _read_frame(values, name, reading)[0]
     if _length(values) is None:
         raise DataError(
-            f"{place}: expected an array or a list with one entry per row, got {type(values).__name__}",
+            f"{place}: expected an array or a list with one entry per row, "
+            f"got {type(values).__name__}",
             code="wrong_type",
         )
     if not isinstance(values, list | tuple):
@@ -124,7 +147,8 @@ def _stack_rows(cells: Array, first: Any, place: str) -> Array:
     for index, row in enumerate(rows):
         if _length(row) != width:
             raise DataError(
-                f"{place}, row {index + 1:,}: expected {width or 1} features, got {_length(row) or 1}",
+                f"{place}, row {index + 1:,}: expected {width or 1} features, "
+                f"got {_length(row) or 1}",
                 code="wrong_width",
             )
     plain = np.asarray(rows)
@@ -161,10 +185,15 @@ def _read_frame(
     # In a frame, every column is there on purpose: none is guessed to be an id.
     options = ReadOptions(id="none", categorical=tuple(categorical))
     reading = Reading(options, "predict", tuple(s for s in reading.views if s.name not in found))
-    if view is not None:
-        return views_of_table(view, table, reading) | found, ()
-    layout = plan_layout(table, reading)
-    plain = {name: plan.read(table, options) for name, plan in layout.views.items()}
+    if view is None and not reading.views and 0 < 2 * sum("." in n for n in names) < len(names):
+        view = "view1"  # A few names such as temp.max make no views.
+    try:
+        if view is not None:
+            return views_of_table(view, table, reading) | found, ()
+        layout = plan_layout(table, reading)
+        plain = {name: plan.read(table, options) for name, plan in layout.views.items()}
+    except DataError as error:
+        raise DataError(_FLAG_ADVICE.sub(_FRAME_ADVICE, str(error)), code=error.code) from None
     return plain | found, layout.notes
 
 

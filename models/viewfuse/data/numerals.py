@@ -13,7 +13,11 @@ from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
 
-EMPTY_WORDS = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?"})
+_SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+
+EMPTY_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n", "?", *_SHEET_ERRORS}
+)
 """What means an empty cell in any column, in lower case."""
 
 NO_NUMBER_WORDS = EMPTY_WORDS | {"none", "nil", "missing", "-", "--", "–", "—", "."}

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.faults import listed, shown
 from viewfuse.data.files import FORMS, TABLES, entries_of, form_of, read_table, stem_of
-from viewfuse.data.leaks import check_label_copies
+from viewfuse.data.leaks import remarks_on_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Purpose, Reading, ReadOptions, matches
 from viewfuse.data.source import MemoryPart, Source
@@ -18,6 +19,7 @@ from viewfuse.manifest import ViewSpec
 
 _DEFAULTS = ReadOptions()
 _REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
+_NAME_LISTS = ("classes", "class?names", "label?names", "feature?names", "label?map")
 
 
 def open_source(
@@ -111,12 +113,21 @@ def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source
     if len(files) == 1 and not reading.spec(stem_of(files[0])):
         return _open(files[0], reading, allowance)
     tables = [file for file in files if form_of(file) in (*TABLES, "npy")]
+    asked = (reading.options.label or "", *chain(*reading.options.view_patterns.values()))
+    lists = [
+        table
+        for table in tables
+        if matches(stem_of(table), _NAME_LISTS)
+        and not (matches(stem_of(table), asked) or matches(table.name, asked))
+    ]
+    tables = [table for table in tables if table not in lists]
     _check_tables(folder, tables)
     notes = [
         f"left out {entry}, which is no table that can be read"
         for entry in entries
         if entry not in tables and entry.suffix.lower() in (".mat", ".npz", ".xls", ".ods", ".json")
     ]
+    notes += [f"left out {table}, as a list of names (see --label and --view)" for table in lists]
     return _open_tables(folder, tables, notes, reading, allowance)
 
 
@@ -155,7 +166,7 @@ def _check_tables(folder: Path, tables: list[Path]) -> None:
 
 
 def _in_memory(dataset: Dataset, path: Path, reading: Reading) -> Source:
-    notes = [] if reading.views else check_label_copies(dataset, path, reading.options)
+    notes = [] if reading.views else remarks_on_features(dataset, path, reading.options)
     return Source.of(replace(dataset, notes=(*dataset.notes, *notes)), str(path))
 
 

@@ -88,7 +88,7 @@ def rows_first(
 
 
 def _count_rows(views: Mapping[str, Any], reading: Reading, place: str) -> int:
-    """With no labels to count: the length that all views share, and that leaves the model's widths."""
+    """With no labels to count: the length that all views share, and that fits the model."""
     shapes = [values.shape for values in views.values()]
     shared = set.intersection(*({shape[0], shape[-1]} for shape in shapes))
     specs = [reading.spec(name) for name in views]

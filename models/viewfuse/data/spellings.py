@@ -1,4 +1,4 @@
-"""Columns of repeated words, such as categories and labels, with their spellings brought together."""
+"""Columns of repeated words, such as categories and labels, with like spellings merged."""
 
 import unicodedata
 from collections import Counter, defaultdict

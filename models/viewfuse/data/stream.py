@@ -7,19 +7,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
+import pyarrow as pa
+
 from viewfuse.data import keys
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.faults import listed, unlabelled
 from viewfuse.data.files import entries_of, form_of
-from viewfuse.data.leaks import check_label_copies
+from viewfuse.data.leaks import remarks_on_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading
 from viewfuse.data.parquet import Footer, Span, read_footer
-from viewfuse.data.roles import label_candidates
 from viewfuse.data.source import Source
 from viewfuse.data.spellings import count_words, encode_words
 from viewfuse.data.splits import choose_splits
-from viewfuse.data.table import Table
+from viewfuse.data.stacking import are_parts, stacked_note
+from viewfuse.data.table import Column, Table, is_number
 from viewfuse.data.wide import Layout, plan_layout
 from viewfuse.errors import DataError
 
@@ -50,19 +53,21 @@ def find_parts(entries: Sequence[Path], reading: Reading) -> list[Path]:
     nested = [entry for entry in entries if entry.is_dir() and "=" in entry.name]
     if nested and not files:
         return [part for entry in nested for part in _files_under(entry)]
+    if {form_of(file) for file in files} != {"parquet"}:
+        return []
     stems = [file.stem for file in files]
-    if {form_of(file) for file in files} != {"parquet"} or label_candidates(stems):
-        return []
-    if any(
-        reading.spec(stem) or re.match("(?i)view[\\W_]*[0-9]+$|.*labels?$", stem) for stem in stems
-    ):
-        return []
-    if len({re.sub("[0-9a-f-]*[0-9][0-9a-f-]*", "", stem) for stem in stems}) == 1:
-        return files
-    names = [read_footer(file).names for file in files]
-    prefixes = {name.partition(".")[0] for name in names[0] if "." in name}
-    same = all(set(own) == set(names[0]) for own in names)
-    return files if same and (prefixes or reading.options.view) else []
+    numbered = len({re.sub("[0-9a-f-]*[0-9][0-9a-f-]*", "", stem) for stem in stems}) == 1
+
+    def text_of(position: int, name: str) -> Column:
+        spans = _spans(files[position], read_footer(files[position]), ())
+        start = [table.text(name) for span in spans[:1] for table in span.tables([name])]
+        return pa.chunked_array(start, pa.large_string()).combine_chunks()
+
+    def names_of(position: int) -> list[str]:
+        return read_footer(files[position]).names
+
+    stacked = are_parts(stems, names_of, text_of, reading, numbered_are_parts=numbered)
+    return files if stacked else []
 
 
 def open_parquet(
@@ -84,8 +89,10 @@ def open_parquet(
     if not reading.views:
         start = layout.read(sample)
         layout.check(start, sample.place)
-        copies = check_label_copies(start, root, reading.options)
-        layout = replace(layout, notes=(*layout.notes, *copies))
+        remarks = remarks_on_features(start, root, reading.options)
+        layout = replace(layout, notes=(*layout.notes, *remarks))
+    if len(files) > 1:
+        layout = replace(layout, notes=(stacked_note(root, len(files)), *layout.notes))
     several = Counter(span.path for span in spans)
     parts = [
         ParquetPart(span, layout, _name(span, several[span.path] > 1), count)
@@ -142,6 +149,14 @@ def _sample(spans: list[Span]) -> Table:
     cells = table.cells.slice(0, _PLANNING_ROWS)
     if spans[0].path != spans[-1].path:
         cells = cells.drop_columns([n for n in table.names if n.startswith("__index_level")])
+    for position, (name, column) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
+        if column.null_count == len(column) and not is_number(column):
+            # Only its values tell what a column holds, and they may start in a later part.
+            later = (t[name].drop_null() for span in spans for t in span.tables([name]))
+            values = next(filter(len, later), column)
+            cells = cells.set_column(
+                position, name, values.take(np.arange(len(cells)) % len(values))
+            )
     return replace(table, cells=cells)
 
 
@@ -165,7 +180,8 @@ def _count(
                 words, codes = encode_words(table, layout.label, options)
                 counts.update(count_words(words, codes))
                 absent = int((codes < 0).sum())
-                first = first or (table.at(int(codes.argmin()), layout.label) if absent else "")
+                if absent and not first:
+                    first = keys.unlabelled_place(table, int(codes.argmin()), layout.label)
                 rows[-1] -= absent
                 missing += absent
     notes += unlabelled(missing, first, options.drop_unlabelled) if missing else []

@@ -51,7 +51,7 @@ class Layout:
         if self.label is not None:
             labels, has, notes = keys.read_labels(table, self.label, self.options, self.classes)
             if not has.all():
-                first = table.at(int(has.argmin()), self.label)
+                first = keys.unlabelled_place(table, int(has.argmin()), self.label)
                 dropped = unlabelled(int((~has).sum()), first, self.options.drop_unlabelled)
                 # A stream has counted its unlabelled rows beforehand, in one note.
                 notes += dropped if self.classes is None else []

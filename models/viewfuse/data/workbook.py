@@ -11,8 +11,9 @@ from viewfuse.data.faults import damage_named, listed, shown
 from viewfuse.data.heading import Row, find_heading
 from viewfuse.data.labels import cell_text
 from viewfuse.data.limits import Allowance
+from viewfuse.data.numerals import decimal_mark
 from viewfuse.data.options import Reading
-from viewfuse.data.table import Table, column_of, name_columns
+from viewfuse.data.table import Column, Table, column_of, name_columns
 from viewfuse.errors import DataError
 from viewfuse.vectors import fold
 
@@ -39,18 +40,27 @@ def read_workbook(path: Path, reading: Reading, allowance: Allowance) -> Table:
     )
     heading = find_heading(rows, place, reading)
     first = heading.body[0].line
-    columns = [
-        column_of([None if cell == "" else cell for cell in cells])
-        for cells in zip(*grid[first - 1 :], strict=True)
-    ]
+    body = list(zip(*grid[first - 1 :], strict=True))
+    typed = (c.strip() for cells in body for c in cells[:2000] if isinstance(c, str))
+    mark = reading.options.decimal or decimal_mark(typed)
+    columns = [_column(cells, mark) for cells in body]
     return Table(
         place,
         name_columns(place, heading.names, columns),
         named=heading.names is not None,
         line=lambda row: first + row,
+        decimal=mark,
         folder=path.parent,
         notes=(*notes, *heading.notes),
     )
+
+
+def _column(cells: tuple[Any, ...], mark: str | None) -> Column:
+    """Among numbers typed as text, a true number takes their mark: else 1.234 would be 1234."""
+    values = [None if cell == "" else cell for cell in cells]
+    if mark == "," and any(isinstance(cell, str) for cell in values):
+        values = [(cell_text(c) or "").replace(".", ",") if type(c) is float else c for c in values]
+    return column_of(values)
 
 
 def _choose_sheet(

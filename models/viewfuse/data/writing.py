@@ -71,10 +71,11 @@ _WRITERS: dict[str, Writer] = {
 
 
 def choose_writer(out: Path, data: Path, artifact: Path) -> Writer:
-    """The writer for a file's ending, if writing there would harm neither the data nor the model."""
+    """The writer for a file's ending, if writing there harms neither data nor model."""
     if out.suffix.lower() not in _WRITERS or out.is_dir():
         raise SettingsError(
-            f"--out: expected a file that ends in .csv, .tsv, .parquet or .jsonl, got {shown(out, 200)}"
+            "--out: expected a file that ends in .csv, .tsv, .parquet or .jsonl, "
+            f"got {shown(out, 200)}"
         )
     target = out.resolve()
     inside = data.is_dir() and target.is_relative_to(data.resolve()) and form_of(out)
