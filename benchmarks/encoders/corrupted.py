@@ -14,6 +14,7 @@ from scipy.special import entr
 from benchmarks.accuracy import baselines
 from benchmarks.accuracy.results import kept
 from benchmarks.fashion.images import read_digits, read_fashion
+from benchmarks.markdown import table
 from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.images import decode_images
@@ -24,6 +25,7 @@ from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 
 RESULTS = Path("benchmarks/results/encoders")
+METHODS = {"tmc": "TMC", "de-lf": "Late-fusion ensemble", "mgp": "MGP"}
 STRENGTHS = {
     # At severities 1 to 5 of CIFAR-10-C (Hendrycks and Dietterich, 2019).
     "gaussian": (0.04, 0.06, 0.08, 0.09, 0.10),
@@ -117,17 +119,14 @@ def main():
     options = parser.parse_args()
     inputs = {key: value for key, value in vars(options).items() if key not in ("fashion", "fresh")}
     experiment = Experiment(options)
-    print("| Method | Accuracy % | ECE (floor) | OOD AUROC | AUROC of the entropy |")
-    print("|---" * 5 + "|")
-    for method in ("tmc", "de-lf", "mgp"):
+    rows = []
+    for method, name in METHODS.items():
         path = RESULTS / f"corrupted-{method}.json"
         result = kept(path, inputs, partial(experiment.run, method), options.fresh)
-        print(
-            f"| {method} | {100 * result['accuracy']:.1f} "
-            f"| {result['ece']:.3f} ({result['ece_floor']:.3f}) "
-            f"| {result['auroc']:.3f} | {result['entropy_auroc']:.3f} |",
-            flush=True,
-        )
+        ece = f"{result['ece']:.3f} ({result['ece_floor']:.3f})"
+        aurocs = (f"{result[key]:.3f}" for key in ("auroc", "entropy_auroc"))
+        rows.append([name, f"{100 * result['accuracy']:.1f}", ece, *aurocs])
+    print(table(["Method", "Accuracy %", "ECE (floor)", "OOD AUROC", "AUROC of the entropy"], rows))
     print(f"\nAUROC of MGP's `uncertainty`: {result['variance_auroc']:.3f}")
     print("MGP flags {:.1%} of the clothes and {:.1%} of the digits".format(*result["flagged"]))
 

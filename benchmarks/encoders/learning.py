@@ -5,8 +5,10 @@ python -m benchmarks.encoders.learning FASHION_FOLDER FORTUNES_FOLDER [--only NA
 
 import argparse
 import time
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -16,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit, train_
 from benchmarks.accuracy.results import kept
 from benchmarks.encoders.fortunes import read_fortunes
 from benchmarks.fashion.images import read_fashion
+from benchmarks.markdown import table
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.pipeline import train
@@ -23,83 +26,108 @@ from viewfuse_training.settings import parse_settings
 
 RESULTS = Path("benchmarks/results/encoders")
 TEXTS_PER_CATEGORY = 400
-
-RUNS = {
-    # The kind of view, its encoder, the method, and other keys of [encoders].
-    "mlp-mgp": ("vector", "mlp", "mgp", {}),
-    "residual-mgp": ("vector", "residual", "mgp", {}),
-    "lenet5-mgp": ("image", "lenet5", "mgp", {}),
-    "resnet18-mgp": ("image", "resnet18", "mgp", {"epochs": 3}),
-    "lstm-mgp": ("text", "lstm", "mgp", {}),
-    "lstm-etp": ("text", "lstm", "etp", {}),
-    "minilm-mgp": ("text", "sentence-transformers/all-MiniLM-L6-v2", "mgp", {}),
+COLUMNS = {
+    "Accuracy": ("accuracy", ".1%"),
+    "ECE": ("ece", ".3f"),
+    "NLL": ("nll", ".2f"),
+    "Flagged": ("ood_rate", ".1%"),
+    "Coverage": ("set_coverage", ".1%"),
+    "CPU s": ("seconds", ".0f"),
 }
-BASELINES = {"pixels-logistic": "vector", "majority": "text", "tfidf-logistic": "text"}
 
 
-def read_split(kind, options):
+class Trial(NamedTuple):
+    kind: str
+    encoder: str
+    tables: dict | None = None
+    """Settings that differ from the defaults, to save time."""
+    most_rows: int | None = None
+
+
+TRIALS = {
+    "mlp": Trial("vector", "mlp"),
+    "residual": Trial("vector", "residual"),
+    "lenet5": Trial("image", "lenet5"),
+    "resnet18": Trial("image", "resnet18", {"encoders": {"epochs": 3}, "etp": {"epochs": 3}}),
+    "dinov2": Trial("image", "facebook/dinov2-small", {"encoders": {"image_size": 56}}, 1500),
+    "lstm": Trial("text", "lstm"),
+    "minilm": Trial("text", "sentence-transformers/all-MiniLM-L6-v2"),
+}
+RUNS = {f"{name}-{method}": trial for name, trial in TRIALS.items() for method in ("mgp", "etp")}
+BASELINES = {
+    "pixels-logistic": Trial("vector", "none"),
+    "majority": Trial("text", "none"),
+    "tfidf-logistic": Trial("text", "none"),
+}
+
+
+def read_split(trial, options):
     """Training values, test values, training labels and test labels."""
-    if kind == "text":
+    if trial.kind == "text":
         texts, names = read_fortunes(options.fortunes, TEXTS_PER_CATEGORY)
         labels = np.unique(names, return_inverse=True)[1]
         return train_test_split(texts, labels, test_size=0.2, random_state=0, stratify=labels)
     (images, labels), (tests, truth) = (read_fashion(options.fashion, p) for p in ("train", "t10k"))
-    images, tests = images[: options.images], tests[: options.test_images]
-    if kind == "vector":
+    images, tests = images[: options.images][: trial.most_rows], tests[: options.test_images]
+    if trial.kind == "vector":
         images, tests = (part.reshape(len(part), -1) / 255 for part in (images, tests))
     return images, tests, labels[: len(images)], truth[: len(tests)]
 
 
 def with_encoder(name, values, tests, labels):
-    kind, encoder, method, keys = RUNS[name]
-    settings = parse_settings({"method": method, "encoders": {"views": {"view": encoder}, **keys}})
+    kind, encoder, tables, _ = RUNS[name]
+    fields = {"method": name.rpartition("-")[2], "encoders": {}, **(tables or {})}
+    fields["encoders"] = fields["encoders"] | {"views": {"view": encoder}}
+    settings = parse_settings(fields)
     trained = train(Dataset({"view": ViewData(values, kind)}, labels), settings, device="cpu")
     predictor = trained.predictor(threads=1)
-    return lambda: predictor.predict({"view": tests}).probabilities
+    return lambda: predictor.run(predictor.decoder.from_views({"view": tests}))
 
 
 def with_baseline(name, values, tests, labels):
     if name == "majority":
-        return lambda: np.tile(np.bincount(labels) / len(labels), (len(tests), 1))
+        return lambda: {
+            "probabilities": np.tile(np.bincount(labels) / len(labels), (len(tests), 1))
+        }
     grid = [0.01, 0.03, 0.1, 0.3]
     if name == "tfidf-logistic":
         words, grid = TfidfVectorizer(sublinear_tf=True), [1, 10, 100, 1000]
         values, tests = words.fit_transform(values), words.transform(tests)
     inner = StratifiedShuffleSplit(1, test_size=0.2, random_state=0)
     search = GridSearchCV(LogisticRegression(max_iter=500), {"C": grid}, cv=inner)
-    return partial(search.fit(values, labels).predict_proba, tests)
+    search.fit(values, labels)
+    return lambda: {"probabilities": search.predict_proba(tests)}
 
 
 def run(name, values, tests, labels, truth):
     start = time.process_time()
     predict = (with_encoder if name in RUNS else with_baseline)(name, values, tests, labels)
     seconds = time.process_time() - start
-    found = measure({"probabilities": predict()}, truth)
-    return {"accuracy": found.accuracy, "ece": found.ece, "nll": found.nll, "seconds": seconds}
+    return asdict(measure(predict(), truth)) | {"seconds": seconds}
 
 
 def main():
-    kinds = BASELINES | {name: run[0] for name, run in RUNS.items()}
+    trials = BASELINES | RUNS
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("fashion", type=Path)
     parser.add_argument("fortunes", type=Path)
     parser.add_argument("--images", type=int, default=6000)
     parser.add_argument("--test-images", type=int, default=2000)
-    parser.add_argument("--only", nargs="+", choices=kinds, default=list(kinds))
+    parser.add_argument("--only", nargs="+", choices=trials, default=list(trials))
     parser.add_argument("--fresh", action="store_true", help="ignore stored results")
     options = parser.parse_args()
-    print("| Run | Training rows | Test rows | Accuracy % | ECE | NLL | Training CPU s |")
-    print("|---" * 7 + "|")
+    lines = []
     for name in options.only:
-        split = read_split(kinds[name], options)
+        split = read_split(trials[name], options)
         rows = [len(part) for part in split[:2]]
-        inputs = {"rows": rows, "run": list(RUNS.get(name, ()))}
+        inputs = {"rows": rows, "run": list(trials[name])}
         result = kept(RESULTS / f"{name}.json", inputs, partial(run, name, *split), options.fresh)
-        print(
-            f"| {name} | {rows[0]:,} | {rows[1]:,} | {100 * result['accuracy']:.1f} "
-            f"| {result['ece']:.3f} | {result['nll']:.2f} | {result['seconds']:.0f} |",
-            flush=True,
+        figures = (
+            "" if result.get(key) is None else format(result[key], style)
+            for key, style in COLUMNS.values()
         )
+        lines.append([name, f"{rows[0]:,}", *figures])
+    print(table(["Run", "Training rows", *COLUMNS], lines))
 
 
 if __name__ == "__main__":

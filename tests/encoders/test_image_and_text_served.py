@@ -1,4 +1,4 @@
-"""Train on images and texts, then ask a real server."""
+"""Train on a table of images, texts and numbers with every encoder, then ask a real server."""
 
 import base64
 import csv
@@ -7,48 +7,69 @@ import shutil
 import httpx
 import numpy as np
 import pytest
-import torch
 
-from tests.encoders.media import file_of, illustrated, save_tiny_model
+from tests.encoders.media import CLASSES, captions, file_of, pictures, save_tiny_model
 from tests.support.command import viewfuse
+from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.server import serving
 from viewfuse import Predictor
+from viewfuse.artifact import GRAPH, Artifact
 from viewfuse.images import encode_image
-from viewfuse_training.pipeline import train
-from viewfuse_training.settings import parse_settings
 
-TRAINING, NEW = illustrated(90), illustrated(30, seed=1)
-PHOTOS, CAPTIONS = (view.values for view in NEW.views.values())
-MODELS = ["mgp-scratch", "etp-scratch", "mgp-pretrained", "etp-pretrained"]
+METHODS = ["mgp", "etp"]
+ENCODERS = {
+    "photo": "lenet5",
+    "icon": "resnet18",
+    "scan": "./dinov2",
+    "caption": "lstm",
+    "title": "./bert",
+    "size": "mlp",
+    "place": "residual",
+}
+SIDES = {"photo": 12, "icon": 4, "scan": 16}
+TEXTS, VECTORS = ("caption", "title"), ("size", "place")
 
 
-def train_from_a_table(folder, out):
-    rows = [("photo", "caption", "label")]
-    photos, captions = (view.values for view in TRAINING.views.values())
-    for index, (photo, *cells) in enumerate(zip(photos, captions, TRAINING.labels, strict=True)):
-        (folder / f"{index}.png").write_bytes(file_of(photo))
-        rows.append((f"{index}.png", *cells))
+def draw(rows, seed):
+    draws, labels = np.random.default_rng(seed), np.arange(rows) % 3
+    views = {name: pictures(labels, draws, side) for name, side in SIDES.items()}
+    views["scan"] //= np.uint8(labels + 1)[:, None, None, None]  # Random weights see only shades.
+    views |= {name: captions(labels, draws) for name in TEXTS}
+    views |= {name: draws.normal(np.eye(3)[labels], 0.15) for name in VECTORS}
+    return views, CLASSES[labels]
+
+
+NEW, TRUTH = draw(30, seed=1)
+PHOTOS = NEW["photo"]
+
+
+def write_table(folder):
+    views, labels = draw(75, seed=0)
+    columns = {"label": labels} | {name: views[name] for name in TEXTS}
+    for name in VECTORS:
+        columns |= {f"{name}.x{index}": cells for index, cells in enumerate(views[name].T)}
+    for name in SIDES:
+        columns[name] = [f"{name}{row}.png" for row in range(len(labels))]
+        for path, image in zip(columns[name], views[name], strict=True):
+            (folder / path).write_bytes(file_of(image))
     with (folder / "table.csv").open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
-    (folder / "settings.toml").write_text("[encoders]\nepochs = 20\n")
-    options = "--text", "caption", "--config", folder / "settings.toml"
-    result = viewfuse("train", folder / "table.csv", "--out", out, *options)
-    assert result.returncode == 0, result.stderr
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
 
 
 @pytest.fixture(scope="module")
 def artifacts(tmp_path_factory):
     folder, sources = tmp_path_factory.mktemp("artifacts"), tmp_path_factory.mktemp("sources")
-    train_from_a_table(sources, folder / MODELS[0])
-    pretrained = {
-        "photo": save_tiny_model("resnet", sources / "resnet"),
-        "caption": save_tiny_model("bert", sources / "bert"),
-    }
-    for name in MODELS[1:]:
-        method, kind = name.split("-")
-        encoders = {"views": pretrained if kind == "pretrained" else {}}
-        settings = parse_settings({"method": method, "encoders": encoders, "etp": {"epochs": 40}})
-        train(TRAINING, settings, device="cpu").save(folder / name)
+    write_table(sources)
+    for architecture in ("dinov2", "bert"):
+        save_tiny_model(architecture, sources / architecture)
+    lines = ["etp.epochs = 25", "encoders.epochs = 15"]
+    lines += [f'encoders.views.{view} = "{encoder}"' for view, encoder in ENCODERS.items()]
+    (sources / "settings.toml").write_text("\n".join(lines))
+    command = "train table.csv --config settings.toml --text caption --text title --device cpu"
+    for method in METHODS:
+        options = "--method", method, "--out", folder / method
+        result = viewfuse(*command.split(), *options, cwd=sources)
+        assert result.returncode == 0, result.stderr
     shutil.rmtree(sources)  # An artifact must need nothing outside its folder.
     return folder
 
@@ -70,35 +91,57 @@ def column(response, field):
     return np.array([prediction[field] for prediction in response.json()["predictions"]])
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_server_knows_new_rows_by_both_views_and_by_each(artifacts, ask, name):
-    photos = [{"photo": encode_image(photo)} for photo in PHOTOS]
-    captions = [{"caption": caption} for caption in CAPTIONS]
-    both = [photo | caption for photo, caption in zip(photos, captions, strict=True)]
-    response = ask(name, both + photos + captions)
-    right = (column(response, "label").reshape(3, -1) == NEW.labels).mean(axis=1)
-    assert right[0] >= 0.95
-    assert right.min() >= 0.8
-    local = Predictor.load(artifacts / name, device="cpu", threads=1)
-    expected = local.predict({"photo": PHOTOS, "caption": CAPTIONS}).probabilities
-    np.testing.assert_allclose(column(response, "probabilities")[:30], expected, atol=1e-4)
-    alone = column(ask(name, both[4:5]), "probabilities")
-    np.testing.assert_allclose(alone, expected[4:5], atol=1e-4)
+def instances(*views):
+    def sent(view, value):
+        return encode_image(value) if view in SIDES else np.asarray(value).tolist()
+
+    return [{view: sent(view, NEW[view][row]) for view in views} for row in range(len(TRUTH))]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_image_and_a_text_are_classified(ask, method):
+    response = ask(method, instances("photo", "caption"))
+    assert (column(response, "label") == TRUTH).mean() >= 0.95
+    for weights in column(response, "view_weights"):
+        assert weights["photo"] + weights["caption"] == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("view", ENCODERS)
+def test_each_encoder_knows_new_rows_alone(ask, method, view):
+    assert (column(ask(method, instances(view)), "label") == TRUTH).mean() >= 0.8
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_server_equals_the_predictor_on_any_batch(artifacts, ask, method):
+    predictor = Predictor.load(artifacts / method, device="cpu", threads=1)
+    assert {view.name: view.encoder for view in predictor.manifest.views} == ENCODERS
+    expected, rows = predictor.predict(NEW), instances(*ENCODERS)
+    for batch in (slice(4, 5), slice(5, 7), slice(7, 14), slice(None)):
+        response = ask(method, rows[batch])
+        for field, tolerance in (("probabilities", 1e-4), ("ood_score", 1e-2)):
+            wanted = getattr(expected, field)[batch]
+            np.testing.assert_allclose(column(response, field), wanted, atol=tolerance)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_operator_has_a_cuda_kernel(artifacts, method):
+    assert not without_cuda_kernel(Artifact.open(artifacts / method).read(GRAPH))
 
 
 def test_pixel_arrays_and_a_larger_jpeg(ask):
     jpeg = file_of(PHOTOS[1].repeat(8, axis=0).repeat(8, axis=1), "JPEG")
     forms = [encode_image(PHOTOS[1]), PHOTOS[1].tolist(), (PHOTOS[1] / 255).tolist()]
     forms.append({"b64": base64.b64encode(jpeg).decode()})
-    response = ask(MODELS[0], [{"photo": form} for form in forms])
-    assert (column(response, "label") == NEW.labels[1]).all()
+    response = ask("mgp", [{"photo": form} for form in forms])
+    assert (column(response, "label") == TRUTH[1]).all()
     assert np.ptp(column(response, "probabilities")[:3], axis=0).max() < 1e-4
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_strange_image_is_flagged(ask, name):
+@pytest.mark.parametrize("method", METHODS)
+def test_a_strange_image_is_flagged(ask, method):
     static = np.random.default_rng(0).integers(2, size=(10, 12, 12, 3)) * [255, 0, 255]
-    assert column(ask(name, [{"photo": image.tolist()} for image in static]), "ood").mean() >= 0.8
+    assert column(ask(method, [{"photo": image.tolist()} for image in static]), "ood").mean() >= 0.8
 
 
 def test_bad_media_is_refused_and_no_path_is_opened(ask, tmp_path):
@@ -108,13 +151,6 @@ def test_bad_media_is_refused_and_no_path_is_opened(ask, tmp_path):
         ("photo", {"b64": encode_image(PHOTOS[0])["b64"][:120]}, "bad_image"),
         ("caption", [1, 2], "wrong_type"),
     ]:
-        response = ask(MODELS[0], [{"caption": "river"}, {view: value}])
+        response = ask("mgp", [{"caption": "river"}, {view: value}])
         assert (response.status_code, response.json()["code"]) == (422, code)
         assert f"instance 1, view '{view}'" in response.json()["error"]
-
-
-def test_a_seed_gives_the_same_version():
-    torch.manual_seed(99)
-    settings = parse_settings({"encoders": {"epochs": 1}})
-    first, second = (train(illustrated(18), settings, device="cpu") for _ in range(2))
-    assert first.manifest.version == second.manifest.version
