@@ -9,8 +9,8 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from benchmarks.markdown import table
 from benchmarks.servers.process import Process, ask, free_port, viewfuse
-from benchmarks.servers.tables import table
 from benchmarks.servers.workload import same_answer
 from viewfuse.artifact import Artifact, write_artifact
 

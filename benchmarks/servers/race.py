@@ -5,9 +5,9 @@ import time
 from contextlib import ExitStack
 from statistics import median
 
+from benchmarks.markdown import table
 from benchmarks.servers.contenders import SETTINGS, peer_process, record_in, version_of
 from benchmarks.servers.process import ask, viewfuse
-from benchmarks.servers.tables import table
 from benchmarks.servers.workload import BATCH, same_answer
 from benchmarks.servers.wrk import wrk
 from viewfuse import Predictor

@@ -4,8 +4,8 @@ import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from benchmarks.markdown import table
 from benchmarks.servers.process import viewfuse
-from benchmarks.servers.tables import table
 from benchmarks.servers.wrk import wrk
 
 OVERLOAD_CONNECTIONS = 320

@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -63,7 +62,9 @@ class Batcher:
         quick_rows: int = 0,
     ) -> None:
         self._run, self._capacity, self._metrics = run, capacity, metrics
-        self._max_batch, self._quick_rows = max_batch, quick_rows
+        self._max_batch = max_batch
+        # A full run may be one of a long series, which would keep the loop from all else.
+        self._quick_rows = min(quick_rows, max_batch - 1)
         self._queue: deque[_Job] = deque()
         self._worker: asyncio.Task[None] | None = None
         # The thread ends by itself once the last request has let go of a replaced model.
@@ -82,7 +83,7 @@ class Batcher:
         try:
             return await job.answer
         except asyncio.CancelledError:
-            with suppress(ValueError):
+            if job in self._queue:  # A failed `remove` would spend milliseconds printing the rows.
                 self._queue.remove(job)
             raise
         finally:

@@ -1,26 +1,24 @@
 """Start the server, and stop it without losing a request."""
 
 import asyncio
-import errno
 import gc
 import logging
-import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, cast
 
 import uvicorn
 
-from viewfuse.errors import SettingsError
 from viewfuse_service.access import ApiKey, tls_context
 from viewfuse_service.app import create_app
 from viewfuse_service.connection import Connection
 from viewfuse_service.gateway import Gateway
+from viewfuse_service.listener import bind, empty_backlog, explained, url_of
 from viewfuse_service.logs import JsonLog
 from viewfuse_service.service import Service
 from viewfuse_service.settings import ServerSettings
@@ -33,15 +31,15 @@ logger = logging.getLogger("viewfuse")
 
 def check_port(host: str, port: int) -> None:
     """Raise the error that `run` would, if it could not listen there."""
-    with _explained(host, port), _bind(host, port) as listener:
+    with explained(host, port), bind(host, port) as listener:
         listener.listen()
 
 
 def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None) -> None:
     """Serve until SIGTERM or Ctrl+C. `on_ready` gets the base URL once a model can answer."""
     key, tls = ApiKey(settings), tls_context(settings)
-    with _explained(settings.host, settings.port):
-        listener = _bind(settings.host, settings.port)
+    with explained(settings.host, settings.port):
+        listener = bind(settings.host, settings.port)
     with listener, JsonLog() as log:
         service = Service(settings)
         service.metrics.watch("dropped_log_lines", "Lines lost to a full log.", lambda: log.dropped)
@@ -58,10 +56,10 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None)
         config.load()
         config.ssl = tls
         # Until now connections were refused, which sends a proxy on to another replica.
-        with _explained(settings.host, settings.port):
+        with explained(settings.host, settings.port):
             listener.listen()
         _tune_process()
-        _Server(config, service, _url(listener, secure=bool(tls)), on_ready).run([listener])
+        _Server(config, service, url_of(listener, secure=bool(tls)), on_ready).run([listener])
 
 
 class _Server(uvicorn.Server):
@@ -97,6 +95,11 @@ class _Server(uvicorn.Server):
         logger.info("stopping")
         await asyncio.sleep(self._drain_seconds)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for listener in sockets or ():
+            await empty_backlog(listener)
+        await super().shutdown(sockets)
+
     async def _watch(self) -> None:
         while seconds := self._service.settings.reload_seconds:
             await asyncio.sleep(seconds)
@@ -110,42 +113,6 @@ class _Server(uvicorn.Server):
         if self._on_ready and self._service.ready:
             on_ready, self._on_ready = self._on_ready, None
             on_ready(self._url)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    family, kind, protocol, _, address = min(addresses, key=lambda found: found[0])  # IPv4 first
-    listener = socket.socket(family, kind, protocol)
-    try:
-        if os.name == "posix":  # On Windows this option would let two servers share a port.
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-    except OSError:
-        listener.close()
-        raise
-    return listener
-
-
-@contextmanager
-def _explained(host: str, port: int) -> Iterator[None]:
-    if not 0 <= port <= 65535:
-        raise SettingsError(f"--port: expected a number from 0 to 65535, got {port}")
-    try:
-        yield
-    except (OSError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise SettingsError(
-                f"port {port} on {host} is already in use: choose another with --port",
-                code="port_in_use",
-            ) from error
-        cause = getattr(error, "strerror", "that is no host name")
-        raise SettingsError(f"cannot listen on {host}, port {port}: {cause}") from error
-
-
-def _url(listener: socket.socket, *, secure: bool) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _tune_process() -> None:

@@ -64,6 +64,22 @@ def test_runs_keep_to_the_limit_and_a_large_request_takes_turns():
     asyncio.run(scenario(Echo()))
 
 
+def test_only_short_runs_stay_on_the_event_loop():
+    threads = []
+
+    def run(batch):
+        threads.append(threading.current_thread())
+        return {"echo": batch.inputs[0]}
+
+    async def scenario():
+        metrics = SimpleNamespace(count_run=lambda *_: None)
+        batcher = Batcher(run, Capacity(100, 1000), metrics, max_batch=4, quick_rows=10)
+        await batcher.submit(Batch((np.zeros(11),), np.ones((11, 1), bool)))
+
+    asyncio.run(scenario())
+    assert [thread is threading.current_thread() for thread in threads] == [False, False, True]
+
+
 def test_a_request_that_breaks_a_shared_run_fails_alone():
     async def scenario(model):
         assert await model.finish(await model.send([1], [-1], [2])) == [[1], DeviceError, [2]]

@@ -1,6 +1,10 @@
 """A full queue, and stopping. The model is slow, so that a large request lasts for seconds."""
 
+import asyncio
 import signal
+import socket
+import sys
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -17,6 +21,7 @@ from tests.service.wire import (
     scrape,
 )
 from tests.support.server import serving, wait_until
+from viewfuse_service.listener import empty_backlog
 
 LARGE = 40_000
 OPTIONS = ["--max-rows", LARGE, "--queue-rows", LARGE + 10, "--max-batch", 64]
@@ -74,6 +79,26 @@ def test_sigterm_fails_readiness_and_then_finishes_every_request(slow_folder):
             assert len(read_answer(running)[1]["predictions"]) == 3000
         assert server.process.wait(60) == 0
         assert {line["level"] for line in server.log()} == {"info"}
+
+
+def test_connections_that_only_the_kernel_has_accepted_are_answered_too(slow_folder):
+    with serving(slow_folder) as server, ExitStack() as stack:
+        server.process.send_signal(signal.SIGSTOP)
+        connections = [stack.enter_context(connect(server)) for _ in range(100)]
+        for connection in connections:
+            connection.sendall(post([ROW]))
+        server.process.send_signal(signal.SIGTERM)
+        server.process.send_signal(signal.SIGCONT)
+        assert [read_answer(connection)[0] for connection in connections] == [200] * 100
+        assert server.process.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can hold back handshakes")
+def test_no_connection_completes_once_the_backlog_is_empty():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(empty_backlog(listener))
+        with pytest.raises(TimeoutError):
+            socket.create_connection(listener.getsockname(), timeout=0.2)
 
 
 def test_an_idle_server_sleeps(slow_folder):
