@@ -100,19 +100,25 @@ def fit_paper(job: Job) -> Fit:
 
 
 def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
-    """Adam on the ELBO, over lengthscales, amplitude, inducing points and q(u)."""
+    """Adam on the ELBO, over lengthscales, amplitude, inducing points and q(u).
+
+    As in the authors' program, every batch is full and the rate falls linearly, step by step.
+    """
     settings: PaperSettings = job.settings.mgp.paper
     features = features.to(job.device)
     member = functional.one_hot(labels, job.classes).to(features)
     targets, noises = dirichlet_targets(member, settings.alpha_epsilon)
-    spread = float(features.std(correction=0)) * features.shape[1] ** 0.5
     inducing = features[torch.randperm(len(features))[: settings.inducing_points]]
-    gp = SparseGP(inducing, job.classes, settings.lengthscale or max(spread, 1e-2)).to(job.device)
+    lengthscale = settings.lengthscale or _first_lengthscales(features).cpu()
+    gp = SparseGP(inducing, job.classes, lengthscale).to(job.device)
     optimiser = torch.optim.Adam(gp.parameters(), lr=settings.learning_rate, fused=True)
-    decay = (settings.final_learning_rate / settings.learning_rate) ** (1 / settings.epochs)
-    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, decay)
+    steps = max(len(features) // settings.batch_size, 1)
+    share = settings.final_learning_rate / settings.learning_rate
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: 1 + (share - 1) * step / (settings.epochs * steps)
+    )
     for epoch in job.progress.track(range(settings.epochs), f"training {name}"):
-        for rows in torch.randperm(len(features)).split(settings.batch_size):
+        for rows in torch.randperm(len(features)).split(settings.batch_size)[:steps]:
             optimiser.zero_grad()
             try:
                 loss = negative_elbo(
@@ -127,5 +133,11 @@ def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
                 )
             loss.backward()
             optimiser.step()
-        schedule.step()
+            schedule.step()
     return gp.eval()
+
+
+def _first_lengthscales(features: Tensor) -> Tensor:
+    """Each feature's std·√D. A feature that hardly varies gets a tenth of the largest."""
+    spread = features.std(0, correction=0) * features.shape[1] ** 0.5
+    return spread.clamp(min=max(float(spread.max()) / 10, 1e-2))
