@@ -8,11 +8,6 @@ _SECTION = re.compile(r"<!-- (\w+) -->(.*?)<!-- /\1 -->", re.DOTALL)
 _TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 
 
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
-
-
 def read_cells(page: Path):
     """Each cell by its table's first heading, its row's first cell and its column's heading."""
     cells = {}

@@ -1,15 +1,15 @@
 """The peak memory of `viewfuse evaluate` on Parquet files of growing length. Linux only."""
 
 import json
-import resource
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 from pyarrow import parquet
+
+from benchmarks.cost import VIEWFUSE, cost_of
+from benchmarks.markdown import table
 
 VIEWS, WIDTH, CLASSES, GROUP_ROWS = 3, 16, 10, 50_000
 
@@ -26,31 +26,18 @@ def write_rows(path, rows, seed):
             writer.write_table(pyarrow.table([*values.T, labels], schema=schema))
 
 
-def viewfuse(*arguments):
-    """The command's output, CPU seconds and peak GB."""
-    script = (
-        "import atexit, sys; from viewfuse_cli.main import main;"
-        "atexit.register(lambda: sys.stderr.write(open('/proc/self/status').read())); main()"
-    )
-    command = [sys.executable, "-c", script, *map(str, arguments), "--device", "cpu"]
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(result.stderr)
-    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    return result.stdout, seconds, int(result.stderr.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-
-
 def main():
+    lines = []
     with tempfile.TemporaryDirectory() as folder:
         data, model = Path(folder, "rows.parquet"), Path(folder, "model")
         write_rows(data, 300, seed=1)
-        viewfuse("train", data, "--out", model)
-        print("| Rows | CPU seconds | Peak GB |\n| --- | --- | --- |")
+        cost_of(*VIEWFUSE, "train", data, "--out", model, "--device", "cpu")
         for rows in (100_000, 1_000_000):
             write_rows(data, rows, seed=2)
-            output, seconds, peak = viewfuse("evaluate", model, data, "--json")
-            print(f"| {json.loads(output)['rows']:,} | {seconds:.0f} | {peak:.2f} |")
+            cost = cost_of(*VIEWFUSE, "evaluate", model, data, "--json", "--device", "cpu")
+            counted = json.loads(cost.output)["rows"]
+            lines.append([f"{counted:,}", f"{cost.cpu_seconds:.0f}", f"{cost.peak_gb:.2f}"])
+    print(table(["Rows", "CPU seconds", "Peak GB"], lines))
 
 
 if __name__ == "__main__":

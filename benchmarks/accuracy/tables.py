@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.accuracy.methods import OURS, TITLES
-from benchmarks.accuracy.page import table
 from benchmarks.accuracy.results import read_trials
 from benchmarks.accuracy.sets import SETS
+from benchmarks.markdown import table
 
 
 class Figure(NamedTuple):
@@ -83,7 +83,7 @@ def sections(folder, shown):
     found = {m: {name: _trials(folder, m, name, shown) for name in SETS} for m in TITLES}
     compared = {name: _compared(found, name, shown) for name in SETS}
     titles = [figure.title for figure in COMPARED]
-    comparison = (table([SETS[n].title, "Seeds", *titles], rows) for n, rows in compared.items())
+    comparison = (_table([SETS[n].title, "Seeds", *titles], rows) for n, rows in compared.items())
     return {
         "mgp": _detailed(found["mgp"], OURS["mgp"], shown, with_targets=True),
         "etp": _detailed(found["etp"], OURS["etp"], shown, with_targets=False),
@@ -125,7 +125,7 @@ def _detailed(by_set, title, shown, with_targets):
     if with_targets:
         header.append("Target")
         columns.append(["", *map(_target, DETAILED)])
-    return table(header, list(zip(*columns, strict=True)))
+    return _table(header, list(zip(*columns, strict=True)))
 
 
 def _verdict(figure, name, trials):
@@ -191,7 +191,7 @@ def _paper(by_set, shown):
             rows.append([*run, ACCURACY.cell(trials), f"{PUBLISHED_MGP[name]:.2f}", f"{gap:+.2f}"])
         elif (header[0], title, "Seeds") in shown:
             rows.append([shown.get((header[0], title, column), "–") for column in header])
-    return table(header, rows)
+    return _table(header, rows)
 
 
 def _tuning(found, shown):
@@ -207,8 +207,12 @@ def _tuning(found, shown):
 
 
 def _by_set(title, rows):
-    return table([title, *_set_titles()], [row for row in rows if set(row[1:]) != {"–"}])
+    return _table([title, *_set_titles()], [row for row in rows if set(row[1:]) != {"–"}])
 
 
 def _set_titles():
     return [about.title for about in SETS.values()]
+
+
+def _table(header, rows):
+    return table(header, rows) if rows else ""
