@@ -1,13 +1,12 @@
 """Time the readers beside pyarrow.csv.read_csv, and time the refusal of files that expand.
 
-python -m benchmarks.reading [--megabytes 100] [--repeats 3]
+python -m benchmarks.reading [--megabytes 100] [--repeats 3] [--handwritten FILE.mat]
 """
 
 import argparse
 import gzip
+import json
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 import zipfile
@@ -21,11 +20,15 @@ import pyarrow.csv
 import scipy.io
 import scipy.sparse
 
+from benchmarks.cost import VIEWFUSE, cost_of
+from benchmarks.markdown import table
 from viewfuse.data import read_dataset
 from viewfuse.errors import DataError
 
 SHAPES = ("wide", "narrow", "mixed", "european", "folder")
 WARM_ROWS = 200
+HEADER = ["Shape", "MB", "Rows", "pyarrow, CPU s", "viewfuse, CPU s", "CPU ratio", "Wall ratio"]
+HEADER += ["Peak MB", "CPU for 10× rows", "Memory for 10× rows"]
 
 
 def make_table(shape, rows):
@@ -48,12 +51,12 @@ def make_table(shape, rows):
 
 def write(shape, rows, folder):
     """The files of one shape, in a new folder. Returns their size in MB."""
-    table = make_table(shape, rows)
-    tables = {"rows": table}
+    whole = make_table(shape, rows)
+    tables = {"rows": whole}
     if shape == "folder":
-        tables = {"labels": table.select(["id", "label"])}
+        tables = {"labels": whole.select(["id", "label"])}
         for seed, view in enumerate("abc"):
-            own = table.select(["id", *(n for n in table.column_names if n[:2] == f"{view}.")])
+            own = whole.select(["id", *(n for n in whole.column_names if n[:2] == f"{view}.")])
             tables[view] = own.take(np.random.default_rng(seed).permutation(rows))
     folder.mkdir()
     for name, own in tables.items():
@@ -63,9 +66,8 @@ def write(shape, rows, folder):
             file.write(f"{','.join(own.column_names)}\n".encode())
             pyarrow.csv.write_csv(own, file, options)
         if shape == "european":
-            path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",.", b";,")))
-            header, _, body = path.read_bytes().partition(b"\n")
-            path.write_bytes(header.replace(b",", b".") + b"\n" + body)
+            header, end, body = path.read_bytes().replace(b",", b";").partition(b"\n")
+            path.write_bytes(header + end + body.replace(b".", b","))
     return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
 
 
@@ -87,9 +89,8 @@ def with_viewfuse(folder, shape):
 
 
 def peak_megabytes():
-    if sys.platform == "linux":  # There, ru_maxrss starts at the parent's peak.
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    """Linux only. getrusage would not do, since its figure starts at the parent's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
 
 
 def measure(reader, shape, folder, warm, rows):
@@ -121,11 +122,16 @@ def compare(shape, megabytes, repeats):
         )
         costs = [[in_new_process(measure, *run) for run in runs] for _ in range(repeats)]
     theirs, ours, tenth = np.min(costs, axis=0)
-    return (
-        f"| {shape} | {size:.0f} | {rows:,} | {theirs[0]:.2f} | {ours[0]:.2f} "
-        f"| {ours[0] / theirs[0]:.2f} | {ours[1] / theirs[1]:.2f} | {ours[2]:.0f} "
-        f"| {ours[0] / tenth[0]:.1f} | {ours[2] / tenth[2]:.1f} |"
-    )
+    times = (theirs[0], ours[0], ours[0] / theirs[0], ours[1] / theirs[1])
+    growth = (f"{ours[index] / tenth[index]:.1f}" for index in (0, 2))
+    return [
+        shape,
+        f"{size:.0f}",
+        f"{rows:,}",
+        *(f"{t:.2f}" for t in times),
+        round(ours[2]),
+        *growth,
+    ]
 
 
 def write_expanding_files(folder):
@@ -152,11 +158,36 @@ def refusal(path):
     except DataError as error:
         if error.code != "too_large":
             raise
-        return (
-            f"| {path.name} | {path.stat().st_size / 1e6:.2f} "
-            f"| {time.process_time() - started:.2f} | {peak_megabytes() - before:.0f} |"
-        )
+        seconds, size = time.process_time() - started, path.stat().st_size / 1e6
+        return [path.name, f"{size:.3f}", f"{seconds:.2f}", round(peak_megabytes() - before)]
     raise RuntimeError(f"{path} was not refused")
+
+
+def save_as_tables(variables, folder):
+    """Handwritten as a table of labels and six shuffled tables, which sort in another order."""
+    ids = np.array([f"digit-{row}" for row in range(variables["Y"].size)])
+    folder.mkdir()
+    labels = pa.table({"id": ids, "label": variables["Y"].ravel()})
+    pyarrow.csv.write_csv(labels, folder / "labels.csv")
+    names = ("pixels", "fourier", "profiles", "zernike", "karhunen", "morphology")
+    for seed, (name, values) in enumerate(zip(names, variables["X"].ravel(), strict=True)):
+        own = pa.table({"id": ids} | {f"f{n}": column for n, column in enumerate(values.T)})
+        order = np.random.default_rng(seed).permutation(len(ids))
+        pyarrow.csv.write_csv(own.take(order), folder / f"{name}.csv")
+    return ids.tolist()
+
+
+def handwritten_gap(mat):
+    """The largest difference between the probabilities from the .mat file and from tables."""
+    answers = []
+    with tempfile.TemporaryDirectory() as name:
+        tables, model = Path(name, "tables"), Path(name, "model")
+        save_as_tables(scipy.io.loadmat(mat), tables)
+        for data in (mat, tables):
+            cost_of(*VIEWFUSE, "train", data, "--out", model, "--device", "cpu")
+            lines = cost_of(*VIEWFUSE, "predict", model, data, "--device", "cpu").output
+            answers.append([json.loads(line)["probabilities"] for line in lines.splitlines()])
+    return np.abs(np.subtract(*answers)).max()
 
 
 def main():
@@ -165,20 +196,18 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=SHAPES)
     parser.add_argument("--refusals", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--handwritten", type=Path, metavar="FILE.mat")
     options = parser.parse_args()
     multiprocessing.set_forkserver_preload(["__main__", "viewfuse.data"])
-    print(
-        "| Shape | MB | Rows | pyarrow, CPU s | viewfuse, CPU s | CPU ratio | Wall ratio | Peak MB "
-        "| CPU for 10× rows | Memory for 10× rows |\n|---|" + "--:|" * 9
-    )
-    for shape in options.shapes:
-        print(compare(shape, options.megabytes, options.repeats), flush=True)
+    rows = [compare(shape, options.megabytes, options.repeats) for shape in options.shapes]
+    print(table(HEADER, rows), flush=True)
     if options.refusals:
-        print("\n| File | MB | CPU s to refuse | Peak MB |\n|---|--:|--:|--:|")
         with tempfile.TemporaryDirectory() as name:
             write_expanding_files(Path(name))
-            for path in sorted(Path(name).iterdir()):
-                print(in_new_process(refusal, path), flush=True)
+            rows = [in_new_process(refusal, path) for path in sorted(Path(name).iterdir())]
+        print(f"\n{table(['File', 'MB', 'CPU s to refuse', 'Peak MB'], rows)}")
+    if options.handwritten:
+        print(f"\nHandwritten, .mat against tables: {handwritten_gap(options.handwritten):.1e}")
 
 
 if __name__ == "__main__":

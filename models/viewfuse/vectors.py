@@ -1,6 +1,7 @@
 """Check vector views, and turn their text categories into codes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 from viewfuse.batch import Array
 from viewfuse.errors import InputError
 from viewfuse.manifest import ViewSpec
+from viewfuse.spelling import Spellings
 
 LARGEST = float(np.finfo(np.float32).max)
+
+_spellings_of = lru_cache(maxsize=1024)(Spellings)
 
 
 def decode_vectors(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
@@ -28,9 +32,10 @@ def decode_vectors(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
             )
     else:
         matrix = np.full((len(values), spec.width), np.nan)
+        spellings = {column: _spellings_of(known) for column, known in spec.categories.items()}
         for index, row in enumerate(values):
             if row is not None:
-                matrix[index] = _decode_row(spec, row, index)
+                matrix[index] = _decode_row(spec, row, index, spellings)
     return check_finite(spec, matrix)
 
 
@@ -50,12 +55,9 @@ def check_finite(spec: ViewSpec, matrix: Array) -> tuple[Array, Array]:
     return matrix, present
 
 
-def fold(text: str) -> str:
-    """The form in which two spellings of one name or category are equal."""
-    return " ".join(text.split()).casefold()
-
-
-def _decode_row(spec: ViewSpec, row: Any, index: int) -> list[float]:
+def _decode_row(
+    spec: ViewSpec, row: Any, index: int, spellings: dict[int, Spellings]
+) -> list[float]:
     if isinstance(row, str | bytes) or not isinstance(row, Sequence | np.ndarray):
         raise InputError(
             f"instance {index}, view '{spec.name}': expected a list of {spec.width} features, "
@@ -67,22 +69,24 @@ def _decode_row(spec: ViewSpec, row: Any, index: int) -> list[float]:
             f"instance {index}, view '{spec.name}': expected {spec.width} features, got {len(row)}",
             code="wrong_width",
         )
-    return [_decode_cell(spec, cell, index, column) for column, cell in enumerate(row)]
+    return [_decode_cell(spec, cell, index, column, spellings) for column, cell in enumerate(row)]
 
 
-def _decode_cell(spec: ViewSpec, cell: Any, row: int, column: int) -> float:
+def _decode_cell(
+    spec: ViewSpec, cell: Any, row: int, column: int, spellings: dict[int, Spellings]
+) -> float:
     if cell is None or (isinstance(cell, float) and np.isnan(cell)):
         return np.nan
-    known = spec.categories.get(column)
-    if known is not None:
-        folded = [fold(category) for category in known]
-        if fold(str(cell)) not in folded:
+    if column in spellings:
+        code = spellings[column].find(str(cell))
+        if code < 0:
+            known = spec.categories[column]
             listed = ", ".join(known[:10]) + (", …" if len(known) > 10 else "")
             raise InputError(
                 f"{_place(spec, row, column)}: expected one of {listed}, got another value",
                 code="unknown_category",
             )
-        return folded.index(fold(str(cell)))
+        return code
     if isinstance(cell, bool) or not isinstance(cell, Real):
         raise InputError(
             f"{_place(spec, row, column)}: expected a number, got {type(cell).__name__}",

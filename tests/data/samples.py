@@ -27,6 +27,12 @@ def wide_rows():
     return [header] + [[i, c, *map(str, n)] for i, c, n in zip(IDS, LABELS, numbers, strict=True)]
 
 
+def with_column(name, values, rows=None):
+    rows = rows or wide_rows()
+    values = [name, *(list(values) * ROWS)[: len(rows) - 1]]
+    return [[*row, str(value)] for row, value in zip(rows, values, strict=True)]
+
+
 def folder_rows(ids=IDS, shuffle=True):
     """The rows of each table. Every view is in an order of its own."""
     tables = {"labels": [["id", "label"], *map(list, zip(map(str, ids), LABELS, strict=True))]}

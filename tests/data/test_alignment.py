@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tests.data.samples import AUDIO, FEATURES, LABELS, PHOTO, SPECS, assert_clean
+from tests.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
 from viewfuse.data.align import align
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import class_positions, normalise_labels
@@ -27,7 +27,7 @@ nan = np.nan
     [
         (np.array([[1.0], [5.0]]), [1, 5]),
         (np.array([1, 200], np.uint8), [1, 200]),
-        (["1", " 2.0", "-3", "4.000e+00"], [1, 2, -3, 4]),
+        (["1", " 2.0", "-3", "4.000e+00", "1E+01"], [1, 2, -3, 4, 10]),
         ([1, "b", 2.0], ["1", "b", "2"]),
         (["007", "7"], ["007", "7"]),
         ([0.5, 1], ["0.5", "1"]),
@@ -174,3 +174,25 @@ def test_pieces_with_other_columns_are_not_joined():
 def test_importing_the_readers_loads_no_file_library():
     code = "import sys, viewfuse.data.align; print({'pyarrow', 'scipy', 'h5py'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_frames_with_one_index_in_two_orders_are_refused():
+    pandas = pytest.importorskip("pandas")
+    audio = pandas.DataFrame(AUDIO, IDS)
+    with pytest.raises(DataError, match="'audio' and view 'photo' have the same index"):
+        dataset_from_python({"audio": audio, "photo": pandas.DataFrame(PHOTO, IDS)[::-1]})
+    with pytest.raises(DataError, match="and y have the same index"):
+        dataset_from_python(audio, pandas.Series(LABELS, IDS)[::-1])
+    assert dataset_from_python(audio, pandas.Series(LABELS)).labels.tolist() == LABELS
+
+
+def test_a_frame_needs_no_flags():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(AUDIO, columns=["low", "temp.max", "high"])
+    spec = ViewSpec(name="view1", width=3, features=tuple(frame))
+    for dataset in (dataset_from_python(frame), dataset_from_python(frame, views=[spec])):
+        np.testing.assert_array_equal(dataset.views["view1"].values, AUDIO)
+    with pytest.raises(DataError, match=r"'ring'.*too many for categories: drop or rename"):
+        dataset_from_python(frame.assign(ring=IDS))
+    kinds = dataset_from_python({"kind": pandas.Series(LABELS, dtype="category")}).views["kind"]
+    assert kinds.categories == {0: tuple(LABELS[:3])}

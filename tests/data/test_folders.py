@@ -219,3 +219,18 @@ def test_folders_that_cannot_be_read(tmp_path):
     write(write_folder(tmp_path, folder_rows()) / "audio.tsv", "a")
     assert_refused(tmp_path, "have one name", "--ignore")
     assert_clean(read(tmp_path, ignore=("*.tsv",)))
+
+
+@pytest.mark.parametrize("stems", [("part-0", "part-1"), ("april", "may")])
+def test_csv_parts_are_stacked_and_never_taken_for_views(tmp_path, stems):
+    rows = [row[1:] for row in wide_rows()]
+    write_folder(tmp_path, dict(zip(stems, (rows[:13], rows[:1] + rows[13:]), strict=True)))
+    assert_clean(read(tmp_path), None)
+    assert_clean(read(tmp_path, "predict", SPECS), None, None)
+    assert noted(read(tmp_path), "2 files as the parts of one table")
+
+
+def test_a_list_of_class_names_is_no_view(tmp_path):
+    write(write_folder(tmp_path, folder_rows()) / "classes.txt", "\n".join(LABELS[:3]))
+    assert_clean(read(tmp_path))
+    assert noted(read(tmp_path), "classes.txt, as a list of names")

@@ -135,7 +135,9 @@ def test_a_compressed_table(tmp_path):
     assert_clean(read(write(tmp_path / "a.csv.gz", gzip.compress(as_text(wide_rows()).encode()))))
 
 
-@pytest.mark.parametrize("word", ["", "NA", " na ", "N/A", "NaN", "null", "#N/A", "None", "-", "?"])
+@pytest.mark.parametrize(
+    "word", ["", "NA", " na ", "N/A", "NaN", "null", "#DIV/0!", "None", "-", "?"]
+)
 @pytest.mark.parametrize("row", [1, 20])
 def test_words_for_an_empty_cell(tmp_path, word, row):
     rows = wide_rows()
@@ -185,3 +187,22 @@ def test_a_folder_of_every_format(tmp_path):
     dataset = read(tmp_path)
     assert_clean(dataset, list(range(101, 125)))
     assert noted(dataset, "photo.npy: took the rows to be in the order of")
+
+
+def test_a_workbook_with_numbers_typed_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["label", "a.x", "a.y"], ["u", "2,5", "3.108"], ["v", 1.234, "7"], ["u", "0,5", 2]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    values = read(tmp_path / "a.xlsx").views["a"].values
+    assert values.tolist() == [[2.5, 3108], [1.234, 7], [0.5, 2]]
+
+
+def test_a_header_of_0_from_pandas_is_told_by_the_other_tables(tmp_path):
+    write(tmp_path / "labels.csv", "0\n" + "0\n1\n2\n" * 8)
+    write(tmp_path / "counts.csv", "0,1\n" + "5,3\n5,4\n" * 12)
+    assert_refused(tmp_path, "counts.csv, row 1", "--header or --no-header")
+    np.save(tmp_path / "audio.npy", AUDIO)
+    dataset = read(tmp_path)
+    assert dataset.labels.tolist() == [0, 1, 2] * 8
+    assert dataset.views["counts"].values.tolist() == [[5, 3], [5, 4]] * 12

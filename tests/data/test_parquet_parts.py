@@ -64,7 +64,7 @@ def test_parts_under_any_names_are_known_by_their_columns(tmp_path):
     assert_clean(read(tmp_path))
 
 
-@pytest.mark.parametrize("names", [("audio", "photo"), ("view1", "view2")])
+@pytest.mark.parametrize("names", [("audio", "photo"), ("view1", "view2"), ("mic1", "mic2")])
 def test_a_parquet_table_per_view_is_joined(tmp_path, names):
     for name, values in zip(names, (AUDIO, PHOTO), strict=True):
         columns = {"id": IDS, "label": LABELS, "f0": values[:, 0], "f1": values[:, 1]}
@@ -140,3 +140,13 @@ def test_a_damaged_part_is_named(tmp_path, number, damage):
     }
     write(path, damaged[damage])
     assert_refused(tmp_path, f"part-{number}.parquet is damaged")
+
+
+def test_a_column_that_starts_empty_is_typed_by_a_later_part(tmp_path):
+    later = {"b.colour": ["red", "blue"] * 12, "caption": ["a bird at sea"] * 24, "e": list(AUDIO)}
+    pq.write_table(wide(**{n: pa.nulls(24) for n in later}), tmp_path / "part-0.parquet")
+    pq.write_table(wide(**later), tmp_path / "part-1.parquet")
+    views = read(tmp_path).views
+    assert views["b"].categories == {0: ("blue", "red")}
+    assert views["caption"].values[23:25].tolist() == [None, "a bird at sea"]
+    np.testing.assert_array_equal(views["e"].values, [*np.full((24, 3), np.nan), *AUDIO])

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-import pickle
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +12,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.data.samples import write
+from tests.support.cluster import local_cluster
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
-from viewfuse.artifact import GRAPH, Artifact
-from viewfuse.data import ReadOptions, open_source
-from viewfuse.data.scoring import Scorer, score_source
 from viewfuse.data.writing import write_csv
 from viewfuse.errors import ViewfuseError
 from viewfuse_cli.predict import predict
+from viewfuse_cli.shared_options import Device
 
 VIEWS = arrays(blobs(30, seed=3))
 IDS = [f"{number:03}" for number in range(30, 0, -1)]
@@ -114,17 +113,17 @@ def test_formulas_stay_text_in_a_csv(expected):
     assert not any(cell.startswith(("=", "@")) for row in rows for cell in (*row, *row.values()))
 
 
-def test_workers_need_only_what_is_pickled(mgp_artifact, parts, expected):
-    def runner(function, tasks):
-        for task in tasks:
-            sent, part = pickle.loads(pickle.dumps((function, task)))
-            yield pickle.loads(pickle.dumps(sent(part)))
-
-    model = Artifact.open(mgp_artifact)
-    scorer = Scorer(model.manifest, {GRAPH: model.read(GRAPH)}, "cpu")
-    assert scorer.predictor.device == "cpu"
-    source = open_source(parts, ReadOptions(), purpose="predict", views=model.manifest.views)
-    chunks = list(score_source(scorer, source, runner))
-    assert np.concatenate([chunk.ids for chunk in chunks]).tolist() == IDS
-    found = np.concatenate([chunk.predictions.probabilities for chunk in chunks])
-    np.testing.assert_allclose(found, expected.probabilities, atol=1e-4)
+def test_workers_score_parts_in_row_order_and_name_a_damaged_one(mgp_artifact, parts, expected):
+    out, last = parts.parent / "answers.parquet", parts / "part-2.parquet"
+    with local_cluster() as cluster, cluster.get_client() as client:
+        address = cluster.scheduler_address
+        predict(mgp_artifact, parts, out, Device.cpu, address)
+        assert any(client.run(lambda: "onnxruntime" in sys.modules).values())
+        whole, page = last.read_bytes(), pq.read_metadata(last).row_group(0).column(3)
+        start = page.data_page_offset
+        last.write_bytes(whole[:start] + b"\xff" * 20 + whole[start + 20 :])
+        with pytest.raises(ViewfuseError, match=r"part-2\.parquet is damaged"):
+            predict(mgp_artifact, parts, out, Device.cpu, address)
+    rows = pq.read_table(out)
+    assert rows["id"].to_pylist() == IDS
+    np.testing.assert_allclose(rows["probabilities.tern"], expected.probabilities[:, 1], atol=1e-4)

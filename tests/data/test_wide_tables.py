@@ -17,17 +17,12 @@ from tests.data.samples import (
     noted,
     read,
     wide_rows,
+    with_column,
     write,
 )
 from viewfuse.data import ReadOptions
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.manifest import ViewSpec
-
-
-def with_column(name, values, rows=None):
-    rows = rows or wide_rows()
-    values = [name, *(list(values) * ROWS)[: len(rows) - 1]]
-    return [[*row, str(value)] for row, value in zip(rows, values, strict=True)]
 
 
 def undotted():
@@ -221,6 +216,7 @@ def test_a_split_column(path):
         ("id,label,a.x\n", ["no rows"]),
         (b"\x00\x01\x02\xff" * 99, ["binary"]),
         ("label,a.x,a.x\nu,1,2\nv,3,4\n", ["second that is called 'a.x'"]),
+        ("id,label,a.x\n#1,u,2\n#2,v,3\n#3,v\n", ["row 4", "expected 3 cells, got 2"]),
         ("label,a.x,a.y\nu,1,2\nv,3\nu,5,6\n", ["row 3", "expected 3 cells, got 2"]),
         ('a.x,label\n1,u\n2,v\n3,u\n4,"v\n5,u\n', ["row 5", "quote"]),
         ("class,target,a.x\nu,1,2\nv,3,4\n", ["'class', 'target'", "--label"]),
@@ -241,21 +237,6 @@ def test_wavelengths_may_be_a_header(path):
     assert len(read(path, "predict", spec, header=False)) == ROWS + 1
 
 
-def test_a_table_of_image_paths_and_texts(tmp_path):
-    rows = [["photo", "caption", "label"]]
-    for row in range(6):
-        write(tmp_path / "images" / f"{row}.png", b"")
-        rows.append([f"images\\{row}.png", f'"a small bird, seen\non day {row}"', str(row % 2)])
-    rows[2][0] = rows[3][1] = ""
-    dataset = read(write(tmp_path / "birds.csv", rows))
-    photo, caption = dataset.views["photo"], dataset.views["caption"]
-    assert (photo.kind, caption.kind) == ("image", "text")
-    assert photo.values[:2].tolist() == [tmp_path / "images" / "0.png", None]
-    assert caption.values[1:3].tolist() == ["a small bird, seen\non day 1", None]
-    (tmp_path / "images" / "0.png").unlink()
-    assert_refused(tmp_path, "row 2, column 'photo'", "0.png")
-
-
 PIECES = ["id", "label", "a.x", "1", "0", "2,5", "1.5", "u", "", " ", '"', "NA", "#", "é", "\0"]
 
 
@@ -273,3 +254,23 @@ def test_any_text_is_read_or_refused_by_name(tmp_path_factory, rows, delimiter, 
     except DataError as error:
         sound = "any.csv" in str(error)
     assert sound
+
+
+def test_grades_are_categories_and_one_slip_is_named(path):
+    dataset = read(write(path, with_column("car.doors", ["2", "3", "4", "5more"])))
+    assert dataset.views["car"].categories == {0: ("2", "3", "4", "5more")}
+    assert noted(dataset, "view 'car' has categories in 'doors'")
+    assert_refused(write(path, with_column("car.doors", ["4+", *"23" * 12])), "row 2", "'4+'")
+
+
+def test_a_class_called_na_needs_the_option(path):
+    write(path, as_text(wide_rows()).replace("wren", "NA"))
+    assert_refused(path, "row 4", "--categorical 'label'")
+    assert read(path, categorical=("label",)).labels[2] == "NA"
+
+
+@pytest.mark.parametrize("stem", ["", "é", "a-long-id-of-several-words-", "x" * 70])
+def test_a_duplicate_is_found_among_ids_of_any_length(path, stem):
+    rows = [["id", "label", "a.x"]] + [[f"{stem}{n}", "uv"[n % 2], "0.5"] for n in range(300)]
+    assert not noted(read(write(path, rows)), "duplicate")
+    assert noted(read(write(path, [*rows, rows[8]])), f"row 302, column 'id': the id '{stem[:60]}")

@@ -9,11 +9,12 @@ import numpy as np
 from viewfuse.batch import Array, Batch
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.faults import listed, shown
-from viewfuse.data.labels import cell_text, match_spellings
+from viewfuse.data.labels import cell_text
 from viewfuse.data.matching import column_order, match_views, refuse_unknown_views
 from viewfuse.decoder import Decoder
 from viewfuse.errors import DataError, InputError
 from viewfuse.manifest import ViewSpec
+from viewfuse.spelling import match_spellings
 from viewfuse.vectors import check_finite
 
 _KINDS = {"vector": "numbers", "image": "images", "text": "text"}

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse.data.labels import match_spellings
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewKind
+from viewfuse.spelling import match_spellings
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from viewfuse.data.plaintext import read_utf8
 from viewfuse.data.roles import is_id_like, label_candidates
 from viewfuse.data.table import Column, Table, clean_name, name_columns
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 # A comma comes late, since it may be the decimal mark of a file with another delimiter.
 _DELIMITERS = "\t;|,"

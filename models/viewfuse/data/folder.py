@@ -25,7 +25,7 @@ from viewfuse.data.stacking import are_parts, stacked_note
 from viewfuse.data.table import Table
 from viewfuse.data.wide import read_wide
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 T = TypeVar("T")
 

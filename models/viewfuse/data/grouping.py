@@ -18,7 +18,7 @@ from viewfuse.data.numerals import looks_numeric
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 Groups = dict[str, list[str]]
 

@@ -10,10 +10,11 @@ from viewfuse.data.faults import shown
 from viewfuse.data.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.options import Reading
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 _TITLE_ROWS = 30
 _SAMPLE_CELLS = 10_000
+_SAMPLE_ROWS = 400
 
 
 class Row(NamedTuple):
@@ -66,11 +67,12 @@ def common_width(rows: Sequence[Row]) -> tuple[int, int]:
 
 
 def _sample(records: Iterable[Row]) -> list[Row]:
-    rows, cells = [], 0
+    rows, cells, filled = [], 0, 0
     for line, found in records:
         rows.append(Row(line, [cell.strip() for cell in found]))
         cells += len(found) if any(found) else 0
-        if cells > _SAMPLE_CELLS and len(rows) > _TITLE_ROWS + 10:
+        filled += any(found)
+        if filled > _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(rows) > _TITLE_ROWS + 10):
             break
     return rows
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from viewfuse.batch import Array
 from viewfuse.data import keys
 from viewfuse.data.faults import counted, listed, shown
-from viewfuse.data.labels import match_spellings
 from viewfuse.data.media import has_image_files
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.roles import is_id_like
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
+from viewfuse.spelling import match_spellings
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from viewfuse.manifest import Label
 
 _SURE_INDEX = re.compile(r"Unnamed: ?[0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|\.\.\.1|row\.?names")
 _LIKELY_INDEX = ("index", "level0", "x", "#", "no", "nr")
+_LONGEST_HASHED_ID = 64
 
 
 def find_column(table: Table, asked: str) -> str | None:
@@ -136,6 +137,8 @@ def ids_of(text: Column) -> Array:
 
 def first_duplicate(ids: Column) -> int | None:
     """The first row whose id an earlier row has."""
+    if _surely_distinct(ids):
+        return None
     encoded = ids.dictionary_encode()
     if len(encoded.dictionary) == len(ids) - ids.null_count:
         return None
@@ -190,6 +193,21 @@ def is_discrete(table: Table, name: str) -> bool:
         fractions = pc.match_substring_regex(start, r"^[+-]?[0-9]*[.,][0-9]*[1-9]|^[0-9.]+e-")
         return not to_mask(fractions).any()
     return is_number(column) and not (np.asarray(column[:200]) % 1 > 0).any()
+
+
+def _surely_distinct(ids: Column) -> bool:
+    """Sorting hashes is several times faster than a hash table that outgrows the cache."""
+    longest = pc.max(pc.binary_length(ids)).as_py()
+    if ids.null_count or not longest or longest > _LONGEST_HASHED_ID:
+        return False
+    words = -(-longest // 8)
+    padded = pc.ascii_rpad(ids, 8 * words).cast(pa.binary(8 * words))
+    matrix = np.frombuffer(padded.buffers()[1], np.uint64, words * len(ids)).reshape(-1, words)
+    hashes = np.zeros(len(ids), np.uint64)
+    for word in matrix.T:
+        hashes = (hashes ^ (hashes >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + word
+    hashes.sort()
+    return bool((hashes[1:] != hashes[:-1]).all())
 
 
 def _is_range(table: Table, name: str) -> bool:

@@ -10,11 +10,10 @@ import numpy as np
 from viewfuse.batch import Array
 from viewfuse.errors import DataError
 from viewfuse.manifest import Label
-from viewfuse.vectors import fold
+from viewfuse.spelling import match_spellings
 
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 _SAVETXT = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][01][0-9]")
 
 
@@ -53,16 +52,6 @@ def class_positions(labels: Any, classes: Sequence[Label]) -> Array:
     return np.array(found, dtype=np.int64)[inverse]
 
 
-def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
-    """The position of each text in `known`: as it stands, else by its only like spelling, or -1."""
-    exact = {text: position for position, text in enumerate(known)}
-    loose: dict[object, int] = {}
-    for position, text in enumerate(known):
-        key = _spelling(text)
-        loose[key] = -1 if key in loose else position
-    return [exact[text] if text in exact else loose.get(_spelling(text), -1) for text in given]
-
-
 def cell_text(cell: Any) -> str | None:
     """A Python or NumPy value as trimmed text, with 7.0 as "7"; None where it is missing."""
     if isinstance(cell, bytes):
@@ -84,11 +73,6 @@ def whole_number(text: str) -> int | None:
         number = Decimal(text)
         return int(number) if number == int(number) and abs(number) < 2**63 else None
     return None
-
-
-def _spelling(text: str) -> object:
-    folded = fold(text)
-    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
 
 
 def _all_whole(values: Array) -> bool:

@@ -13,6 +13,7 @@ from viewfuse.errors import DataError
 
 _FEWEST_ROWS = 20
 _SCREEN_ROWS = 64
+_MOST_ROWS = 4000
 
 
 def refuse_id_features(
@@ -53,6 +54,9 @@ def _check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -
     """Notes on features that map one to one onto the labels. One named like labels is refused."""
     if dataset.labels is None or len(dataset) < _FEWEST_ROWS:
         return []
+    if len(dataset) > _MOST_ROWS:
+        rows = np.random.default_rng(0).integers(len(dataset), size=_MOST_ROWS)
+        return _check_label_copies(dataset.take(rows), place, options)
     _, examples, codes = np.unique(dataset.labels, return_index=True, return_inverse=True)
     if not 2 <= len(examples) <= len(dataset) / 2:
         return []

@@ -8,7 +8,7 @@ from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.roles import bare
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewSpec
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 
 def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:

@@ -19,7 +19,7 @@ from viewfuse.data.options import Reading, matches
 from viewfuse.data.roles import ID_NAMES, bare, is_id_like, label_candidates
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 
 def label_file(files: Mapping[str, Path], reading: Reading) -> str | None:

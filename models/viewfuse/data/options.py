@@ -7,7 +7,7 @@ from typing import Literal
 
 from viewfuse.errors import SettingsError
 from viewfuse.manifest import ViewSpec
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 Purpose = Literal["train", "predict", "evaluate", "update"]
 Split = Literal["train", "test", "all"]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from viewfuse.batch import Array
@@ -13,6 +14,9 @@ from viewfuse.errors import DataError
 from viewfuse.manifest import Manifest
 from viewfuse.predictions import Predictions
 from viewfuse.predictor import Predictor
+
+_IMAGE_BYTES = 16 * 2**20
+"""Of images decoded at once. At 224 × 224, a whole chunk of them would take gigabytes."""
 
 
 class Scored(NamedTuple):
@@ -33,7 +37,7 @@ class Scorer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.manifest, self.files, self.device)
 
-    def __call__(self, task: tuple[Part, int]) -> list[Scored]:
+    def score_part(self, task: tuple[Part, int]) -> list[Scored]:
         return list(self.score(*task))
 
     @cached_property
@@ -41,7 +45,10 @@ class Scorer:
         return Predictor(self.manifest, self.files, device=self.device)
 
     def score(self, part: Part, first_row: int) -> Iterator[Scored]:
-        for chunk in part.chunks():
+        row_bytes = sum(spec.width for spec in self.manifest.views if spec.kind == "image")
+        step = max(1, _IMAGE_BYTES // max(row_bytes, 1))
+        pieces = (c.take(slice(s, s + step)) for c in part.chunks() for s in range(0, len(c), step))
+        for chunk in pieces:
             try:
                 batch, repairs = align(chunk, self.predictor.decoder, first_row)
             except DataError as error:
@@ -55,7 +62,7 @@ def score_source(
 ) -> Iterator[Scored]:
     """With a runner, parts are scored in parallel, and each comes back whole."""
     tasks = _tasks(source)
-    results = (scorer.score(*task) for task in tasks) if runner is None else runner(scorer, tasks)
+    results = starmap(scorer.score, tasks) if runner is None else runner(scorer.score_part, tasks)
     for result in results:
         yield from result
 

@@ -11,7 +11,7 @@ from viewfuse.batch import Array
 from viewfuse.data.numerals import EMPTY_WORDS, without_words
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Table
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 
 def encode_words(

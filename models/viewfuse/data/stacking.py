@@ -10,7 +10,7 @@ from viewfuse.data.numerals import looks_numeric
 from viewfuse.data.options import Reading
 from viewfuse.data.roles import label_candidates
 from viewfuse.data.table import Column
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 _PART = re.compile(r"(?i)(.*[\W_])?(part|chunk|shard|batch)[\W_]*[0-9].*|.*[0-9]-of-[0-9]+")
 _VIEW_OR_LABELS = re.compile(r"(?i)view[\W_]*[0-9]+|.*labels?")

@@ -19,7 +19,7 @@ from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
 from viewfuse.manifest import Label
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 
 @dataclass(frozen=True)

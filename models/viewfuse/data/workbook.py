@@ -15,7 +15,7 @@ from viewfuse.data.numerals import decimal_mark
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column, Table, column_of, name_columns
 from viewfuse.errors import DataError
-from viewfuse.vectors import fold
+from viewfuse.spelling import fold
 
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")
 _CELL_BYTES = 64

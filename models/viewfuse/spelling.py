@@ -1,0 +1,37 @@
+"""When two spellings stand for one name, class or category."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+
+
+def fold(text: str) -> str:
+    """The form in which letter case, spacing and the encoding of accents do not count."""
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+
+
+class Spellings:
+    """Known texts. An exact match wins; else 7.0 finds 7, and "Wren " finds the only "wren"."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self._exact = {text: position for position, text in enumerate(known)}
+        self._loose: dict[object, int] = {}
+        for position, text in enumerate(known):
+            key = _key(text)
+            self._loose[key] = -1 if key in self._loose else position
+
+    def find(self, text: str) -> int:
+        """The position of `text` among the known, or -1."""
+        return self._exact[text] if text in self._exact else self._loose.get(_key(text), -1)
+
+
+def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
+    return list(map(Spellings(known).find, given))
+
+
+def _key(text: str) -> object:
+    folded = fold(text)
+    return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
