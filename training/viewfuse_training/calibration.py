@@ -59,10 +59,15 @@ def calibrate(held_out: HeldOut, settings: Settings, progress: Progress) -> Head
 
 
 def _set_floor(fused: Fused, labels: Tensor, rows: Tensor, coverage: float) -> float:
-    """The conformal threshold on p_y / max p; 0, which keeps every class, if rows are too few."""
+    """The conformal threshold on p_y / max p; 0, which keeps every class, if rows are too few.
+
+    The plain rank would keep the promise only on average over training sets, and the kernels and
+    weights were chosen on these same rows. So it is lowered by one standard error.
+    """
     probabilities = fused.probabilities[rows]
     ratios = probabilities.gather(1, labels[rows, None])[:, 0] / probabilities.amax(1)
-    rank = math.floor((len(ratios) + 1) * (1 - coverage) + 1e-9)
+    misses = (len(ratios) + 1) * (1 - coverage) + 1e-9
+    rank = max(math.floor(misses - math.sqrt(misses * coverage)), int(misses >= 1))
     return min(float(ratios.kthvalue(rank).values), RIVAL) if rank else 0.0
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from viewfuse.batch import Batch
+from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.decoder import Decoder
@@ -56,7 +57,12 @@ def prepare(
     progress.note(_summary(source.rows, decoder.views, found.counts))
     stems = [build_stem(spec).eval() for spec in decoder.views]
     intake = Intake(decoder, stems, classes, target)
-    sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
+    try:
+        sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
+    except DataError:
+        if len(found.sample) < source.rows:
+            _raise_first_fault(source, decoder)
+        raise
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
     for repair, count in repairs.items():
         progress.note(f"note: {count:,} {repair}{among}")
@@ -69,6 +75,15 @@ def prepare(
         decoder.views, len(classes), sample, rest, source.rows, settings, target, progress, runner
     )
     return Prepared(job, intake, raw_sample)
+
+
+def _raise_first_fault(source: Source, decoder: Decoder) -> None:
+    """A row's place in the sample means nothing to the user, so find it in the source."""
+    first_row = 0
+    for part in source.parts:
+        for chunk in InPieces(part, decoder.views).chunks():
+            align(chunk, decoder, first_row)
+            first_row += len(chunk)
 
 
 def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from viewfuse_training.job import Rows
 from viewfuse_training.mgp.kernel import Metric, Shape
-from viewfuse_training.mgp.search import choose_for_view, choose_joint, pairwise
+from viewfuse_training.mgp.search import Choice, choose_for_view, choose_joint, pairwise
 from viewfuse_training.progress import Progress
 
 SEARCH_ROWS = 1000
 LEAST_JOINT_ROWS = 30
 LEAST_SKILL = 0.02
+CLEAR_GAIN = 0.1
+"""The share of the NLL that views with no skill must save, for the joint expert to read them."""
 
 
 @dataclass(frozen=True)
@@ -53,23 +55,43 @@ def choose_design(rows: Rows, progress: Progress) -> Design:
         features, labels = rows.features[view][has], rows.labels[has]
         compared = _search_rows(labels)
         choices.append(choose_for_view(features, labels, compared))
-        entropy = float(torch.special.entr(labels[compared].bincount() / len(compared)).sum())
-        skills.append(1 - choices[-1].loss / max(entropy, 1e-6))
+        skills.append(_skill(choices[-1].loss, labels[compared]))
     metrics = [choice.space.scaled(choice.rate) for choice in choices]
     shapes, noises = [c.shape for c in choices], [c.noise for c in choices]
 
     skill = torch.tensor(skills, device=rows.labels.device)
     skill[skill < LEAST_SKILL] = 0
-    complete = rows.take((rows.present[:, skill > 0] > 0).all(1))
-    # An expert that most rows cannot use, or that would learn from few, is not worth its cost.
-    if skill.count_nonzero() < 2 or len(complete.labels) < max(LEAST_JOINT_ROWS, len(has) / 4):
+    joint, best = _joint(rows, choices, skill)
+    if not skill.all():
+        # A view that is useless alone may still tell the class together with another.
+        even, own = _joint(rows, choices, torch.ones_like(skill))
+        if 1 - own < (1 - CLEAR_GAIN) * (1 - max(best, *skills, 0)):
+            joint = even
+    if joint is None:
         return Design(metrics, shapes, noises, None)
-    complete = complete.take(_search_rows(complete.labels))
-    squared = [pairwise(c.space, f) for c, f in zip(choices, complete.features, strict=True)]
-    joint = choose_joint(squared, skill, complete.labels)
     rates = torch.tensor([choice.rate for choice in choices], device=skill.device)
     mix = joint.space * joint.rate / rates
     return Design(metrics, [*shapes, joint.shape], [*noises, joint.noise], mix)
+
+
+def _joint(
+    rows: Rows, choices: list[Choice[Metric]], start: Tensor
+) -> tuple[Choice[Tensor] | None, float]:
+    """The best joint expert on the views with a weight in `start`, and its skill."""
+    complete = rows.take((rows.present[:, start > 0] > 0).all(1))
+    # An expert that most rows cannot use, or that would learn from few, is not worth its cost.
+    needed = max(LEAST_JOINT_ROWS, len(rows.labels) / 4)
+    if start.count_nonzero() < 2 or len(complete.labels) < needed:
+        return None, 0.0
+    complete = complete.take(_search_rows(complete.labels))
+    squared = [pairwise(c.space, f) for c, f in zip(choices, complete.features, strict=True)]
+    joint = choose_joint(squared, start, complete.labels)
+    return joint, _skill(joint.loss, complete.labels)
+
+
+def _skill(loss: float, labels: Tensor) -> float:
+    """The share of the labels' entropy that an expert with this NLL explains."""
+    return 1 - loss / max(float(torch.special.entr(labels.bincount() / len(labels)).sum()), 1e-6)
 
 
 def _search_rows(labels: Tensor) -> Tensor:

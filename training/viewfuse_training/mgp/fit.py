@@ -24,6 +24,8 @@ from viewfuse_training.trust import Opinions, Trust, fit_trust
 CALIBRATION_ROWS = 4096
 CALIBRATION_CELLS = 200_000
 """Rows × classes: every pattern of views draws from the softmax of each."""
+FIRST_EFFORT, UPDATE_EFFORT = (150_000, 50), (30_000, 5)
+"""For fitting the fusion: the size of its trials, and its steps."""
 
 
 def fit_mgp(job: Job) -> Fit:
@@ -74,7 +76,8 @@ def finish(
     if start is not None:
         trust.load_state_dict(start.trust, strict=False)
     for _ in job.progress.track([None], "weighing the views"):
-        fit_trust(trust, make_trials(solution, sample, judged, clean, seed), 8 if start else 50)
+        cells, steps = UPDATE_EFFORT if start else FIRST_EFFORT
+        fit_trust(trust, make_trials(solution, sample, judged, clean, seed, cells), steps)
     draws = SoftmaxMoments(job.settings.mgp.draws, job.classes, seed)
     fusion = Fusion(trust, draws).to(job.device)
     fusion.fit(clean, rows.labels)

@@ -7,16 +7,16 @@ from viewfuse_training.job import Rows
 from viewfuse_training.mgp.solve import Solution
 from viewfuse_training.trust import Opinions, Trial
 
-TRIAL_CELLS = 150_000
-"""Rows × experts × classes in each kind of trial, which bounds the cost of fitting the fusion."""
-
 
 def make_trials(
-    solution: Solution, sample: Rows, rows: Tensor, clean: Opinions, seed: int
+    solution: Solution, sample: Rows, rows: Tensor, clean: Opinions, seed: int, cells: int
 ) -> list[Trial]:
-    """Trials from `rows` of the sample, whose clean opinions are given."""
+    """Trials from `rows` of the sample, whose clean opinions are given.
+
+    Each kind of damage gets about `cells` rows × experts × classes, which bounds the cost.
+    """
     _, experts, classes = clean.scores.shape
-    count = min(max(TRIAL_CELLS // (experts * classes), 500), 3 * len(rows))
+    count = min(max(cells // (experts * classes), 500), 3 * len(rows))
     picks = torch.arange(count, device=rows.device) % len(rows)
     chosen = sample.take(rows[picks])
     present, labels = chosen.present, chosen.labels
