@@ -18,6 +18,7 @@ services:
       target: train
       args:
         TORCH_INDEX: ${TORCH_INDEX:-}
+        EXTRAS: ${TRAIN_EXTRAS:-}
     volumes:
       - models:/models
 

@@ -192,6 +192,14 @@ def check_server(image: Image, options: dict) -> None:
         server.kill()
 
 
+def check_refusal(image: Image, options: dict) -> None:
+    """With no GPU, the gpu image must stop and say why, not serve from the CPU."""
+    command = image.command("ENTRYPOINT") + image.command("CMD")
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    print(result.stderr.strip())
+    require(result.returncode == 2 and "cuda" in result.stderr.lower(), "it started with no GPU")
+
+
 def ask_models(url: str) -> None:
     with httpx.Client(base_url=url, trust_env=False) as http:
         for path in ("/", "/page/try.js", "/docs", "/metrics"):
@@ -215,7 +223,9 @@ def main() -> None:
     parser.add_argument("--models", type=Path, required=True, help="stands in for the volume")
     parser.add_argument("--python", default=sys.executable, help="stands in for the base image")
     parser.add_argument("--build-arg", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--no-gpu", action="store_true", help="try gpu on a machine with none")
     arguments = parser.parse_args()
+    require(arguments.target == "gpu" or not arguments.no_gpu, "--no-gpu is for the gpu target")
     require(arguments.target == "train" or arguments.models.is_dir(), "--models is no folder")
     build_arguments = dict(pair.partition("=")[::2] for pair in arguments.build_arg)
     with tempfile.TemporaryDirectory(prefix="viewfuse-replay-") as folder:
@@ -233,6 +243,9 @@ def main() -> None:
             shutil.copytree(root / "models", arguments.models, dirs_exist_ok=True)
         else:
             shutil.copytree(arguments.models, root / "models", dirs_exist_ok=True)
+            if arguments.no_gpu:
+                check_refusal(image, options)
+                options["env"]["VIEWFUSE_DEVICE"] = "cpu"
             check_server(image, options)
     print(f"{arguments.target}: passed")
 

@@ -27,7 +27,7 @@ def test_a_server_with_no_model_is_unhealthy(tmp_path):
 @pytest.mark.parametrize("mutual", [False, True])
 def test_it_passes_with_a_key_and_tls(mgp_artifact, tmp_path, mutual):
     pem = str(tmp_path / "server.pem")
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=viewfuse.example".split()
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=example"]
     subprocess.run([*command, "-keyout", pem, "-out", pem], check=True, capture_output=True)
     variables = {"VIEWFUSE_API_KEY": "key", "VIEWFUSE_TLS_CERT": pem}
     variables |= {"VIEWFUSE_TLS_CLIENT_CA": pem} if mutual else {}

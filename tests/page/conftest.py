@@ -38,10 +38,15 @@ def server(browser, folder):
         yield server
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    return browser.new_context()
+
+
 @pytest.fixture
-def page(browser):
+def page(window):
     """A tab. A script error, a dialog, a refused asset or a call to another host fails the test."""
-    page, faults = browser.new_page(), []
+    page, faults = window.new_page(), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

@@ -163,6 +163,20 @@ def test_every_kind_of_view_on_a_phone_with_names_that_stay_text(page, server, f
     expect(page.get_by_role("alert")).to_contain_text("expected a PNG or JPEG image")
 
 
+def test_of_many_classes_the_likeliest_are_shown(page, server):
+    def with_twenty_classes(route):
+        body = route.fetch().json()
+        body["classes"] = list(range(20))
+        shares = [number / 190 for number in range(20)]
+        body["predictions"][0] |= {"label": 19, "probabilities": shares, "variance": [0] * 20}
+        route.fulfill(json=body)
+
+    page.route("**/*:predict", with_twenty_classes)
+    visit(page, server, "blobs")
+    assert page.locator(".classes th").all_text_contents() == [str(n) for n in range(19, 7, -1)]
+    expect(page.locator("#result")).to_contain_text("The other 8 share 14.7%.")
+
+
 def test_an_api_key_and_a_model_that_is_replaced(page, mgp_artifact, etp_artifact, tmp_path):
     shutil.copytree(mgp_artifact, tmp_path / "live")
     with serving(tmp_path, "--reload-seconds", 0.1, env={"VIEWFUSE_API_KEY": "clé"}) as server:
@@ -199,10 +213,10 @@ def test_docs_lists_every_route_and_each_can_be_sent(page, server):
         )
         == []
     )
-    for route in page.locator("details").all():
-        route.locator("summary").click()
-        for field in route.locator("input, textarea").all():
-            expect(field).not_to_have_value("")
-        route.get_by_role("button", name="Send").click()
-        expect(route.locator("pre")).to_contain_text("200 OK")
+    # One at a time, the clicks would cost seconds in drawing frames.
+    page.locator("summary").evaluate_all("nodes => nodes.forEach(node => node.click())")
+    fields = page.locator("main :is(input, textarea)")
+    wait_until(lambda: fields.evaluate_all("nodes => nodes.every(node => node.value)"))
+    page.locator("main button").evaluate_all("nodes => nodes.forEach(node => node.click())")
+    expect(page.locator("details pre")).to_have_text([re.compile("^200 OK")] * len(paths))
     assert page.evaluate("document.documentElement.scrollWidth") == 340
