@@ -1,6 +1,7 @@
 """Run the serving benchmarks, and print their tables: python -m benchmarks.servers DATA."""
 
 import argparse
+import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +11,11 @@ from pathlib import Path
 from benchmarks.servers.changes import changes
 from benchmarks.servers.contenders import SETTINGS
 from benchmarks.servers.race import binary, one_row
-from benchmarks.servers.stress import memory, overload
+from benchmarks.servers.stress import footprint, memory, overload
 from benchmarks.servers.workload import Workload
 
-PARTS = {part.__name__: part for part in (one_row, binary, overload, memory, changes)}
-RESULTS = Path(__file__).parents[1] / "results" / "servers"
+PARTS = {part.__name__: part for part in (one_row, binary, footprint, memory, overload, changes)}
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "serving.md"
 
 
 def parse():
@@ -35,7 +36,18 @@ def parse():
     add("--seconds", type=int, default=3, help="the length of one measurement")
     add("--trials", type=int, help="try only this many of each peer's settings")
     add("--requests", type=int, default=200_000, help="how many the memory part sends")
+    add("--write", action="store_true", help="also put the tables into docs/benchmarks/serving.md")
     return parser.parse_args()
+
+
+def write(name, text):
+    start, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
+    page, found = re.subn(
+        f"{start}.*{end}", lambda _: f"{start}{text}\n{end}", PAGE.read_text(), flags=re.DOTALL
+    )
+    if not found:
+        sys.exit(f"error: {PAGE} has no place marked {start.strip()}")
+    PAGE.write_text(page)
 
 
 def main():
@@ -47,7 +59,6 @@ def main():
             sys.exit(f"error: {program} is not installed")
     if not data_file.exists():
         sys.exit(f"error: {data_file} is not there")
-    RESULTS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         artifact = (options.artifact or Path(scratch, "handwritten")).resolve()
         if options.artifact is None:
@@ -56,8 +67,9 @@ def main():
         workload = Workload(artifact, data_file)
         for name in options.parts:
             text = PARTS[name](workload, options)
-            (RESULTS / f"{name}.md").write_text(text + "\n")
             print(text, end="\n\n", flush=True)
+            if options.write:
+                write(name, text)
 
 
 main()

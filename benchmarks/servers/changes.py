@@ -38,11 +38,17 @@ http {{
 
 
 def changes(workload, options):
+    reloaded, megabytes = _reloads(workload, options)
     rows = [
-        [f"{RELOADS} reloads", *_columns(_reloads(workload, options))],
+        [f"{RELOADS} reloads", *_columns(reloaded)],
         ["Rolling restart of 2 replicas behind nginx", *_columns(_restart(workload, options))],
     ]
-    return table([f"With {CLIENTS} clients", "Right answers", "Wrong answers", "Failed"], rows)
+    text = table([f"With {CLIENTS} clients", "Right answers", "Wrong answers", "Failed"], rows)
+    first, middle, last = (megabytes[index] for index in (0, RELOADS // 2 - 1, -1))
+    return (
+        f"{text}\n\nMemory was {first:.0f} MB after the first reload, {middle:.0f} MB halfway, "
+        f"and {last:.0f} MB after the last."
+    )
 
 
 def _columns(counts):
@@ -52,6 +58,7 @@ def _columns(counts):
 def _reloads(workload, options):
     source = Artifact.open(workload.artifact)
     files = {role: source.read(role) for role in source.manifest.files}
+    megabytes = []
     with tempfile.TemporaryDirectory() as root:
         folder = Path(root, workload.artifact.name)
         write_artifact(folder, source.manifest, files)
@@ -65,7 +72,8 @@ def _reloads(workload, options):
                     if time.monotonic() > deadline:
                         raise RuntimeError(f"version {version} was never served")
                     time.sleep(0.05)
-    return counts
+                megabytes.append(server.megabytes())
+    return counts, megabytes
 
 
 def _restart(workload, options):

@@ -1,8 +1,10 @@
-"""Memory and answers under overload, and over many requests."""
+"""Start-up and memory, and the answers under overload and over many requests."""
 
 import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from statistics import median
 
 from benchmarks.markdown import table
 from benchmarks.servers.process import viewfuse
@@ -10,15 +12,39 @@ from benchmarks.servers.wrk import wrk
 
 OVERLOAD_CONNECTIONS = 320
 """Ten times the 32 batches that fill the default queue."""
+PACE = 16
+"""The load asked for, against capacity. Connections that wait for answers send less than that."""
+STARTS = 5
+
+
+def footprint(workload, options):
+    seconds, cpu, megabytes = [], [], []
+    for _ in range(STARTS):
+        with viewfuse(workload, "--device", options.device) as server:
+            seconds.append(server.start_seconds)
+            cpu.append(server.cpu_seconds())
+            megabytes.append(server.megabytes())
+    with viewfuse(workload, "--device", options.device) as server:
+        wrk(server.port, server.requests, 32, 1)
+        wrk(server.port, workload.binary(), 4, 1)
+        worked = server.megabytes()
+    rows = [
+        ["From launch to the first answer", f"{median(seconds):.2f} s", "under 2 s"],
+        ["CPU time in that", f"{median(cpu):.2f} s", ""],
+        ["Memory then", f"{median(megabytes):.0f} MB", "under 250 MB"],
+        ["Memory after one-row requests and binary batches", f"{worked:.0f} MB", "under 250 MB"],
+    ]
+    return table(["", "Measured", "Target"], rows)
 
 
 def overload(workload, options):
     requests, rows = workload.binary(), []
     with viewfuse(workload, "--device", options.device) as server, ThreadPoolExecutor(1) as pool:
         capacity = wrk(server.port, requests, 4, options.seconds).rate
-        for stage in range(1, options.rounds + 1):
-            seconds = 2 * options.seconds
-            run = pool.submit(wrk, server.port, requests, OVERLOAD_CONNECTIONS, seconds, tally=True)
+        load = partial(wrk, server.port, requests, OVERLOAD_CONNECTIONS, 2 * options.seconds)
+        pauses = [1000 * OVERLOAD_CONNECTIONS / (PACE * capacity)] * options.rounds + [0]
+        for stage, pause in enumerate(pauses, start=1):
+            run = pool.submit(load, tally=True, pause_ms=pause)
             memory, probes = [], []
             while not wait([run], timeout=0.1).done:
                 memory.append(server.megabytes())
@@ -28,8 +54,9 @@ def overload(workload, options):
             offered = result.requests / result.seconds / capacity
             other = result.requests - good - refused + result.broken
             figures = [f"{offered:.0f}×", f"{good:,}", f"{refused:,}", other, f"{max(memory):.0f}"]
-            rows.append([stage, *figures, f"{1000 * max(probes):.0f}"])
-    header = ["Overload stage", "Load against capacity", "200", "503", "Other or none"]
+            name = stage if pause else f"{stage}, unpaced"
+            rows.append([name, *figures, f"{1000 * max(probes):.0f}"])
+    header = ["Stage", "Load against capacity", "200", "503", "Other or none"]
     return table([*header, "Peak memory, MB", "Slowest health or metrics, ms"], rows)
 
 

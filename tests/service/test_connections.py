@@ -1,8 +1,10 @@
 """HTTP itself: limits, and clients that are slow, odd or gone."""
 
+import http.client
 import json
 import re
 
+import psutil
 import pytest
 
 from tests.service.toy import ROW, random_rows, write_toy
@@ -123,6 +125,21 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
         for connection in (silent, in_head, in_body, large):
             with connection:
                 assert connection.recv(1) == b""
+
+
+def test_a_client_that_never_reads_its_answer_is_dropped(tmp_path):
+    write_toy(tmp_path / "toy")
+    options = ["--client-timeout", 2, "--max-rows", 40_000]
+    with serving(tmp_path, *options) as server, client_of(server) as client:
+        process = psutil.Process(server.process.pid)
+        with connect(server) as deaf:
+            deaf.sendall(post([{"c": [1]}] * 40_000))  # The answer is too large for the kernel.
+            wait_until(lambda: any(line.get("status") == 200 for line in server.log()))
+            assert client.post(PREDICT, content=BODY).status_code == 200
+            address = deaf.getsockname()
+            wait_until(lambda: all(held.raddr != address for held in process.net_connections()))
+            with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
+                read_answer(deaf)
 
 
 class Holder:
