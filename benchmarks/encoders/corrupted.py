@@ -113,7 +113,7 @@ def main():
     parser.add_argument("--encoder", default="facebook/dinov2-small")
     parser.add_argument("--size", type=int, default=56, help="the side that the encoder sees")
     parser.add_argument("--severities", type=int, nargs=3, choices=range(1, 6), default=[1, 3, 5])
-    parser.add_argument("--images", type=int, default=1000)
+    parser.add_argument("--images", type=int, default=1500)
     parser.add_argument("--test-images", type=int, default=500)
     parser.add_argument("--fresh", action="store_true", help="ignore stored results")
     options = parser.parse_args()
