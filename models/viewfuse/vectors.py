@@ -43,7 +43,7 @@ def check_finite(spec: ViewSpec, matrix: Array) -> tuple[Array, Array]:
     """Split off the all-NaN rows, and refuse any other value that float32 cannot hold."""
     if not matrix.size or (matrix.max() <= LARGEST and matrix.min() >= -LARGEST):
         return matrix, np.ones(len(matrix), dtype=bool)
-    present = ~np.isnan(matrix).all(axis=1)
+    present = np.asarray(~np.isnan(matrix).all(axis=1))
     matrix = np.where(present[:, None], matrix, 0.0)
     faults = np.argwhere(~(np.abs(matrix) <= LARGEST))
     if len(faults):

@@ -79,7 +79,7 @@ def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
         own = view.categories.get(order[position])
         values[:, position] = _recode(spec, position, values[:, position], own)
     unknown = np.isnan(values) & ~empty
-    for position in np.flatnonzero(unknown.any(axis=0)):
+    for position in np.flatnonzero(unknown.any(axis=0)).tolist():
         feature = shown(spec.features[position] if spec.features else position + 1)
         phrase = f"unknown categories in {feature} of {shown(spec.name)} treated as empty cells"
         repairs[phrase] += int(unknown[:, position].sum())

@@ -142,7 +142,7 @@ class _Folder:
                 indexes = keys.index_columns(table, self.options.numeric)
                 columns[name] = [column for column in self.free[name] if column not in indexes]
         names = [name for name in self.places if name in self.arrays or columns.get(name)]
-        views = {}
+        views: dict[str, tuple[str, ViewData]] = {}
         for view, name in select_views(names, self.options, self.folder).items():
             if name in self.arrays:
                 place = self.places[name]

@@ -61,7 +61,7 @@ def cell_text(cell: Any) -> str | None:
     if isinstance(cell, float | np.floating):
         if not np.isfinite(cell):
             return None
-        return str(int(cell)) if cell == int(cell) and abs(cell) < 2**63 else str(cell)
+        return str(int(cell)) if cell == int(cell) and abs(float(cell)) < 2**63 else str(cell)
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return None
     return str(cell)

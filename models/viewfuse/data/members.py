@@ -80,7 +80,8 @@ def _headed_by_numbers(
         and [table.text(column)[0].as_py() for column in table.names[:3]] in (["0"], ["0", "1"])
         and (len(table.names) == 1 or not keys.could_be_ids(table, "1"))
     ]
-    sure = {len(rows) for name, rows in {**tables, **arrays}.items() if name not in doubtful}
+    sure = {len(table) for name, table in tables.items() if name not in doubtful}
+    sure |= set(map(len, arrays.values()))
     if len(doubtful) > 1 and not sure:
         raise DataError(
             f"{tables[doubtful[0]].at(0, '1')}: the first row of every table may be a header or "

@@ -160,7 +160,8 @@ def _read_frame(
 ) -> tuple[dict[str, ViewData], tuple[str, ...]]:
     """The views of a wide frame, or if `view` is given, of a frame that holds that view alone."""
     place = "the data frame" if view is None else f"view {shown(view)}"
-    found, names, columns, categorical = {}, [], [], []
+    found: dict[str, ViewData] = {}
+    names, columns, categorical = [], [], []
     labels = list(getattr(frame, "column_names", frame.columns))
     if len(set(labels)) < len(labels):
         raise DataError(f"{place} has two columns of one name")

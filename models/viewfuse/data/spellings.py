@@ -42,7 +42,7 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     groups = defaultdict(list)
     for word in counts:
         groups[fold(word)].append(word)
-    usual = {}
+    usual: dict[str, str] = {}
     for folded, words in groups.items():
         ordinary = all(w in (w.lower(), w.upper(), w.title(), w.capitalize()) for w in words)
         one_word = ordinary and (len(folded) > 2 or folded in ("no", "ja", "ok"))
