@@ -63,6 +63,7 @@ def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, fou
 def test_the_sample_is_stated(found):
     assert (found.clean.rows, found.protocols.clean.rows) == (300, 60)
     assert "sample of 60 of the 300 rows" in text_of(found)
+    assert f"all views give {found.protocols.clean.accuracy:.2%}" in text_of(found)
 
 
 def test_pieces_do_not_change_the_figures(predictor, rows, found, monkeypatch):
@@ -149,7 +150,7 @@ class Page(HTMLParser):
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_in_a_page_that_loads_nothing(found):
     classes, views = (
-        ("<script>x</script>", r"$\nope{$", "鷗\x1b[2J"),
+        ("<script>x</script>", r"$\nope{$", "鷗\x1b[2J\u202e"),
         ("_first", "$a$ & <b>", "{x}"),
     )
     weights = dict(zip(views, found.protocols.noise.weight_by_level.values(), strict=True))
@@ -163,7 +164,7 @@ def test_names_stay_text_in_a_page_that_loads_nothing(found):
         notes=["<b>note</b>"],
     )
     page = Page(render(renamed, "<b>title</b>"))
-    shown = {*classes[:2], r"鷗\x1b[2J", *views}
+    shown = {*classes[:2], r"鷗\x1b[2J\u202e", *views}
     assert not page.tags & {"script", "b", "link"}
     assert shown | {"<b>note</b>", "<b>title</b>"} <= set(page.texts)
     assert len(page.links) == 6

@@ -34,6 +34,8 @@ th, td {{ padding: .25rem .45rem; border-bottom: 1px solid #dde2ea; text-align: 
 th:first-child {{ text-align: left }}
 thead th {{ overflow-wrap: normal }}
 tbody th {{ font-weight: normal; min-width: 5rem }}
+main > section td:nth-child(5) {{ overflow-wrap: anywhere }}
+main > section tbody :is(th, td:nth-child(5)) {{ width: 32% }}
 p {{ color: #545e70; font-size: .85rem; margin: .4rem 0 0 }}
 ul {{ background: #fff7e0; padding: .6rem 2rem; margin-bottom: 2rem }}
 img {{ width: 100% }}

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from viewfuse_training.evaluation.findings import Evaluation, Robustness
 
 NOTHING = "n/a"
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+"""The marks that change the order in which the rest of a line is drawn."""
 KINDS = {
     "data": "The data",
     "unseen_classes": "Unseen classes",
@@ -35,23 +37,28 @@ def by_class(found: Evaluation) -> Table:
         answered = sum(row[position] for row in found.confusion)
         mistakes = [0 if other == position else count for other, count in enumerate(counts)]
         worst = mistakes.index(max(mistakes))
+        mistaken = [printable(found.classes[worst]), f"{mistakes[worst]:,}"]
         rows.append(
             [
                 printable(found.classes[position]),
                 f"{total:,}",
                 _share(right / total if total else None),
                 _share(right / answered if answered else None),
-                f"{printable(found.classes[worst])} ({mistakes[worst]:,})" if total > right else "",
+                *(mistaken if total > right else ["", ""]),
             ]
         )
-    return Table("Classes", ["Class", "Rows", "Recall", "Precision", "Most often taken for"], rows)
+    header = ["Class", "Rows", "Recall", "Precision", "Most often taken for", "Times"]
+    return Table("Classes", header, rows)
 
 
 def printable(name: object) -> str:
     """A name with its control characters spelled out, since terminals obey them and XML balks."""
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in str(name)
-    )
+    return "".join(ascii(c)[1:-1] if _is_control(c) else c for c in str(name))
+
+
+def _is_control(character: str) -> bool:
+    kind, direction = unicodedata.category(character), unicodedata.bidirectional(character)
+    return kind in ("Cc", "Cs", "Cn", "Zl", "Zp") or direction in _REORDERING
 
 
 def _answers(found: Evaluation) -> Table:
@@ -101,9 +108,10 @@ def _views(found: Evaluation) -> Table:
     header = ["View", "Rows", "Mean weight", "Flagged", "Alone", "Left out"]
     if found.protocols is None:
         return Table("Views", header[:-2], [row[:-2] for row in rows])
-    sampled = found.protocols.clean.rows < found.clean.rows
-    place = f", on a sample of {found.protocols.clean.rows:,} rows" if sampled else ""
-    return Table("Views", header, rows, f"Alone and left out are accuracies{place}.")
+    sample = found.protocols.clean
+    place = f" on a sample of {sample.rows:,} rows" if sample.rows < found.clean.rows else ""
+    caption = f"Alone and left out are accuracies{place}; all views give {_share(sample.accuracy)}."
+    return Table("Views", header, rows, caption)
 
 
 def _robustness(run: Robustness, total: int) -> Table:
