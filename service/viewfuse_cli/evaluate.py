@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,7 +56,9 @@ def evaluate(
     predictor, progress = Predictor.load(artifact, device=device.value), ConsoleProgress()
     views = predictor.manifest.views
     source = open_source(data, read_options, purpose="evaluate", views=views)
-    strange = open_source(ood, read_options, purpose="predict", views=views) if ood else None
+    # The OOD data need not have the part of DATA that was asked for.
+    ood_options = replace(read_options, split="all" if read_options.split == "all" else None)
+    strange = open_source(ood, ood_options, purpose="predict", views=views) if ood else None
     found = assess(predictor, source, ood=strange, sample_rows=sample, seed=seed, progress=progress)
     for note in found.notes:
         progress.note(f"note: {printable(note)}")

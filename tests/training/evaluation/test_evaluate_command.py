@@ -44,3 +44,19 @@ def test_tables_need_no_torch_and_no_unicode_terminal(mgp_artifact, data):
 
 def test_data_without_labels_is_refused(mgp_artifact, data):
     assert_refused(viewfuse("evaluate", mgp_artifact, data.with_name("strange.npz")), "label")
+
+
+def test_the_ood_data_needs_neither_the_split_nor_the_label_of_the_data(mgp_artifact, data):
+    parts = {"train": blobs(30, seed=3), "test": blobs(20, seed=4)}
+    named = {
+        f"{name}_{part}": values
+        for part, rows in parts.items()
+        for name, values in (arrays(rows) | {"species": rows.labels}).items()
+    }
+    np.savez(data, **named)
+    options = ("--split", "train", "--label", "species", "--sample", 0, "--json")
+    strange = data.with_name("strange.npz")
+    result = viewfuse("evaluate", mgp_artifact, data, "--ood", strange, *options)
+    assert result.returncode == 0, result.stderr
+    found = json.loads(result.stdout)
+    assert (found["rows"], found["ood"]["rows"]) == (30, 40)
