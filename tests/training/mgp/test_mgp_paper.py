@@ -14,10 +14,10 @@ from viewfuse_training.mgp.paper import PaperMGP
 from viewfuse_training.mgp.variational import SparseGP, dirichlet_targets, freeze, negative_elbo
 
 
-@pytest.fixture
-def gp():
+def stirred(points=12, width=4):
+    """A GP away from its prior, with numbers above R's diagonal that must count for nothing."""
     torch.manual_seed(0)
-    gp = SparseGP(torch.randn(12, 4), 3, 1.0)
+    gp = SparseGP(torch.randn(points, width), 3, 1.0)
     with torch.no_grad():
         for parameter in gp.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
@@ -31,18 +31,23 @@ def test_the_targets_are_the_log_normal_with_the_gammas_mean_and_variance():
     assert_close(matched.variance, matched.mean)
 
 
-def test_the_elbo_is_gpytorchs(gp):
-    rows = torch.randn(20, 4)
+@pytest.mark.parametrize("points", [1, 48, 110])
+def test_the_elbo_and_its_gradients_are_gpytorchs(points):
+    gp, rows = stirred(points, 6), torch.randn(20, 6)
     targets, noises = dirichlet_targets(torch.eye(3)[torch.arange(20) % 3], 1e-3)
     likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noises.T)
     # GPyTorch multiplies its KL term by beta / num_data.
     elbo = gpytorch.mlls.VariationalELBO(likelihood, gp, num_data=100, beta=0.5)
     constant = (2 * math.pi * noises).log().sum(1).mean() / 2
     ours = negative_elbo(gp, rows, targets, noises, 0.5 / 100) + constant
-    assert_close(ours, -elbo(gp(rows), targets.T).sum(), rtol=1e-4, atol=0)
+    theirs = -elbo(gp(rows), targets.T).sum()
+    assert_close(ours, theirs, rtol=1e-4, atol=0)
+    slopes = (torch.autograd.grad(3 * loss, list(gp.parameters())) for loss in (ours, theirs))
+    assert_close(*slopes, rtol=1e-3, atol=1e-4)
 
 
-def test_the_frozen_expert_is_gpytorchs_posterior_also_at_the_inducing_points(gp):
+def test_the_frozen_expert_is_gpytorchs_posterior_also_at_the_inducing_points():
+    gp = stirred()
     rows = torch.cat([torch.randn(10, 4), gp.variational_strategy.inducing_points.detach()])
     expected, moments = gp.eval()(rows), freeze(gp)(rows)
     assert_close(moments.mean, expected.mean.T, atol=1e-4, rtol=0)
