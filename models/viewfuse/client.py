@@ -167,12 +167,16 @@ class Client(_Calls):
         try:
             step = next(call)
             while True:
+                if isinstance(step, float):
+                    time.sleep(step)
+                    step = next(call)
+                    continue
                 try:
-                    result = time.sleep(step) if isinstance(step, float) else self._http.send(step)
+                    response = self._http.send(step)
                 except httpx.RequestError as error:
                     step = call.throw(error)
                 else:
-                    step = call.send(result)
+                    step = call.send(response)
         except StopIteration as end:
             return end.value
 
