@@ -79,11 +79,19 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
     if mark is None:
         strings = [columns[p] for p in free if columns[p].type == pa.string()]
         mark = decimal_mark(filter(None, (c for s in strings for c in _spread_sample(s))))
+    dialect = replace(text, content=b"")
+
+    def line(row: int) -> int:
+        # Only messages need this, so the file is read again rather than kept in memory.
+        again = read_utf8(path, options.encoding, Allowance(options.size_limit))[0]
+        rows = islice(_data_rows(replace(dialect, content=again), heading.width), row, None)
+        return next((found.line for found in rows), row + 1)
+
     return Table(
         text.place,
         name_columns(text.place, heading.names, columns),
         named=heading.names is not None,
-        line=lambda row: next(islice(_data_rows(text, heading.width), row, None)).line,
+        line=line,
         decimal=mark or doubt,
         folder=path.parent,
         notes=(*notes, *heading.notes),

@@ -106,7 +106,8 @@ class _Folder:
         keep = self._rows_in_split(joined, keep)
         labels, keep = self._labels(joined, keep)
         found = {}
-        for view, (name, values) in views.items():
+        for view in list(views):
+            name, values = views.pop(view)  # Each view's unordered copy is freed before the next.
             rows = joined.rows[name][keep]
             found[view] = _gather(values, rows)
             if absent := int((rows < 0).sum()):
