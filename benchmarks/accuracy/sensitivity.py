@@ -19,7 +19,6 @@ SWEEPS = {
     "draws": ("draws", (2, 10, 100, 1000)),
 }
 FIGURES = {"accuracy": "Accuracy", "nll": "NLL", "ece": "ECE"}
-EPOCH_SCALE = 0.5
 
 
 def draw(folder, options):
@@ -28,7 +27,7 @@ def draw(folder, options):
     index = np.arange(len(rows.labels))
     halves = train_test_split(index, test_size=0.5, random_state=0, stratify=rows.labels)
     training, held = map(rows.take, halves)
-    base = settings_of("paper", "cub", EPOCH_SCALE)
+    base = settings_of("paper", "cub")
 
     def trial(key, value):
         settings = deepcopy(base)
