@@ -9,7 +9,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import torch
 
-from benchmarks.accuracy.tables import rewrite
+from benchmarks.accuracy.page import rewrite
 from benchmarks.fashion import measure, report
 from benchmarks.fashion.images import read_digits, read_fashion
 from benchmarks.fashion.methods import KINDS, prepare_images, trained_networks
@@ -23,7 +23,7 @@ def parse_arguments():
     add = parser.add_argument
     add("data", type=Path, help="the folder with Fashion-MNIST's four .gz files")
     add("--methods", nargs="*", choices=KINDS, default=list(KINDS), help="default: all")
-    add("--epochs", type=int, default=12)
+    add("--epochs", type=int, default=15)
     add("--results", type=Path, default=ROOT / "benchmarks" / "results" / "fashion")
     add("--write-docs", action="store_true", help="put the table and the plot into docs/")
     return parser.parse_args()

@@ -58,8 +58,9 @@ class ENP(Networks):
     A test row has no context, so it gets the running mean of the training aggregates.
     """
 
-    def __init__(self, encoders, classes, members, settings):
-        super().__init__(encoders, classes, members, settings)
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        classes = self.classes
         self.embed = nn.Sequential(nn.Linear(2 * classes, 32), nn.ReLU(), nn.Linear(32, classes))
         self.register_buffer("aggregate", torch.zeros(classes))
 

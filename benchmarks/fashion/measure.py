@@ -10,7 +10,6 @@ from viewfuse_training.calibration import calibrate
 from viewfuse_training.etp.fit import assemble
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.evaluation.ranking import auroc
-from viewfuse_training.probes import probe_instances
 from viewfuse_training.trained import package
 
 DRAWS = 32
@@ -37,8 +36,7 @@ def served_model(prepared, networks, folds, figures):
     torch.manual_seed(job.settings.seed)
     fit = assemble(networks, folds, job, figures)
     head = calibrate(fit.held_out, job.settings, job.progress)
-    instances = probe_instances(job.views, prepared.raw_sample, job.sample.labels.numpy())
-    predictor = package(prepared, fit, head, instances, fit_seconds=0).predictor()
+    predictor = package(prepared, fit, head, fit_seconds=0).predictor()
     return lambda images: predictor.run(Batch((images,), np.ones((len(images), 1), bool)))
 
 

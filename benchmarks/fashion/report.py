@@ -2,6 +2,7 @@
 
 from matplotlib.figure import Figure
 
+from benchmarks import markdown
 from benchmarks.fashion.images import CORRUPTIONS
 
 TITLES = {
@@ -35,7 +36,8 @@ AXES = {
 
 def table(results):
     header = ["Method", "Error %", "ECE %", "NLL", "OOD AUROC %"]
-    lines = [[*header, "ECE % and NLL with a temperature", "The paper's four figures"], ["---"] * 7]
+    header += ["ECE % and NLL with a temperature", "The paper's four figures"]
+    lines = []
     for name in filter(results.__contains__, TITLES):
         found, tempered = results[name], results[name].get("tempered")
         lines.append(
@@ -49,7 +51,7 @@ def table(results):
                 PUBLISHED.get(name, "–"),
             ]
         )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown.table(header, lines)
 
 
 def draw(results, path):

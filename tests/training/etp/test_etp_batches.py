@@ -29,14 +29,14 @@ def job_of(sample, rest=()):
 
 
 def test_no_member_judges_a_row_that_it_learnt():
-    labels = torch.tensor([0] * 30 + [1] * 9 + [2])
+    labels = torch.tensor([0] * 29 + [1] * 10 + [2])
     for folds in (cross_fit(labels), hold_out(labels, 40)):
         assert folds.learns[folds.judge, folds.held_out].sum() == 0
         assert set(labels[folds.learns[0] > 0].tolist()) == {0, 1, 2}
     crossed = cross_fit(labels)
     assert crossed.learns[0].all()
     assert len(crossed.held_out) == 40
-    assert crossed.judge[labels == 1].bincount().tolist() == [0, 3, 3, 3]
+    assert crossed.judge[labels == 1].bincount().tolist() == [0, 2, 2, 2, 2, 2]
 
 
 def test_no_batch_is_short():

@@ -9,11 +9,12 @@ from scipy import integrate, special, stats
 from scipy.spatial.distance import cdist
 
 from viewfuse_training.etp import dirichlet
+from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import ANCHORS, Distance, choose_anchors, mahalanobis
 from viewfuse_training.etp.fusion import Fusion, Opinions
 from viewfuse_training.etp.memory import Memory
 from viewfuse_training.etp.model import Experts, fixed_draws
-from viewfuse_training.etp.network import Networks, Standardise
+from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.settings import ETPSettings
 from viewfuse_training.etp.variational import VariationalLinear
 
@@ -78,12 +79,13 @@ def test_evidential_loss_matches_quadrature():
 def uncertain_networks(draws):
     example = torch.randn(50, 4)
     settings = ETPSettings(hidden=12, memory_cells=5, draws=draws)
-    networks = Networks([Standardise(example)], 3, 1, settings).requires_grad_(False)
+    networks = Networks([Standardise(example)], [torch.nn.Identity()], 3, 1, settings)
+    networks.requires_grad_(False)
     networks.memory.cells.normal_()
     networks.memory.key.normal_()
     networks.mix += 0.3 * torch.randn_like(networks.mix)
     for layer in networks.layers[0]:
-        layer.log_std.uniform_(-2.0, -1.2)
+        layer.log_std.uniform_(-1.7, -1.0)
     return networks, example[:3]
 
 
@@ -112,7 +114,7 @@ def test_three_parts_match_monte_carlo(draws, tolerance):
     networks, rows = uncertain_networks(draws)
     experts = Experts(networks, [Distance(networks.encode([rows])[0])], fixed_draws(networks))
     # With one view at no distance and default parameters, fusion leaves the Dirichlet as it is.
-    fusion = Fusion(torch.zeros(1), torch.full((1,), 0.2)).requires_grad_(False)
+    fusion = Fusion(torch.zeros(1), torch.full((1,), 0.2), torch.zeros(3)).requires_grad_(False)
     fused = fusion(experts([rows]), torch.ones(3, 1))
     for index, row in enumerate(rows):
         probabilities, parts = monte_carlo_parts(networks, row)
@@ -121,9 +123,10 @@ def test_three_parts_match_monte_carlo(draws, tolerance):
         assert fused.variance_parts[index].numpy() == pytest.approx(parts, abs=tolerance)
 
 
-def fuse(log_alpha, distance, present):
-    views = log_alpha.shape[1]
-    fusion = Fusion(torch.zeros(views), torch.ones(views)).requires_grad_(False)
+def fuse(log_alpha, distance, present, log_prior=None):
+    _, views, _, classes = log_alpha.shape
+    log_prior = torch.zeros(classes) if log_prior is None else log_prior
+    fusion = Fusion(torch.zeros(views), torch.ones(views), log_prior).requires_grad_(False)
     return fusion(Opinions.of(log_alpha, distance), present)
 
 
@@ -144,6 +147,17 @@ def test_two_equal_views_multiply_to_the_power_of_root_two():
     mean = alpha ** math.sqrt(2) / (alpha ** math.sqrt(2)).sum()
     assert fused.probabilities[0].numpy() == pytest.approx(mean.numpy(), abs=1e-5)
     assert fused.variance[0].numpy() == pytest.approx(stats.dirichlet.var(20 * mean), abs=1e-5)
+
+
+def test_the_shares_of_the_classes_count_once_and_not_at_all_far_away():
+    shares = torch.tensor([0.7, 0.2, 0.1])
+    log_alpha, log_prior = (10 * shares).log().expand(1, 9, 4, 3), (3 * shares).log()
+    near, far = (
+        fuse(log_alpha, torch.full((1, 9), distance), torch.ones(1, 9), log_prior).probabilities[0]
+        for distance in (-20.0, 20.0)
+    )
+    assert torch.allclose(near, shares, atol=1e-5)
+    assert torch.allclose(far, torch.tensor(1 / 3), atol=1e-3)
 
 
 def test_a_far_view_has_no_say_however_sure_it_is():
@@ -172,6 +186,26 @@ def test_mahalanobis_matches_scipy_but_for_its_shrinkage():
     nearest = cdist(rows, [group.mean(0) for group in groups], "mahalanobis", VI=inverse).min(1)
     found = mahalanobis(features, labels)(rows)
     assert found.numpy() == pytest.approx(np.log(nearest**2 / 2 + 0.01), abs=0.04)
+
+
+def test_the_conditioner_shrinks_what_varies_within_a_class_and_keeps_the_rest():
+    labels = torch.arange(2000) % 2
+    features = torch.randn(2000, 8)
+    features[:, 0] *= 10
+    features[:, 1] += 20 * labels
+    conditioner = Conditioner(features, labels, torch.ones(1, 2000))
+    lengths = conditioner(1e-3 * torch.eye(8))[0].norm(dim=1)
+    assert (lengths / lengths[1]).tolist() == pytest.approx([0.1] + [1] * 7, rel=0.1)
+    assert conditioner(1e4 * torch.eye(8)).norm(dim=2).max() <= 8 * math.sqrt(1 + 18 / 8) + 1e-3
+
+
+def test_a_member_is_conditioned_by_its_own_rows_alone():
+    features, labels = torch.randn(60, 12) * torch.arange(12), torch.arange(60) % 3
+    learns, answers = (torch.arange(60) < 40).float().unsqueeze(0), []
+    for others in (features[40:], 9 * torch.randn(20, 12)):
+        torch.manual_seed(0)
+        answers.append(Conditioner(torch.cat([features[:40], others]), labels, learns)(features))
+    assert torch.equal(*answers)
 
 
 def test_anchors_are_bounded_and_hold_a_rare_class():

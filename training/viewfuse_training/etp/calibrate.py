@@ -11,14 +11,17 @@ CASE_NUMBERS = 60_000
 """Rows × views × classes in each kind of damage. It bounds the time that the fit takes."""
 ITERATIONS = 25
 RIDGE = 0.5
+LUCKY_ROWS = 10
 
 
-def fit_fusion(clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor) -> Fusion:
+def fit_fusion(
+    clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor, log_prior: Tensor
+) -> Fusion:
     """Minimise the NLL of the fused answers, plus that of each view alone.
 
     `noisy` holds the opinions on the same rows with noise added.
     """
-    fusion = Fusion(*_distance_scale(clean.distance, present))
+    fusion = Fusion(*_distance_scale(clean.distance, present), log_prior)
     rows = torch.randperm(len(labels)).repeat(2)[: max(512, CASE_NUMBERS // clean.mean[0].numel())]
     has, views = present[rows], present.shape[1]
     drowned = torch.rand_like(has) < 0.4
@@ -50,7 +53,7 @@ def fit_fusion(clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor
     def loss() -> Tensor:
         optimiser.zero_grad()
         weights = fusion.weigh(mean, distance, has)
-        fused = (weights.exponents.unsqueeze(2) * mean).sum(1).log_softmax(1)
+        fused = ((weights.exponents.unsqueeze(2) * mean).sum(1) + weights.offset).log_softmax(1)
         alone = ((weights.view_logits * truth.unsqueeze(1)).sum(2) * genuine).sum() / views
         ridge = torch.cat([parameter.flatten() for parameter in fusion.parameters()]).square().sum()
         total = RIDGE * ridge / len(labels) - (fused * truth).sum() - 0.3 * alone
@@ -58,17 +61,19 @@ def fit_fusion(clean: Opinions, noisy: Opinions, present: Tensor, labels: Tensor
         return total.detach()
 
     optimiser.step(loss)
-    return fusion.requires_grad_(False)
+    fusion.requires_grad_(False)
+    # The same rows chose when to stop, so a handful of them can flatter a view by luck.
+    fusion.sharpness -= math.log1p(LUCKY_ROWS / len(labels))
+    return fusion
 
 
-def add_noise(features: Tensor) -> Tensor:
+def add_noise(features: Tensor, present: Tensor) -> Tensor:
     """Gaussian noise of 0.3 to 30 times the features' spread. Pixels and tokens get none."""
     if not features.is_floating_point():
         return features
     level = torch.empty(len(features), 1).uniform_(math.log(0.3), math.log(30)).exp()
-    return features + level * features.var(0, correction=0).mean().sqrt() * torch.randn_like(
-        features
-    )
+    spread = features[present > 0].var(0, correction=0).mean().sqrt() if present.any() else 0
+    return features + level * spread * torch.randn_like(features)
 
 
 def _distance_scale(distance: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:

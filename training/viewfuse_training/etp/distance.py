@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from viewfuse_training.etp.conditioning import class_means
+
 ANCHORS = 256
 SHRINKAGE = 0.01
 
@@ -45,9 +47,8 @@ def choose_anchors(rows: Tensor, labels: Tensor) -> Tensor:
 def mahalanobis(features: Tensor, labels: Tensor) -> Distance:
     """The distance to the nearest class mean under the shared covariance (Lee et al., 2018)."""
     features = features.double()
-    classes = nn.functional.one_hot(labels.unique(return_inverse=True)[1]).double()
-    means = classes.T @ features / classes.sum(0).unsqueeze(1)
-    apart = features - classes @ means
+    means, own = class_means(features, labels)
+    apart = features - own
     variances, axes = torch.linalg.eigh(apart.T @ apart / len(apart))
     # With few rows per feature the small variances are mostly chance, so they count for less.
     floor = (SHRINKAGE + len(variances) / len(apart) / 10) * features.var(0, correction=0).mean()

@@ -10,17 +10,19 @@ from torch import Tensor, nn
 from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.trainable import Encoder, build_encoder
 from viewfuse_training.etp.calibrate import add_noise, fit_fusion
+from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import Distance, choose_anchors, mahalanobis
 from viewfuse_training.etp.folds import Folds, cross_fit, hold_out
 from viewfuse_training.etp.fusion import Opinions
 from viewfuse_training.etp.model import ETP, Experts, fixed_draws
-from viewfuse_training.etp.network import Networks, Standardise
+from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
 
 MOST_CROSS_FITTED = 2500
 COVARIANCE_ROWS = 8192
+LEAST_LOG_PRIOR = -3.0
 
 
 def fit_etp(job: Job) -> Fit:
@@ -35,7 +37,11 @@ def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks,
     """Untrained networks on the job's device. A baseline gives its own `kind`."""
     encoders = [_encoder(job, view) for view in range(len(job.views))]
     folds = _folds(job, encoders)
-    return kind(encoders, job.classes, len(folds.learns), job.settings.etp).to(job.device), folds
+    conditioners = [_conditioner(job, view, e, folds) for view, e in enumerate(encoders)]
+    networks = kind(encoders, conditioners, job.classes, len(folds.learns), job.settings.etp)
+    with torch.no_grad():
+        networks.bias += _log_prior(job)
+    return networks.to(job.device), folds
 
 
 def assemble(networks: Networks, folds: Folds, job: Job, figures: dict[str, Any]) -> Fit:
@@ -50,9 +56,9 @@ def assemble(networks: Networks, folds: Folds, job: Job, figures: dict[str, Any]
     rows = job.sample.take(folds.held_out)
     clean, noisy = (
         _opinions(members, features, folds.judge, barred, job.device)
-        for features in (rows.features, [add_noise(x) for x in rows.features])
+        for features in (rows.features, list(map(add_noise, rows.features, rows.present.T)))
     )
-    fusion = fit_fusion(clean, noisy, rows.present, rows.labels)
+    fusion = fit_fusion(clean, noisy, rows.present, rows.labels, _log_prior(job))
     held_out = HeldOut(partial(fusion, clean), rows.present, rows.labels)
     figures = {**figures, "cross_fitted": len(members) > 1}
     return Fit(ETP(members[0], fusion).cpu().eval(), held_out, figures)
@@ -61,6 +67,19 @@ def assemble(networks: Networks, folds: Folds, job: Job, figures: dict[str, Any]
 def _encoder(job: Job, view: int) -> Encoder:
     example = job.sample.features[view][_rows_with(job.sample, view)]
     return build_encoder(job.views[view], example, job.settings.encoders) or Standardise(example)
+
+
+def _conditioner(job: Job, view: int, encoder: Encoder, folds: Folds) -> nn.Module:
+    if not isinstance(encoder, Standardise):
+        return nn.Identity()
+    features, present, labels = job.sample
+    return Conditioner(encoder(features[view]), labels, folds.learns * present[:, view])
+
+
+def _log_prior(job: Job) -> Tensor:
+    """log(C × each class's share), which is 0 for even classes. A rare class stays within reach."""
+    counts = job.sample.labels.bincount(minlength=job.classes) + 1.0
+    return (counts / counts.mean()).log().clamp(min=LEAST_LOG_PRIOR)
 
 
 def _rows_with(sample: Rows, view: int) -> Tensor:

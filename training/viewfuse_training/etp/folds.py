@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FOLDS = 3
+FOLDS = 5
 MOST_HELD_OUT = 2048
 HELD_OUT_SHARE = 0.15
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse_training.encoders.trainable import Encoder
+from viewfuse_training.etp.conditioning import LENGTH, Conditioner
 from viewfuse_training.etp.dirichlet import evidential_loss
 from viewfuse_training.etp.memory import Memory
 from viewfuse_training.etp.settings import ETPSettings
@@ -16,24 +17,6 @@ from viewfuse_training.etp.variational import VariationalLinear
 LOG_ALPHA = (-5.0, 15.0)
 """The range of log α. Below it, the loss's gradient 1/α would swamp a batch."""
 CONTEXT_ROWS = (3, 50)
-
-
-class Standardise(Encoder):
-    """Centre each feature and divide by its spread, for views with no trained encoder."""
-
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, example: Tensor) -> None:
-        super().__init__()
-        variance, mean = torch.var_mean(example.float(), dim=0, correction=0)
-        self.width = len(mean)
-        self.register_buffer("mean", mean)
-        # The shared term keeps a feature that hardly varies in training from being blown up.
-        self.register_buffer("gain", (variance + 0.1 * variance.mean() + 1e-10).rsqrt())
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) * self.gain
 
 
 class Noise(NamedTuple):
@@ -47,18 +30,26 @@ class Noise(NamedTuple):
 class Networks(nn.Module):
     """For each of V views, M members that see the same batches but learn from different rows.
 
-    x → encoder → variational layer → ReLU → variational layer → v, and
+    x → encoder → conditioner → variational layer → ReLU → variational layer → v, and
     log α = linear([v, read-out of the memory]). The members of a view share its encoder.
     """
 
     def __init__(
-        self, encoders: Sequence[Encoder], classes: int, members: int, settings: ETPSettings
+        self,
+        encoders: Sequence[Encoder],
+        conditioners: Sequence[nn.Module],
+        classes: int,
+        members: int,
+        settings: ETPSettings,
     ) -> None:
         super().__init__()
         views, self.classes, self.settings = len(encoders), classes, settings
-        self.encoders = nn.ModuleList(encoders)
+        self.encoders, self.conditioners = nn.ModuleList(encoders), nn.ModuleList(conditioners)
         hidden = [VariationalLinear(members, e.width, settings.hidden) for e in encoders]
         output = [VariationalLinear(members, settings.hidden, classes) for _ in encoders]
+        for layer, conditioner in zip(hidden, conditioners, strict=True):
+            if isinstance(conditioner, Conditioner):
+                layer.scatter_biases(LENGTH)
         self.hidden, self.output = nn.ModuleList(hidden), nn.ModuleList(output)
         self.layers = list(zip(hidden, output, strict=True))
         cells = settings.memory_cells
@@ -79,9 +70,10 @@ class Networks(nn.Module):
 
     def queries(self, encoded: Sequence[Tensor], noise: Noise) -> Tensor:
         """v_w(x), as V × M × B × C. With one member, the second axis is that of the draws."""
+        inputs = [condition(x) for condition, x in zip(self.conditioners, encoded, strict=True)]
         return torch.stack(
             [
-                output(hidden(encoded[view], noise.hidden[view]).relu(), noise.output[view])
+                output(hidden(inputs[view], noise.hidden[view]).relu(), noise.output[view])
                 for view, (hidden, output) in enumerate(self.layers)
             ]
         )
@@ -128,11 +120,20 @@ class Networks(nn.Module):
         ]
         return torch.stack(terms).sum()
 
+    def state_of(self, view: int) -> list[Tensor]:
+        """Everything that training changes for one view, sharing its storage."""
+        own = (self.encoders[view], *self.layers[view])
+        stacked = [self.mix, self.bias, *(self.memory.state_dict().values() if self.memory else ())]
+        return [
+            *(tensor for module in own for tensor in module.state_dict().values()),
+            *(tensor.detach()[view] for tensor in stacked),
+        ]
+
     def member(self, index: int) -> Self:
         """A copy with that member alone."""
         alone = copy.deepcopy(self)
         for name, tensor in (*alone.named_parameters(), *alone.named_buffers()):
             if not name.startswith("encoders."):
-                axis = 0 if name.startswith(("hidden.", "output.")) else 1
+                axis = 0 if name.startswith(("conditioners.", "hidden.", "output.")) else 1
                 tensor.data = tensor.data.narrow(axis, index, 1).clone()
         return alone

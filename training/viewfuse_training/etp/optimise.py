@@ -1,23 +1,29 @@
 """The training loop, with early stopping."""
 
-import copy
 import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from viewfuse.errors import TrainingError
 from viewfuse_training.etp.batches import Batches, Minibatch, open_batches
+from viewfuse_training.etp.conditioning import Standardise
 from viewfuse_training.etp.folds import Folds
-from viewfuse_training.etp.network import Networks, Noise, Standardise
+from viewfuse_training.etp.network import Networks, Noise
 from viewfuse_training.job import Job, Rows
 
 CHECKS = 10
 PATIENCE = 4
 WARM_UP = 0.05
 CHUNK_ROWS = 256
+
+
+class Checkpoint(NamedTuple):
+    nll: float
+    step: int
+    state: list[Tensor]
 
 
 def default_epochs(batches: int, classes: int, has_encoder: bool) -> int:
@@ -28,7 +34,7 @@ def default_epochs(batches: int, classes: int, has_encoder: bool) -> int:
 
 
 def optimise(networks: Networks, folds: Folds, job: Job) -> dict[str, Any]:
-    """AdamW with a warm-up and cosine decay. The state with the best held-out NLL is kept."""
+    """AdamW with a warm-up and cosine decay. Each view keeps its state of best held-out NLL."""
     with open_batches(job, folds.learns) as batches:
         return _descend(networks, batches, folds, job)
 
@@ -41,8 +47,8 @@ def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> di
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step / steps, steps))
     held_out = job.sample.take(folds.held_out)
     checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
-    history: list[float] = []
-    best, kept = networks.state_dict(), 0
+    views = range(len(networks.encoders))
+    best = [Checkpoint(math.inf, 0, []) for _ in views]
     stream = itertools.chain.from_iterable(itertools.repeat(batches, epochs))
     networks.train()
     for step, batch in enumerate(job.progress.track(stream, "Training ETP", steps), 1):
@@ -53,16 +59,20 @@ def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> di
         optimiser.step()
         schedule.step()
         if step in checks:
-            history.append(_held_out_nll(networks.eval(), held_out, folds.judge, job.device))
-            _require_finite(history[-1], step)
+            nlls = _held_out_nll(networks.eval(), held_out, folds.judge, job.device)
+            _require_finite(sum(nlls), step)
             networks.train()
-            if history[-1] <= min(history):
-                best, kept = copy.deepcopy(networks.state_dict()), step
-            elif min(history) not in history[-PATIENCE:]:
+            for view in views:
+                if nlls[view] <= best[view].nll:
+                    state = [tensor.clone() for tensor in networks.state_of(view)]
+                    best[view] = Checkpoint(nlls[view], step, state)
+            if step - max(kept.step for kept in best) >= PATIENCE * steps / CHECKS:
                 break
-    networks.load_state_dict(best)
+    for view in views:
+        for tensor, kept in zip(networks.state_of(view), best[view].state, strict=True):
+            tensor.copy_(kept)
     networks.eval()
-    return {"epochs": epochs, "steps": steps, "kept_step": kept, "view_nll": min(history)}
+    return {"epochs": epochs, "steps": steps, "kept_steps": [kept.step for kept in best]}
 
 
 def _optimiser(networks: Networks) -> torch.optim.Optimizer:
@@ -108,8 +118,10 @@ def _loss(networks: Networks, batch: Minibatch, device: torch.device) -> Tensor:
 
 
 @torch.no_grad()
-def _held_out_nll(networks: Networks, rows: Rows, judge: Tensor, device: torch.device) -> float:
-    """The views' mean NLL with mean weights, each at its best temperature.
+def _held_out_nll(
+    networks: Networks, rows: Rows, judge: Tensor, device: torch.device
+) -> list[float]:
+    """Each view's total NLL with mean weights, at its best temperature.
 
     Fusion fits a temperature later, so overconfidence alone is no reason to stop.
     """
@@ -121,7 +133,7 @@ def _held_out_nll(networks: Networks, rows: Rows, judge: Tensor, device: torch.d
         log_alpha = networks(networks.encode([x.to(device) for x in chunk.features]), calm).cpu()
         logits = (coolings * log_alpha[:, judge[index], position]).log_softmax(3)
         total -= (logits[:, :, position, chunk.labels] * chunk.present.T).sum(2)
-    return float(total.amin(0).sum() / rows.present.sum())
+    return total.amin(0).tolist()
 
 
 def _require_finite(loss: float, step: int) -> None:

@@ -11,7 +11,7 @@ class ETPSettings(Options):
     epochs: int | None = Field(None, ge=1)
     """Passes over the rows. If unset, it follows from their number."""
     batch_rows: int = Field(128, ge=2)
-    learning_rate: float = Field(7e-3, gt=0)
+    learning_rate: float = Field(4e-3, gt=0)
     weight_decay: float = Field(0.1, ge=0)
     hidden: int = Field(128, ge=1)
     """Units in each view's variational layer."""

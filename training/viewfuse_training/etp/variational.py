@@ -26,6 +26,12 @@ class VariationalLinear(nn.Module):
         self.log_std = nn.Parameter(torch.full((members, 1, outputs), math.log(0.1 * spread)))
         self.size = (inputs + 1) * outputs
 
+    @torch.no_grad()
+    def scatter_biases(self, length: float) -> None:
+        """Spread the units' kinks over inputs of about this length, away from their centre."""
+        _, inputs, outputs = self.weight.shape
+        self.bias += torch.empty(outputs).uniform_(-length / inputs, length / inputs)
+
     def forward(self, inputs: Tensor, noise: Tensor) -> Tensor:
         """From (M ×) B × inputs to M × B × outputs, given standard normal `noise`.
 
