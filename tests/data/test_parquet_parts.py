@@ -150,3 +150,12 @@ def test_a_column_that_starts_empty_is_typed_by_a_later_part(tmp_path):
     assert views["b"].categories == {0: ("blue", "red")}
     assert views["caption"].values[23:25].tolist() == [None, "a bird at sea"]
     np.testing.assert_array_equal(views["e"].values, [*np.full((24, 3), np.nan), *AUDIO])
+
+
+def test_parts_that_are_named_for_their_split_stream(tmp_path):
+    write_parts(tmp_path, wide().slice(0, 18), 9, "train-0000{}-of-00002.parquet")
+    write_parts(tmp_path, wide().slice(18), 9, "test-0000{}-of-00001.parquet")
+    assert [part.rows for part in open_source(tmp_path).parts] == [9, 9]
+    assert noted(read(tmp_path), "read the train part")
+    assert read(tmp_path, "predict", SPECS).ids.tolist() == IDS[18:]
+    assert_clean(read(tmp_path, split="all"))

@@ -92,6 +92,7 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
 
 
 def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source:
+    from viewfuse.data.stacking import is_named_as_part
     from viewfuse.data.stream import find_parts, open_parquet
 
     skipped = (*reading.options.ignore, *_REMARKS)
@@ -103,11 +104,16 @@ def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source
     files = [entry for entry in entries if form_of(entry) and not entry.is_dir()]
     by_stem = {stem_of(entry): entry for entry in files or entries}
     groups = group_by_split(list(by_stem))
+    inner = replace(reading, options=replace(reading.options, split="all"))
     if groups and all(list(group) == [""] for group in groups.values()):
         splits, notes = choose_splits(groups, reading, folder)
-        inner = replace(reading, options=replace(reading.options, split="all"))
         sources = [_open(by_stem[groups[split][""]], inner, allowance) for split in splits]
         return _together(sources, notes)
+    shards = [stem for group in groups.values() for stem in group if is_named_as_part(stem)]
+    if len(shards) == len(files) and {form_of(file) for file in files} == {"parquet"}:
+        splits, notes = choose_splits(groups, reading, folder)
+        parts = [by_stem[name] for split in splits for name in groups[split].values()]
+        return open_parquet(folder, parts, inner, allowance, notes)
     if not groups and (parts := find_parts(entries, reading)):
         return open_parquet(folder, parts, reading, allowance)
     if len(files) == 1 and not reading.spec(stem_of(files[0])):

@@ -33,7 +33,7 @@ def are_parts(
         reading.spec(stem) or _VIEW_OR_LABELS.fullmatch(stem) for stem in stems
     ):
         return False
-    if len(stems) == 1 or all(map(_PART.fullmatch, stems)):
+    if len(stems) == 1 or all(map(is_named_as_part, stems)):
         return True
     first, second = names_of(0), names_of(1)
     prefixes = {fold(n.partition(".")[0]) for n in first if "." in n and not looks_numeric(n)}
@@ -45,6 +45,10 @@ def are_parts(
     labelled = bool(label_candidates(first)) or not reading.needs_labels
     shared = overlap(text_of(0, ids[0]), text_of(1, ids[1]))
     return shared < 0.5 and (wide or numbered_are_parts or (same and labelled))
+
+
+def is_named_as_part(stem: str) -> bool:
+    return bool(_PART.fullmatch(stem))
 
 
 def stacked_note(folder: object, files: int) -> str:

@@ -71,7 +71,11 @@ def find_parts(entries: Sequence[Path], reading: Reading) -> list[Path]:
 
 
 def open_parquet(
-    root: Path, files: Sequence[Path], reading: Reading, allowance: Allowance
+    root: Path,
+    files: Sequence[Path],
+    reading: Reading,
+    allowance: Allowance,
+    notes: Sequence[str] = (),
 ) -> Source:
     spans, first = [], None
     for path in files:
@@ -91,8 +95,8 @@ def open_parquet(
         layout.check(start, sample.place)
         remarks = remarks_on_features(start, root, reading.options)
         layout = replace(layout, notes=(*layout.notes, *remarks))
-    if len(files) > 1:
-        layout = replace(layout, notes=(stacked_note(root, len(files)), *layout.notes))
+    stacked = [stacked_note(root, len(files))] if len(files) > 1 else []
+    layout = replace(layout, notes=(*notes, *stacked, *layout.notes))
     several = Counter(span.path for span in spans)
     parts = [
         ParquetPart(span, layout, _name(span, several[span.path] > 1), count)
