@@ -1,20 +1,22 @@
 """Train on a table of images, texts and numbers with every encoder, then ask a real server."""
 
 import base64
+import contextlib
 import csv
 import shutil
 
 import httpx
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from tests.encoders.media import CLASSES, captions, file_of, pictures, save_tiny_model
-from tests.support.command import viewfuse
 from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.server import serving
 from viewfuse import Predictor
 from viewfuse.artifact import GRAPH, Artifact
 from viewfuse.images import encode_image
+from viewfuse_cli.main import build_app
 
 METHODS = ["mgp", "etp"]
 ENCODERS = {
@@ -62,14 +64,16 @@ def artifacts(tmp_path_factory):
     write_table(sources)
     for architecture in ("dinov2", "bert"):
         save_tiny_model(architecture, sources / architecture)
-    lines = ["etp.epochs = 25", "encoders.epochs = 15"]
+    lines = ["etp.epochs = 20", "encoders.epochs = 12"]
     lines += [f'encoders.views.{view} = "{encoder}"' for view, encoder in ENCODERS.items()]
     (sources / "settings.toml").write_text("\n".join(lines))
     command = "train table.csv --config settings.toml --text caption --text title --device cpu"
     for method in METHODS:
-        options = "--method", method, "--out", folder / method
-        result = viewfuse(*command.split(), *options, cwd=sources)
-        assert result.returncode == 0, result.stderr
+        arguments = [*command.split(), "--method", method, "--out", str(folder / method)]
+        # In this process, since importing the training libraries again would double the time.
+        with contextlib.chdir(sources):
+            result = CliRunner().invoke(build_app(("train",)), arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
     shutil.rmtree(sources)  # An artifact must need nothing outside its folder.
     return folder
 

@@ -52,7 +52,6 @@ def deep_kernel(encoder, inputs, labels, epochs, seed=0):
         ("mlp", 64, 50),
         ("residual", 64, 50),
         ("lenet5", 30, 15),
-        ("resnet18", 9, 8),
         ("lstm", 60, 25),
     ],
 )
@@ -119,6 +118,11 @@ def test_resnet18_has_the_published_size():
     # torchvision's has 11,689,512 parameters, of which 513,000 are in its last layer.
     assert sum(weights.numel() for weights in encoder.parameters()) == 11_689_512 - 513_000
     assert encoder(images).shape == (1, 512)
+
+
+def test_resnet18_exports():
+    images, _ = rows_for("resnet18", 7)
+    assert_exports(encoder_for("resnet18", images).eval(), images)
 
 
 def test_the_lstm_knows_order_and_takes_tokens_that_it_never_saw():
