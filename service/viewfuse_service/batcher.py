@@ -91,6 +91,10 @@ class Batcher:
 
     async def _work(self) -> None:
         try:
+            # In a burst the loop has already read requests that are one step from the queue.
+            # Without that step they would need a run of their own.
+            if len(self._queue) > 1:
+                await asyncio.sleep(0)
             while self._queue:
                 await self._share_run(self._take())
         finally:

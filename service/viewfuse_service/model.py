@@ -15,6 +15,7 @@ from viewfuse_service.v2.writer import TensorWriter
 _MAX_BATCH = {"cpu": 256, "cuda": 4096}
 _ENCODER_BATCH = {"cpu": 16, "cuda": 256}
 _QUICK_SECONDS = 0.003
+_QUICK_ROWS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class ServedModel:
@@ -41,13 +42,20 @@ class ServedModel:
             capacity,
             self.metrics,
             max_batch=settings.max_batch or default_batch,
-            quick_rows=int(_QUICK_SECONDS / self._time(row)) if only_vectors else 0,
+            quick_rows=self._quick_rows(row) if only_vectors else 0,
         )
 
-    def _time(self, row: Batch) -> float:
-        times = []
-        for _ in range(5):
-            started = perf_counter()
-            self.predictor.run(row)
-            times.append(perf_counter() - started)
-        return min(times)
+    def _quick_rows(self, row: Batch) -> int:
+        """The largest of `_QUICK_ROWS` that runs within `_QUICK_SECONDS`, or 0."""
+        quick = 0
+        for rows in _QUICK_ROWS:
+            batch = Batch.join([row] * rows)
+            if all(self._time(batch) > _QUICK_SECONDS for _ in range(5)):
+                break
+            quick = rows
+        return quick
+
+    def _time(self, batch: Batch) -> float:
+        started = perf_counter()
+        self.predictor.run(batch)
+        return perf_counter() - started

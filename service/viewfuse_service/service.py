@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from viewfuse import Predictor
+from viewfuse.batch import Batch
 from viewfuse.errors import ArtifactError
 from viewfuse_service.batcher import Capacity
 from viewfuse_service.buffers import SMALL_BODY
@@ -81,10 +82,8 @@ class Service:
     async def predict(self, name: str, body: bytes) -> Response:
         model = self.find(name)
         small = len(body) <= SMALL_BODY
-        batch = model.instances.read_plain(body) if small else None
-        if batch is None:
-            light = small and model.instances.plain
-            batch = await self._call(light, self._decode, model.instances.read, body)
+        if not small or (batch := model.instances.read_plain(body)) is None:
+            batch = await self._read_rows(model, body, light=small and model.instances.plain)
         outputs = await model.batcher.submit(batch)
         if len(batch) <= _FEW_ROWS:
             return model.records.write(outputs, batch.present)
@@ -102,6 +101,9 @@ class Service:
         outputs = await model.batcher.submit(batch)
         light = len(batch) <= (4 * _FEW_ROWS if all(wanted.values()) else _FEW_ROWS)
         return await self._call(light, model.outputs.write, outputs, wanted, request.id)
+
+    async def _read_rows(self, model: ServedModel, body: bytes, *, light: bool) -> Batch:
+        return await self._call(light, self._decode, model.instances.read, body)
 
     async def _call(self, light: bool, function: Callable[..., T], *arguments: Any) -> T:
         if light:

@@ -13,6 +13,10 @@ from viewfuse_service.batcher import Batcher, Capacity
 from viewfuse_service.messages import RequestError
 
 
+def batch_of(rows):
+    return Batch((np.array(rows, float),), np.ones((len(rows), 1), bool))
+
+
 class Echo:
     """Gives each row's number back, and fails on a negative one."""
 
@@ -31,12 +35,9 @@ class Echo:
 
     async def send(self, *requests):
         """Queue the requests, and let the first run begin."""
-        batches = [
-            Batch((np.array(rows, float),), np.ones((len(rows), 1), bool)) for rows in requests
-        ]
-        tasks = [asyncio.create_task(self.batcher.submit(batch)) for batch in batches]
-        await asyncio.sleep(0)
-        await asyncio.sleep(0)
+        tasks = [asyncio.create_task(self.batcher.submit(batch_of(rows))) for rows in requests]
+        for _ in range(3):
+            await asyncio.sleep(0)
         return tasks
 
     async def finish(self, tasks):
@@ -51,6 +52,19 @@ def test_a_run_takes_what_is_queued_and_waits_for_nothing():
         tasks = await model.send([1]) + await model.send([2, 3]) + await model.send([4])
         assert await model.finish(tasks) == [[1], [2, 3], [4]]
         assert model.runs == [1, 3]
+
+    asyncio.run(scenario(Echo()))
+
+
+def test_the_last_request_of_a_burst_shares_its_run():
+    async def one_step_behind(model):
+        await asyncio.sleep(0)
+        return await model.batcher.submit(batch_of([3]))
+
+    async def scenario(model):
+        burst = [model.batcher.submit(batch_of([row])) for row in (1, 2)]
+        assert await model.finish([*burst, one_step_behind(model)]) == [[1], [2], [3]]
+        assert model.runs == [3]
 
     asyncio.run(scenario(Echo()))
 
@@ -74,7 +88,7 @@ def test_only_short_runs_stay_on_the_event_loop():
     async def scenario():
         metrics = SimpleNamespace(count_run=lambda *_: None)
         batcher = Batcher(run, Capacity(100, 1000), metrics, max_batch=4, quick_rows=10)
-        await batcher.submit(Batch((np.zeros(11),), np.ones((11, 1), bool)))
+        await batcher.submit(batch_of(range(11)))
 
     asyncio.run(scenario())
     assert [thread is threading.current_thread() for thread in threads] == [False, False, True]

@@ -57,7 +57,8 @@ class TensorReader:
         request, data = self._parse(body[:split])
         rest = memoryview(body)[split:]
         sizes = [
-            tensor.parameters and tensor.parameters.binary_data_size for tensor in request.inputs
+            tensor.parameters.binary_data_size if tensor.parameters else None
+            for tensor in request.inputs
         ]
         if (declared := sum(size or 0 for size in sizes)) != len(rest):
             raise RequestError(
@@ -65,7 +66,7 @@ class TensorReader:
                 f"the JSON, whose length is in the header {HEADER}",
                 code="bad_binary",
             )
-        decoded = {}
+        decoded: dict[str, tuple[Array, Array]] = {}
         for tensor, text, size in zip(request.inputs, data, sizes, strict=True):
             spec = self._check(tensor, decoded)
             if (size is None) == (text == _ABSENT):
