@@ -56,12 +56,12 @@ def main():
     results = {}
     for path in filter(Path.exists, (folder / f"{name}.json" for name in KINDS)):
         results |= json.loads(path.read_text())
-    table = report.table(results)
-    print(table)
+    sections = {"fashion": report.table(results), "flags": report.flags(results)}
+    print(*sections.values(), sep="\n\n")
     pictures = ROOT / "docs" / "images" if options.write_docs else folder
     report.draw(results, pictures / "fashion-corruption.png")
     if options.write_docs:
-        rewrite(ROOT / "docs" / "benchmarks" / "etp.md", {"fashion": table})
+        rewrite(ROOT / "docs" / "benchmarks" / "etp.md", sections)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,8 @@ def figures_of(model, images, labels, digits, temperature=None):
 
 def _figures(outputs, labels):
     found = measure(outputs, labels)
-    return {key: getattr(found, key) for key in ("accuracy", "nll", "ece", "ece_floor")}
+    keys = ("accuracy", "nll", "ece", "ece_floor", "ood_rate")
+    return {key: getattr(found, key) for key in keys}
 
 
 def _tempered(probabilities, temperature):

@@ -26,6 +26,7 @@ LINES = {
     "etp": ("#56B4E9", "o"),
     "served": ("#003F72", "D"),
 }
+CURVES = {"accuracy": "Accuracy %", "ece": "ECE %", "ood_rate": "Flagged as OOD %"}
 AXES = {
     "noise": "Gaussian noise, σ = 0.08 × severity",
     "impulse": "Impulse noise, 4% × severity",
@@ -54,18 +55,30 @@ def table(results):
     return markdown.table(header, lines)
 
 
+def flags(results):
+    if "served" not in results:
+        return ""
+    found = results["served"]
+    return (
+        f"The calibrated model flags {found['flagged']['known']:.1%} of the test images and "
+        f"{found['flagged']['digits']:.1%} of the digits. Its ECE's floor is "
+        f"{found['ece_floor']:.2%}."
+    )
+
+
 def draw(results, path):
-    figure = Figure(figsize=(12, 5.6), layout="constrained")
-    panels = figure.subplots(2, len(CORRUPTIONS), sharex=True, sharey="row")
-    for row, key, title in zip(panels, ("accuracy", "ece"), ("Accuracy %", "ECE %"), strict=True):
+    figure = Figure(figsize=(12, 7.5), layout="constrained")
+    panels = figure.subplots(len(CURVES), len(CORRUPTIONS), sharex=True, sharey="row")
+    for row, (key, title) in zip(panels, CURVES.items(), strict=True):
         for panel, kind in zip(row, CORRUPTIONS, strict=True):
             for name in filter(results.__contains__, LINES):
-                values = [100 * point[key] for point in results[name]["corrupted"][kind]]
+                points = results[name]["corrupted"][kind]
+                values = [100 * point[key] for point in points if point[key] is not None]
                 colour, marker = LINES[name]
                 panel.plot(values, color=colour, marker=marker, markersize=4, label=TITLES[name])
             panel.grid(alpha=0.3)
         row[0].set(ylabel=title, ylim=(0, None))
-    for top, bottom, kind in zip(*panels, CORRUPTIONS, strict=True):
+    for top, bottom, kind in zip(panels[0], panels[-1], CORRUPTIONS, strict=True):
         top.set_title(AXES[kind], fontsize=10)
         bottom.set_xlabel("Severity")
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

@@ -68,7 +68,10 @@ def fit_fusion(
 
 
 def add_noise(features: Tensor, present: Tensor) -> Tensor:
-    """Gaussian noise of 0.3 to 30 times the features' spread. Pixels and tokens get none."""
+    """Gaussian noise of 0.3 to 30 times the features' spread. Tokens get none."""
+    if features.dtype == torch.uint8:
+        noisy = add_noise(features.flatten(1).float(), present)
+        return noisy.round().clamp(0, 255).byte().view(features.shape)
     if not features.is_floating_point():
         return features
     level = torch.empty(len(features), 1).uniform_(math.log(0.3), math.log(30)).exp()
