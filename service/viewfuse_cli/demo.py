@@ -75,7 +75,8 @@ def _invite(url: str, out: Path) -> None:
     example = Artifact.open(out / "digits-mgp").manifest.probes[0].instance
     body = {"instances": [{name: example[name] for name in ("profiles", "zones")}]}
     print(
-        f"\nOpen {url}/?model=digits-mgp in a browser, or ask about a digit with two of its four views:\n\n"
+        f"\nOpen {url}/?model=digits-mgp in a browser, "
+        "or ask about a digit with two of its four views:\n\n"
         f"curl -s {url}/v1/models/digits-mgp:predict -H 'Content-Type: application/json' "
         f"-d {shlex.quote(json.dumps(body, separators=(',', ':')))}\n",
         flush=True,

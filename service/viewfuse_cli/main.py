@@ -6,6 +6,7 @@ from importlib import import_module
 
 import typer
 
+from viewfuse.cores import usable_cores
 from viewfuse.errors import MissingExtraError, ViewfuseError
 
 COMMANDS = ("demo", "train", "predict", "evaluate", "inspect", "update", "serve")
@@ -30,7 +31,15 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     return app
 
 
+def _size_thread_pools() -> None:
+    """torch counts the host's cores, and its idle threads spin, which starves a busy machine."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+
+
 def main() -> None:
+    _size_thread_pools()
     asked = tuple(name for name in COMMANDS if [name] == sys.argv[1:2])
     try:
         try:

@@ -72,3 +72,12 @@ def test_grid_search_on_a_frame():
 def test_a_bad_setting_is_named():
     with pytest.raises(ViewfuseError, match="coverage"):
         MGPClassifier(coverage=95).fit(arrays(TRAINING), TRAINING.labels)
+
+
+def test_filled_cells_are_warned_of():
+    gappy = frame(TRAINING)
+    gappy.iloc[3, 2] = gappy.iloc[9, 0] = np.nan
+    with pytest.warns(UserWarning, match="^2 empty cells"):
+        model = MGPClassifier(device="cpu").fit(gappy, TRAINING.labels)
+    with pytest.warns(UserWarning, match="^2 empty cells"):
+        model.predict(gappy)

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from tests.support.synthetic import CLASSES, arrays, blobs
+from viewfuse.data.dataset import Dataset
+from viewfuse_training.calibration import PRIOR_ROWS, class_offsets
 from viewfuse_training.disagreement import disagreement
 from viewfuse_training.patterns import MOST_GROUPS, Patterns
 from viewfuse_training.pipeline import train
@@ -67,3 +69,23 @@ def test_the_rates_are_settings():
 def test_too_few_rows_for_a_rate_are_warned_of():
     with pytest.warns(UserWarning, match="60 calibration rows are too few .* need 999"):
         train(blobs(60), Settings(ood_rate=0.001), device="cpu")
+
+
+def test_no_row_counts_to_its_own_class_offset():
+    torch.manual_seed(0)
+    signal, probabilities = torch.randn(30), torch.randn(30, 4).mul(3).softmax(1)
+    centred = class_offsets(signal, probabilities)[1]
+    others, excess = probabilities[1:], signal[1:] - signal.mean()
+    offsets = excess @ others / (others.sum(0) + PRIOR_ROWS)
+    torch.testing.assert_close(centred[0], signal[0] - probabilities[0] @ offsets)
+
+
+def test_the_flag_does_not_fall_on_the_widest_class_alone():
+    def uneven(rows, seed):
+        tight, wide = (blobs(rows, seed=seed, spread=spread) for spread in (0.4, 0.8))
+        is_wide = tight.labels == "wren"
+        return Dataset.join([tight.take(~is_wide), wide.take(is_wide)])
+
+    test = uneven(3000, 1)
+    flags = train(uneven(600, 0), device="cpu").predictor().predict(arrays(test)).ood
+    assert flags[test.labels != "wren"].mean() > 0.01

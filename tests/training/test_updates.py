@@ -46,7 +46,7 @@ def test_thirty_rows_teach_a_class_that_was_flagged_before(tmp_path, rows, field
     right_before, right = before.label == test.labels, after.label == test.labels
     assert right[is_new].mean() > 0.85
     assert right[~is_new].mean() > right_before[~is_new].mean() - 0.005
-    assert 0.02 < after.ood.mean() < 0.12
+    assert 0.02 < after.ood.mean() < 0.09
     assert after.prediction_set[test.labels[:, None] == np.array(BIRDS)].mean() > 0.93
 
 

@@ -18,6 +18,8 @@ RIVAL = 0.5
 Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
 SUPPORT_WEIGHT = 1.5
 """Against the distance. Chosen on training rows of the public sets, with classes left out."""
+PRIOR_ROWS = 10
+"""A class's offset is drawn towards 0, as if by this many average rows."""
 
 
 @torch.no_grad()
@@ -34,7 +36,7 @@ def calibrate(held_out: HeldOut, settings: Settings, progress: Progress) -> Head
     patterns = Patterns(whole.view_weights.mean(0))
     needed = _rows_needed(settings)
     generator = torch.Generator().manual_seed(settings.seed)
-    tails, floors, thin = [], [], 0
+    tails, floors, offsets, thin = [], [], [], 0
     for group in progress.track(range(1, patterns.count), "calibrating"):
         masks = patterns.masks(group, present, generator)
         rows = masks @ patterns.code == group
@@ -48,14 +50,28 @@ def calibrate(held_out: HeldOut, settings: Settings, progress: Progress) -> Head
         conflict = fit_tail(values[rows & (masks.sum(1) > 1), 1], settings.conflict_rate)
         if patterns.masks(group, torch.ones_like(present[:1]), generator).sum() < 2:
             conflict[1:] = 0
-        ood = fit_tail(values[rows, 0], settings.ood_rate)
+        by_class, centred = class_offsets(values[rows, 0], fused.probabilities[rows])
+        offsets.append(by_class)
+        ood = fit_tail(centred, settings.ood_rate)
         tails.append(torch.stack([ood, conflict, *view_tails], dim=1))
         floors.append(_set_floor(fused, held_out.labels, rows, settings.coverage))
     _warn(len(present), needed, thin, held_out.labels, progress)
     limits = -math.log10(settings.ood_rate), -math.log10(settings.conflict_rate)
     # Group 0, with no view at all, is refused before the graph runs.
     tables = torch.stack(tails[:1] + tails), torch.tensor([0.0, *floors])
-    return Head(signals, patterns.code, *tables, limits)
+    return Head(signals, patterns.code, *tables, torch.stack(offsets[:1] + offsets), limits)
+
+
+def class_offsets(signal: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """Each class's mean excess of `signal`, and each row's signal less the excess it should have.
+
+    Without this the flag would fall on rare and hard classes, and miss strange rows that resemble
+    an easy one. Rows count to the classes by their probabilities, and none to its own offset.
+    """
+    excess = probabilities * (signal - signal.mean())[:, None]
+    sums, counts = excess.sum(0), probabilities.sum(0) + PRIOR_ROWS
+    without = (sums - excess) / (counts - probabilities)
+    return sums / counts, signal - (probabilities * without).sum(1)
 
 
 def _set_floor(fused: Fused, labels: Tensor, rows: Tensor, coverage: float) -> float:

@@ -1,6 +1,7 @@
 """MGP and ETP as scikit-learn classifiers."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -78,7 +79,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if self._predictor is None:
             self._predictor = Predictor(self.manifest_, self._files, device=self.device)
         dataset = dataset_from_python(_unwrapped(X), views=self.manifest_.views)
-        return self._predictor.predict_batch(align(dataset, self._predictor.decoder).batch)
+        batch, repairs = align(dataset, self._predictor.decoder)
+        for note in (*dataset.notes, *(f"{count:,} {repair}" for repair, count in repairs.items())):
+            warnings.warn(note, stacklevel=2)
+        return self._predictor.predict_batch(batch)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact that `Predictor.load` and `viewfuse serve` open."""

@@ -35,7 +35,8 @@ class Head(nn.Module):
     """Gives the graph's outputs, in the order of `viewfuse.predictions.OUTPUTS`.
 
     `tails` is groups × 3 × signals × pieces, and `floors` holds for each group the least
-    p_c / max p that puts class c in the set. `limits` holds the scores above which flags are set.
+    p_c / max p that puts class c in the set. `offsets`, groups × C, is how much stranger than
+    average the ordinary rows of each class look. `limits` holds the scores that set the flags.
     """
 
     code: Tensor
@@ -43,6 +44,8 @@ class Head(nn.Module):
     slopes: Tensor
     rises: Tensor
     floors: Tensor
+    offsets: Tensor
+    is_ood: Tensor
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class Head(nn.Module):
         code: Tensor,
         tails: Tensor,
         floors: Tensor,
+        offsets: Tensor,
         limits: tuple[float, float],
     ) -> None:
         super().__init__()
@@ -57,16 +61,18 @@ class Head(nn.Module):
         self.ood_limit, self.conflict_limit = limits
         self.register_buffer("code", code)
         self.register_buffer("floors", floors.unsqueeze(1))
+        self.register_buffer("offsets", offsets)
+        self.register_buffer("is_ood", (torch.arange(tails.shape[2]) == 0).float())
         for name, table in zip(("starts", "slopes", "rises"), tails.unbind(1), strict=True):
             self.register_buffer(name, table.contiguous())
 
     def forward(self, fused: Fused, present: Tensor) -> tuple[Tensor, ...]:
         group = (present * self.code).sum(1).long()
-        scores = tail_score(
-            self.signals(fused, present), self.starts[group], self.slopes[group], self.rises[group]
-        )
-        ood_score, conflict_score, view_score = scores[:, 0], scores[:, 1], scores[:, 2:] * present
         probabilities = fused.probabilities
+        usual = (probabilities * self.offsets[group]).sum(1, keepdim=True)
+        signals = self.signals(fused, present) - usual * self.is_ood
+        scores = tail_score(signals, self.starts[group], self.slopes[group], self.rises[group])
+        ood_score, conflict_score, view_score = scores[:, 0], scores[:, 1], scores[:, 2:] * present
         label = probabilities.argmax(1)
         view_label = torch.where(present > 0.5, fused.view_logits.argmax(2), label.unsqueeze(1))
         outputs = (

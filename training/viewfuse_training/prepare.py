@@ -51,7 +51,7 @@ def prepare(
     target = training_device(device, progress)
     found = survey(source, settings.sample_rows, settings.seed, runner)
     for note in found.sample.notes:
-        progress.note(f"note: {note}")
+        progress.repaired(note)
     classes = _classes(list(found.counts), known)
     decoder = known.decoder if known else Decoder(*describe(found.sample, settings.encoders))
     progress.note(_summary(source.rows, decoder.views, found.counts))
@@ -65,7 +65,7 @@ def prepare(
         raise
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
     for repair, count in repairs.items():
-        progress.note(f"note: {count:,} {repair}{among}")
+        progress.repaired(f"{count:,} {repair}{among}")
     rest, first_row = [], 0
     for part, taken in zip(source.parts, found.taken, strict=True):
         if len(taken) < part.rows:

@@ -11,13 +11,17 @@ T = TypeVar("T")
 
 
 class Progress:
-    """Silent, but for warnings: what a library call gets."""
+    """Silent, but for warnings and repairs: what a library call gets."""
 
     def track(self, steps: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
         return iter(steps)
 
     def note(self, text: str) -> None:
         """Say something that needs no action."""
+
+    def repaired(self, text: str) -> None:
+        """Say what a reader changed in the data, or decided about it."""
+        self.warn(text)
 
     def warn(self, text: str) -> None:
         warnings.warn(text, UserWarning, stacklevel=2)
@@ -36,6 +40,9 @@ class ConsoleProgress(Progress):
 
     def note(self, text: str) -> None:
         self._console.print(text)
+
+    def repaired(self, text: str) -> None:
+        self._console.print(f"note: {text}")
 
     def warn(self, text: str) -> None:
         self._console.print(f"warning: {text}")

@@ -152,7 +152,8 @@ def fit_trust(trust: Trust, trials: Sequence[Trial], steps: int = 50) -> None:
         verdict = trust(opinions)
         fused = smoothed_nll(verdict.logits, labels, rows)
         alone = -(verdict.view_logits.gather(2, view_labels)[:, :, 0] * opinions.present).mean(1)
-        prior = parameters_to_vector(parameters).square().sum() / (4 * rows)
+        # A view's own offsets are many, and overfit sooner than the shared ones.
+        prior = sum(p.square().sum() * (3 if p.dim() else 0.25) for p in parameters) / rows
         loss = weights.double() @ (fused + 0.2 * alone).double() + prior
         if not loss.isfinite():
             raise TrainingError("the loss of the fusion weights is not finite")
