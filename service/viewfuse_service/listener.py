@@ -6,9 +6,10 @@ import errno
 import os
 import selectors
 import socket
+import ssl
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from viewfuse.errors import SettingsError
@@ -18,6 +19,7 @@ _SO_ATTACH_FILTER = 26
 _DROP_SYN = ((0x30, 0, 0, 13), (0x45, 0, 1, 0x02), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
 _HANDSHAKE_SECONDS = 0.02
 _BACKLOG_SECONDS = 5
+_ACCEPTS_PER_PASS = 512
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -54,6 +56,41 @@ def url_of(listener: socket.socket, *, secure: bool) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+@contextmanager
+def accepting_in_bulk(
+    listener: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
+) -> Iterator[None]:
+    """Take all waiting connections in each pass of the event loop.
+
+    uvloop takes one a pass. Under load a pass is long, and a health check that connects behind a
+    few hundred clients would wait for seconds.
+    """
+    if sys.platform == "win32":  # There is no uvloop there.
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    opening: set[asyncio.Task[None]] = set()
+
+    async def open_connection(client: socket.socket) -> None:
+        with suppress(OSError):  # The client left, or failed its handshake.
+            await loop.connect_accepted_socket(protocol, client, ssl=tls)
+
+    def accept() -> None:
+        with suppress(OSError):  # None is left, or no file is free, which uvloop deals with.
+            for _ in range(_ACCEPTS_PER_PASS):
+                task = loop.create_task(open_connection(twin.accept()[0]))
+                opening.add(task)
+                task.add_done_callback(opening.discard)
+
+    with listener.dup() as twin:  # The loop allows one watcher for each file descriptor.
+        twin.setblocking(False)
+        loop.add_reader(twin, accept)
+        try:
+            yield
+        finally:
+            loop.remove_reader(twin)
 
 
 async def empty_backlog(listener: socket.socket) -> None:

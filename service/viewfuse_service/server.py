@@ -18,7 +18,7 @@ from viewfuse_service.access import ApiKey, tls_context
 from viewfuse_service.app import create_app
 from viewfuse_service.connection import Connection
 from viewfuse_service.gateway import Gateway
-from viewfuse_service.listener import bind, empty_backlog, explained, url_of
+from viewfuse_service.listener import accepting_in_bulk, bind, empty_backlog, explained, url_of
 from viewfuse_service.logs import JsonLog
 from viewfuse_service.service import Service
 from viewfuse_service.settings import ServerSettings
@@ -59,7 +59,7 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None)
         with explained(settings.host, settings.port):
             listener.listen()
         _tune_process()
-        _Server(config, service, url_of(listener, secure=bool(tls)), on_ready).run([listener])
+        _Server(config, service, listener, on_ready).run([listener])
 
 
 class _Server(uvicorn.Server):
@@ -69,11 +69,12 @@ class _Server(uvicorn.Server):
         self,
         config: uvicorn.Config,
         service: Service,
-        url: str,
+        listener: socket.socket,
         on_ready: Callable[[str], None] | None,
     ) -> None:
         super().__init__(config)
-        self._service, self._url, self._on_ready = service, url, on_ready
+        self._service, self._listener, self._on_ready = service, listener, on_ready
+        self._url = url_of(listener, secure=bool(config.ssl))
         self._wake: Callable[[], object] = lambda: None
         self._drain_seconds = 0.0
 
@@ -84,6 +85,12 @@ class _Server(uvicorn.Server):
         self._wake()
 
     async def main_loop(self) -> None:
+        protocol = partial(cast(Any, self.config.http), server_state=self.server_state)
+        with accepting_in_bulk(self._listener, protocol, self.config.ssl):
+            await self._serve_until_drained()
+            await empty_backlog(self._listener)
+
+    async def _serve_until_drained(self) -> None:
         signalled = asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, signalled.set)
         logger.info("listening", extra={"fields": {"url": self._url}})
@@ -94,11 +101,6 @@ class _Server(uvicorn.Server):
         watcher.cancel()
         logger.info("stopping")
         await asyncio.sleep(self._drain_seconds)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for listener in sockets or ():
-            await empty_backlog(listener)
-        await super().shutdown(sockets)
 
     async def _watch(self) -> None:
         while seconds := self._service.settings.reload_seconds:

@@ -21,9 +21,10 @@ from tests.service.wire import (
     scrape,
 )
 from tests.support.server import serving, wait_until
-from viewfuse_service.listener import empty_backlog
+from viewfuse_service.listener import accepting_in_bulk, empty_backlog
 
 LARGE = 40_000
+NO_DELAY = (socket.IPPROTO_TCP, socket.TCP_NODELAY)
 OPTIONS = ["--max-rows", LARGE, "--queue-rows", LARGE + 10, "--max-batch", 64]
 
 
@@ -99,6 +100,29 @@ def test_no_connection_completes_once_the_backlog_is_empty():
         asyncio.run(empty_backlog(listener))
         with pytest.raises(TimeoutError):
             socket.create_connection(listener.getsockname(), timeout=0.2)
+
+
+def test_a_crowd_of_connections_is_accepted_in_a_few_passes_of_the_loop():
+    uvloop = pytest.importorskip("uvloop")
+    made = []
+
+    class Greeter(asyncio.Protocol):
+        def connection_made(self, transport):
+            made.append(transport.get_extra_info("socket").getsockopt(*NO_DELAY))
+            transport.close()
+
+    async def scenario(listener):
+        async with await asyncio.get_running_loop().create_server(Greeter, sock=listener):
+            with accepting_in_bulk(listener, Greeter, None):
+                for _ in range(10):
+                    await asyncio.sleep(0)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as stack:
+        for _ in range(80):
+            stack.enter_context(socket.create_connection(listener.getsockname()))
+        uvloop.run(scenario(listener))
+    assert len(made) == 80
+    assert all(made)
 
 
 def test_an_idle_server_sleeps(slow_folder):
