@@ -1,8 +1,10 @@
 """Keep the served models in step with the artifacts on disk."""
 
 import asyncio
+import ctypes
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -82,6 +84,7 @@ class Registry:
         if model:
             self._swap_in(model)
             self._count("loaded")
+            await asyncio.to_thread(_return_free_memory)
 
     def _load_if_new(self, name: str, folder: Path) -> ServedModel | None:
         artifact, current = Artifact.open(folder), self.models.get(name)
@@ -131,3 +134,9 @@ def _fingerprint(folder: Path) -> Fingerprint:
             status = (folder / name).stat()
             files.add((name, status.st_size, status.st_ctime_ns, status.st_ino))
     return frozenset(files)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what a load has freed, in each thread's own pool, so reloads would add up."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
