@@ -53,7 +53,7 @@ class TextStem(nn.Module):
         )
 
     def forward(self, ids: Tensor) -> Tensor:
-        if torch.jit.is_tracing() or ids.is_cuda:
+        if torch.onnx.is_in_onnx_export() or ids.is_cuda:
             return self._encode(ids)
         # Texts of like length go together, so that little of the work is on padding.
         order = (ids > 0).sum(1).argsort(stable=True)

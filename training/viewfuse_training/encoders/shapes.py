@@ -21,7 +21,7 @@ def choose_shape(name: str, images: Array, side: int | None) -> tuple[int, int, 
     for row in rows[:: max(1, math.ceil(len(rows) / _IMAGES_SEEN))]:
         with opened(name, row, images[row]) as image:
             if image is not None:
-                pixels = np.atleast_3d(upright(image))
+                pixels = np.atleast_3d(np.asarray(upright(image)))
                 sizes.append(pixels.shape[:2])
                 channels = 3 if (pixels != pixels[..., :1]).any() else channels
     if not sizes:
