@@ -9,7 +9,9 @@ from viewfuse_training.settings import parse_settings
 RECIPES = {
     "mgp": {},
     "etp": {"method": "etp"},
-    "paper": {"mgp": {"fitter": "paper", "paper": {"epochs": 40, "inducing_points": 30}}},
+    "paper": {
+        "mgp": {"fitter": "paper", "paper": {"epochs": 40, "inducing_points": 30, "batch_size": 64}}
+    },
 }
 
 

@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from tests.support.synthetic import arrays, blobs, dataset_of, nll
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.pipeline import train
+from viewfuse_training.settings import parse_settings
 
 
 def twelve_views(rows, seed):
@@ -98,3 +99,17 @@ def test_a_class_that_only_two_views_together_reveal():
     test = signs(500, 1)
     answer = train(signs(400, 0), device="cpu").predictor(threads=1).predict(arrays(test))
     assert (answer.label == test.labels).mean() > 0.85
+
+
+@pytest.mark.parametrize("rows", [1500, 20_000])
+def test_few_features_and_much_overlap_do_not_amplify_rounding(rows):
+    settings = parse_settings(
+        {"sample_rows": 1500, "mgp": {"basis_points": 1500 if rows < 2000 else 300}}
+    )
+    trained = train(blobs(rows, spread=1.5), settings, device="cpu")
+    predictor, test = trained.predictor(threads=1), arrays(blobs(300, seed=1, spread=1.5))
+    for views in (test, *({name: values} for name, values in test.items())):
+        batch = predictor.decoder.from_views(views)
+        exported, expected = predictor.run(batch), trained.module.run(batch)
+        np.testing.assert_allclose(exported["probabilities"], expected["probabilities"], atol=1e-4)
+        np.testing.assert_allclose(exported["ood_score"], expected["ood_score"], atol=0.02)

@@ -10,6 +10,7 @@ from viewfuse_training.mgp.expert import Basis, Expert
 from viewfuse_training.mgp.kernel import Metric
 from viewfuse_training.mgp.posterior import (
     JITTER,
+    MEAN_JITTER,
     Sums,
     exact_posterior,
     gram,
@@ -57,14 +58,15 @@ def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp():
         assert_close(variance, expected.variance, atol=5e-4, rtol=0)
 
 
-def test_with_few_points_it_is_where_gpytorchs_elbo_peaks():
+@pytest.mark.parametrize("jitter", [MEAN_JITTER, JITTER], ids=["mean", "variance"])
+def test_with_few_points_it_is_where_gpytorchs_elbo_peaks(jitter):
     """For a Gaussian likelihood, one natural gradient step of size 1 lands on the best q(u)."""
 
     class Sparse(gpytorch.models.ApproximateGP):
         def __init__(self):
             q = gpytorch.variational.NaturalVariationalDistribution(POINTS, torch.Size([3]))
             strategy = gpytorch.variational.VariationalStrategy(
-                self, ROWS[:POINTS], q, learn_inducing_locations=False, jitter_val=JITTER
+                self, ROWS[:POINTS], q, learn_inducing_locations=False, jitter_val=jitter
             )
             super().__init__(strategy)
 
@@ -80,9 +82,10 @@ def test_with_few_points_it_is_where_gpytorchs_elbo_peaks():
     expected = gp.eval()(NEW)
     posterior = sparse_posterior(rbf(ROWS, ROWS[:POINTS]), TARGETS, NOISE)
     mean, variance = frozen(posterior, ROWS[:POINTS])
-    assert_close(mean, expected.mean.T, atol=1e-5, rtol=0)
-    # GPyTorch adds its jitter to the variance as well.
-    assert_close(variance + JITTER, expected.variance[0], atol=1e-5, rtol=0)
+    if jitter == MEAN_JITTER:
+        assert_close(mean, expected.mean.T, atol=1e-5, rtol=0)
+    else:  # GPyTorch adds its jitter to the variance as well.
+        assert_close(variance + jitter, expected.variance[0], atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("row", [0, 7, 40])

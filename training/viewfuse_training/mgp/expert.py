@@ -10,6 +10,8 @@ from viewfuse_training.mgp.kernel import Metric, Shape, kernel, prior_variance
 ABSENT = 1e12
 """The squared distance to a basis point that lacks this view."""
 LEAST_VARIANCE = 1e-6
+SINGLE_NORM = 40
+"""Adding in float32 costs a probability about 1e-6 times the weights' norm, which may be this."""
 
 
 class Basis(nn.Module):
@@ -36,6 +38,25 @@ class Basis(nn.Module):
         return torch.addmm(self.norms, torch.cat([mapped, own], dim=1), self.cross)
 
 
+class Readout(nn.Module):
+    """k ↦ k·weights. Large weights of mixed sign cancel, so those are added in float64."""
+
+    weights: Tensor
+
+    def __init__(self, weights: Tensor) -> None:
+        super().__init__()
+        self.precise = weight_norm(weights) > SINGLE_NORM
+        kept = weights.double() if self.precise else weights.float()
+        self.register_buffer("weights", kept.contiguous())
+
+    def forward(self, similar: Tensor) -> Tensor:
+        return (similar.double() @ self.weights).float() if self.precise else similar @ self.weights
+
+
+def weight_norm(weights: Tensor) -> float:
+    return float(weights.square().sum(0).max().sqrt())
+
+
 class Moments(NamedTuple):
     squared: Tensor
     """B × M distances to the basis."""
@@ -57,7 +78,6 @@ class Expert(nn.Module):
     fewer points than the mean, since it costs m² a row and the mean only M·C.
     """
 
-    weights: Tensor
     columns: Tensor
     whitener: Tensor
     spread: Tensor | None
@@ -75,7 +95,7 @@ class Expert(nn.Module):
         self.basis, self.shape, self.prior = basis, shape, prior_variance(shape)
         self.points, self.classes = len(columns), weights.shape[1]
         self.leading = torch.equal(columns.cpu(), torch.arange(len(columns)))
-        self.register_buffer("weights", weights.float().contiguous())
+        self.mean = Readout(weights)
         self.register_buffer("columns", columns)
         self.register_buffer("whitener", whitener.float().contiguous())
         flat = None if spread is None else spread.float().permute(1, 0, 2).flatten(1).contiguous()
@@ -84,7 +104,7 @@ class Expert(nn.Module):
     def forward(self, features: Tensor) -> Moments:
         squared = self.basis(features)
         similar = kernel(self.shape, squared)
-        return Moments(squared, similar @ self.weights, self.variance(similar))
+        return Moments(squared, self.mean(similar), self.variance(similar))
 
     def variance(self, similar: Tensor) -> Tensor:
         near = similar[:, : self.points] if self.leading else similar.index_select(1, self.columns)

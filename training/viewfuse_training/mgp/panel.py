@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse_training.mgp.design import Design
-from viewfuse_training.mgp.expert import Expert
+from viewfuse_training.mgp.expert import Expert, Readout
 from viewfuse_training.mgp.kernel import kernel
 from viewfuse_training.mgp.link import link
 from viewfuse_training.trust import Opinions
+
+VARIANCE_FLOOR = 1e-3
+"""A variance is a difference of terms near 1. Below this, its logarithm would show rounding."""
 
 
 class Readings(NamedTuple):
@@ -27,7 +30,6 @@ class Readings(NamedTuple):
 class Panel(nn.Module):
     """One expert per view, and perhaps a joint one, which reuses their distances."""
 
-    joint_weights: Tensor | None
     floors: Tensor
     slopes: Tensor
 
@@ -38,7 +40,7 @@ class Panel(nn.Module):
         self.experts = nn.ModuleList(experts)
         self.joint_shape = design.shapes[-1]
         self.mix: list[float] = [] if design.mix is None else design.mix.tolist()
-        self.register_buffer("joint_weights", joint_weights)
+        self.joint_mean = None if joint_weights is None else Readout(joint_weights)
         # Below a hundredth of the data's own scale, distances differ only by rounding.
         scales = [e.basis.norms[e.columns].median().clamp(min=1e-2) for e in experts]
         self.register_buffer("floors", 1e-2 * torch.stack(scales))
@@ -47,8 +49,8 @@ class Panel(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> Readings:
         moments = [expert(f) for expert, f in zip(self.experts, features, strict=True)]
         means = [view.mean for view in moments]
-        if self.joint_weights is not None:
-            means.append(self.joint_kernel([view.squared for view in moments]) @ self.joint_weights)
+        if self.joint_mean is not None:
+            means.append(self.joint_mean(self.joint_kernel([view.squared for view in moments])))
         return Readings(
             torch.stack(means, dim=1),
             torch.cat([view.variance for view in moments], dim=1),
@@ -61,5 +63,5 @@ class Panel(nn.Module):
 
     def opinions(self, readings: Readings, present: Tensor) -> Opinions:
         """The variance tells best what lies off the data; the nearest point never saturates."""
-        far = readings.variances * (readings.nearest.relu() + self.floors)
+        far = (readings.variances + VARIANCE_FLOOR) * (readings.nearest.relu() + self.floors)
         return Opinions(link(readings.means, self.slopes), far.log(), present)

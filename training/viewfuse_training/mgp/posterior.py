@@ -17,6 +17,8 @@ from torch import Tensor
 from viewfuse.errors import TrainingError
 
 JITTER = 1e-4
+MEAN_JITTER = 1e-2
+"""Added to k(Z, Z) for a sparse mean. It removes large weights that cancel and predict nothing."""
 
 
 class Sums(NamedTuple):
@@ -70,7 +72,7 @@ def sparse_posterior(
     points = similar.shape[1]
     targets = targets.double()
     moment = similar.T @ targets + (0 if others is None else others.moment)
-    inverse = _inverse(_precision(similar, noise, others))
+    inverse = _inverse(_precision(similar, noise, others, MEAN_JITTER))
     weights = inverse @ moment
     directions, lean = _leave_out(similar, inverse)
     mean = similar @ weights
@@ -93,7 +95,7 @@ def posterior_variance(
     root = torch.linalg.cholesky(_plus_diagonal(similar[:points], JITTER))
     identity = torch.eye(points, dtype=root.dtype, device=root.device)
     whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
-    precision = _precision(similar, noise, others)
+    precision = _precision(similar, noise, others, JITTER)
     strengths, axes = torch.linalg.eigh(whitener.T @ precision @ whitener / noise)
     factor = whitener @ axes * (1 - 1 / strengths.clamp(min=1)).sqrt()
     unexplained = prior - (similar @ whitener).square().sum(1)
@@ -102,8 +104,8 @@ def posterior_variance(
     return factor, unexplained + noise * leverage / (1 - leverage).clamp(min=1e-9)
 
 
-def _precision(similar: Tensor, noise: float, others: Sums | None) -> Tensor:
-    precision = gram(similar) + noise * _plus_diagonal(similar[: similar.shape[1]], JITTER)
+def _precision(similar: Tensor, noise: float, others: Sums | None, jitter: float) -> Tensor:
+    precision = gram(similar) + noise * _plus_diagonal(similar[: similar.shape[1]], jitter)
     return precision if others is None else precision + others.gram
 
 

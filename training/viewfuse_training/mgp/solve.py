@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.mgp.expert import ABSENT, LEAST_VARIANCE, Expert
+from viewfuse_training.mgp.expert import ABSENT, LEAST_VARIANCE, Expert, weight_norm
 from viewfuse_training.mgp.kernel import kernel, prior_variance
 from viewfuse_training.mgp.panel import Panel, Readings
 from viewfuse_training.mgp.posterior import (
@@ -21,6 +21,8 @@ from viewfuse_training.mgp.posterior import (
 from viewfuse_training.mgp.sums import Layout
 
 STEP_ROWS = 512
+LARGEST_NORM = 400
+"""A float32 kernel costs a probability about 1.5e-7 times the weights' norm."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,17 @@ class Solution:
         for view, expert in enumerate(self.panel.experts):
             rows, squared = sources[:, view], expert.basis(features[view])
             similar = kernel(expert.shape, squared)
-            means.append(similar @ expert.weights - self.posteriors[view].without(rows, similar))
+            means.append(expert.mean(similar) - self.posteriors[view].without(rows, similar))
             variances.append(expert.variance(similar)[:, 0] + self.variance_gaps[rows, view])
             own = rows[:, None] == torch.arange(squared.shape[1], device=rows.device)
             nearest.append(squared.masked_fill(own, ABSENT).amin(1))
             distances.append(squared)
-        if self.panel.joint_weights is not None:
+        if self.panel.joint_mean is not None:
             similar, joint = self.panel.joint_kernel(distances), self.posteriors[-1]
             # At most two rows supply the views. They are of different classes and barely
             # interact, so their effects add.
             first, second = sources.amin(1), sources.amax(1)
-            mean = similar @ self.panel.joint_weights - joint.without(first, similar)
+            mean = self.panel.joint_mean(similar) - joint.without(first, similar)
             if (first != second).any():
                 mean -= (first != second)[:, None] * joint.without(second, similar)
             means.append(mean)
@@ -81,10 +83,7 @@ def solve(layout: Layout, sample: Rows, others: list[Sums] | None, job: Job) -> 
         prior, sums = prior_variance(design.shapes[index]), others[index] if others else None
         similar[: len(columns)] = (similar[: len(columns)] + similar[: len(columns)].T) / 2
         similar.diagonal().fill_(prior)
-        if sums is None and len(similar) == len(columns):
-            posterior = exact_posterior(similar, targets[has], noise)
-        else:
-            posterior = sparse_posterior(similar, targets[has], noise, sums)
+        posterior = _steady_posterior(similar, targets[has], noise, sums)
         posteriors.append(_spread_out(posterior, has, columns, points))
         if index < len(layout.bases):
             few = min(job.settings.mgp.variance_points, len(columns))
@@ -96,6 +95,21 @@ def solve(layout: Layout, sample: Rows, others: list[Sums] | None, job: Job) -> 
             experts.append(Expert(basis, shape, posteriors[-1].weights, columns[:few], factor))
     joint_weights = None if design.mix is None else posteriors[-1].weights
     return Solution(Panel(design, experts, joint_weights), posteriors, gaps)
+
+
+def _steady_posterior(
+    similar: Tensor, targets: Tensor, noise: float, others: Sums | None
+) -> Posterior:
+    """The posterior, with more noise if its weights would otherwise pass `LARGEST_NORM`."""
+    while True:
+        if others is None and similar.shape[0] == similar.shape[1]:
+            posterior = exact_posterior(similar, targets, noise)
+        else:
+            posterior = sparse_posterior(similar, targets, noise, others)
+        excess = weight_norm(posterior.weights) / LARGEST_NORM
+        if not excess > 1:
+            return posterior
+        noise *= 1.2 * excess**1.5
 
 
 def _spread_out(posterior: Posterior, has: Tensor, columns: Tensor, points: int) -> Posterior:

@@ -1,6 +1,7 @@
 """The sums over rows that a posterior needs. They add over chunks, parts and updates."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,18 +41,20 @@ class Layout:
     def kernels(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Per expert: which rows have its views, and their float64 kernel with its basis."""
         design, joint = self.design, torch.zeros((), device=rows.labels.device)
+        # In float32, the sums would depend on how rows are split among threads and chunks.
+        bases = [deepcopy(basis).double() for basis in self.bases]
         for expert, has in enumerate(design.has_experts(rows.present).T):
             if expert == len(self.bases):
                 squared = joint
             else:
-                squared = self.bases[expert](rows.features[expert])
+                squared = bases[expert](rows.features[expert].double())
                 if design.mix is not None:
                     joint = joint + design.mix[expert] * squared
             if not has.all():
                 squared = squared[has]
             if len(self.columns[expert]) < squared.shape[1]:
                 squared = squared[:, self.columns[expert]]
-            yield has, kernel(design.shapes[expert], squared).double()
+            yield has, kernel(design.shapes[expert], squared)
 
 
 def sum_rows(layout: Layout, classes: int, chunks: Iterable[Rows]) -> list[Sums]:
