@@ -31,7 +31,7 @@ def add_noise(
     """
     chosen = batch.present & where
     inputs = list(batch.inputs)
-    for view in np.flatnonzero(chosen.any(axis=0)):
+    for view in np.flatnonzero(chosen.any(axis=0)).tolist():
         rows, spec = chosen[:, view], views[view]
         inputs[view] = inputs[view].copy()
         inputs[view][rows] = _NOISE[spec.kind](spec, inputs[view][rows], level, random)

@@ -130,7 +130,7 @@ class Protocols:
         meets that many random choices of its own, which has the same expectation.
         """
         random = self._random(0)
-        used = self.batch.present.any(axis=0)
+        used = np.asarray(self.batch.present.any(axis=0))
         count = max(int(used.sum()) // 2, 1)
         masks = list(self._choices(used, count, most_choices, random))
         accuracy = np.zeros(len(levels))
@@ -150,7 +150,7 @@ class Protocols:
             accuracy_by_level=accuracy.tolist(),
             weight_by_level={
                 self.views[view].name: (weight[:, view] / weighed[:, view]).tolist()
-                for view in np.flatnonzero(weighed.all(axis=0))
+                for view in np.flatnonzero(weighed.all(axis=0)).tolist()
             },
             noisy_views=count,
             choices=len(masks),

@@ -64,8 +64,10 @@ class PaperMGP(nn.Module):
         shares = precisions / total.unsqueeze(1)
         mean = (shares * means).sum(1)
         view_logits = (means / (1 + variances / 3).sqrt()).log_softmax(2)
+        probabilities, variance = self.moments(mean, 1 / total.sqrt())
         return Fused(
-            *self.moments(mean, 1 / total.sqrt()),
+            probabilities,
+            variance,
             shares.mean(2),
             view_logits,
             distance,

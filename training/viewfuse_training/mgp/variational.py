@@ -67,7 +67,7 @@ def negative_elbo(
     variance = amplitude + jitter - whitened.square().sum(1, keepdim=True)
     precisions = 1 / (noises * len(features))
     misfit = (((targets - whitened @ mean.T).square() + variance) * precisions).sum()
-    rest = _CovarianceTerms.apply(root, whitened, precisions, kl_weight)  # type: ignore[no-untyped-call]
+    rest = _CovarianceTerms.apply(root, whitened, precisions, kl_weight)
     return (misfit + kl_weight * (mean.square().sum() - mean.numel())) / 2 + rest
 
 
