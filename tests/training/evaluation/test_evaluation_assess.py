@@ -45,9 +45,10 @@ def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, fou
     answers = predictor.predict(arrays(rows))
     strange = predictor.predict(arrays(blobs(80, seed=2, spread=2.5)))
     assert 0.5 < found.clean.accuracy == (answers.label == rows.labels).mean() < 1
-    assert found.clean.nll == pytest.approx(
-        reference.log_loss(rows.labels, answers.probabilities), rel=1e-3
-    )
+    # Given float32, scikit-learn would clip at 1e-7.
+    p = answers.probabilities.astype(float).clip(1e-12)
+    nll = reference.log_loss(rows.labels, p / p.sum(axis=1, keepdims=True))
+    assert found.clean.nll == pytest.approx(nll, rel=1e-5)
     assert found.confusion == reference.confusion_matrix(rows.labels, answers.label).tolist()
     assert found.risk_coverage.risk[-1] == pytest.approx(1 - found.clean.accuracy)
     scores = np.concatenate([answers.ood_score, strange.ood_score])
