@@ -63,7 +63,7 @@ def fit_fusion(
     optimiser.step(loss)
     fusion.requires_grad_(False)
     # The same rows chose when to stop, so a handful of them can flatter a view by luck.
-    fusion.sharpness -= math.log1p(LUCKY_ROWS / len(labels))
+    fusion.sharpness.sub_(math.log1p(LUCKY_ROWS / len(labels)))
     return fusion
 
 

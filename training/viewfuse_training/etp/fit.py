@@ -40,7 +40,7 @@ def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks,
     conditioners = [_conditioner(job, view, e, folds) for view, e in enumerate(encoders)]
     networks = kind(encoders, conditioners, job.classes, len(folds.learns), job.settings.etp)
     with torch.no_grad():
-        networks.bias += _log_prior(job)
+        networks.bias.add_(_log_prior(job))
     return networks.to(job.device), folds
 
 

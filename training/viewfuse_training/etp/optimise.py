@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -85,7 +85,7 @@ def _optimiser(networks: Networks) -> torch.optim.Optimizer:
             weights.append(parameter)
         else:
             others.append(parameter)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": weights, "weight_decay": decay},
         # A log standard deviation has whole units to travel, and a weight only tenths.
         {"params": spreads, "lr": 10 * rate},
@@ -108,7 +108,7 @@ def _loss(networks: Networks, batch: Minibatch, device: torch.device) -> Tensor:
             encoded.append(encoder(features.to(device)))
             continue
         # Placeholders for a missing view would spoil an encoder's batch statistics.
-        filled = torch.zeros(len(has), encoder.width, device=device)
+        filled = torch.zeros(len(has), cast(int, encoder.width), device=device)
         if has.any():
             filled[has] = encoder(features[has].to(device))
         encoded.append(filled)

@@ -30,7 +30,7 @@ class VariationalLinear(nn.Module):
     def scatter_biases(self, length: float) -> None:
         """Spread the units' kinks over inputs of about this length, away from their centre."""
         _, inputs, outputs = self.weight.shape
-        self.bias += torch.empty(outputs).uniform_(-length / inputs, length / inputs)
+        self.bias.add_(torch.empty(outputs).uniform_(-length / inputs, length / inputs))
 
     def forward(self, inputs: Tensor, noise: Tensor) -> Tensor:
         """From (M ×) B × inputs to M × B × outputs, given standard normal `noise`.
