@@ -8,6 +8,7 @@ import numpy as np
 
 from viewfuse.batch import Array, Batch
 from viewfuse.errors import InputError
+from viewfuse.frames import as_rows
 from viewfuse.manifest import ViewSpec
 from viewfuse.vectors import decode_vectors
 
@@ -35,7 +36,7 @@ class Decoder:
             )
         self._check_names(views, "")
         decoded = {
-            spec.name: self.by_view[spec.name](_as_rows(spec, views[spec.name]))
+            spec.name: self.by_view[spec.name](as_rows(spec.name, views[spec.name], spec.features))
             for spec in self.views
             if views.get(spec.name) is not None
         }
@@ -84,24 +85,6 @@ class Decoder:
                     f"{place}unknown view {str(name)[:60]!r}: expected any of {self._names}",
                     code="unknown_view",
                 )
-
-
-def _as_rows(spec: ViewSpec, values: Any) -> Any:
-    """Unwrap data frames and sparse matrices, and refuse what has no rows."""
-    if hasattr(values, "columns") and spec.features and set(spec.features) <= set(values.columns):
-        values = values[list(spec.features)]
-    if hasattr(values, "toarray"):
-        values = values.toarray()
-    elif hasattr(values, "__array__"):
-        values = np.asarray(values)
-    is_list = isinstance(values, Sequence) and not isinstance(values, str | bytes)
-    if not (is_list or (isinstance(values, np.ndarray) and values.ndim)):
-        raise InputError(
-            f"view '{spec.name}': expected an array or a list with one entry per row, "
-            f"got {type(values).__name__}",
-            code="wrong_type",
-        )
-    return values
 
 
 def _view_decoder(spec: ViewSpec, files: Mapping[str, bytes]) -> ViewDecoder:

@@ -35,6 +35,8 @@ class ViewSpec(Record):
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
     """With `low`, each feature's training range."""
+    bulk: dict[int, tuple[float, float]] = Field(default_factory=dict)
+    """For a feature with extreme values, the range of the rest, outside which it is compressed."""
     image_shape: tuple[int, int, int] | None = None
     tokenizer: str | None = None
     """The key in `Manifest.files` of a `tokenizers` JSON file."""

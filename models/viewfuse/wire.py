@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from viewfuse.errors import InputError
+from viewfuse.frames import as_rows
 from viewfuse.predictions import VARIANCE_PARTS, Predictions
 
 
@@ -80,22 +81,9 @@ def without_rows(predictions: Predictions) -> Predictions:
 
 
 def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
-    if features and hasattr(values, "columns") and set(features) <= set(values.columns):
-        values = values[list(features)]
-    if hasattr(values, "toarray"):
-        values = values.toarray()
-    elif hasattr(values, "__array__"):
-        values = np.asarray(values)
-    if isinstance(values, np.ndarray) and values.ndim:
-        is_vector = values.dtype.kind in "fiub" and values.ndim <= 2
-        if is_vector:
-            return (values[:, None] if values.ndim == 1 else values).astype(np.float64, copy=False)
-    elif not isinstance(values, Sequence) or isinstance(values, str | bytes):
-        raise InputError(
-            f"view '{name}': expected an array or a list with one entry per row, "
-            f"got {type(values).__name__}",
-            code="wrong_type",
-        )
+    values = as_rows(name, values, features)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.ndim <= 2:
+        return (values[:, None] if values.ndim == 1 else values).astype(np.float64, copy=False)
     return values
 
 

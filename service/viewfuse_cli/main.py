@@ -49,9 +49,15 @@ def main() -> None:
                 if (error.name or "").partition(".")[0] in modules:
                     raise MissingExtraError.for_extra(extra, error) from error
             raise
+        finally:
+            sys.stdout.flush()
     except ViewfuseError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
         # A reader such as `head` has seen enough. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"error: {error.filename or 'input or output'}: {error.strerror}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(2)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from viewfuse import Predictor
-from viewfuse.batch import Batch
 from viewfuse.errors import ArtifactError
 from viewfuse_service.batcher import Capacity
 from viewfuse_service.buffers import SMALL_BODY
@@ -36,6 +35,9 @@ class Service:
         self.settings = settings
         self.draining = False
         self.capacity = Capacity(settings.queue_rows, settings.queue_bytes)
+        # Bodies that wait for a thread have a bound of their own, or they would crowd out the rows
+        # that are ready to run. Each counts as one row.
+        self._undecoded = Capacity(settings.queue_rows, settings.queue_bytes)
         self.metrics = Metrics(lambda: [model.metrics for model in self.registry.models.values()])
         self.registry: Registry = Registry(
             settings.path, self._load, lambda result: self.metrics.reloads.labels(result).inc()
@@ -83,7 +85,7 @@ class Service:
         model = self.find(name)
         small = len(body) <= SMALL_BODY
         if not small or (batch := model.instances.read_plain(body)) is None:
-            batch = await self._read_rows(model, body, light=small and model.instances.plain)
+            batch = await self._decode(small and model.instances.plain, model.instances.read, body)
         outputs = await model.batcher.submit(batch)
         if len(batch) <= _FEW_ROWS:
             return model.records.write(outputs, batch.present)
@@ -94,25 +96,28 @@ class Service:
     ) -> Response:
         model = self.find(name, version)
         light = model.instances.plain and model.inputs.is_light(body, header_length)
-        request, batch = await self._call(
-            light, self._decode, model.inputs.read, body, header_length
-        )
+        request, batch = await self._decode(light, model.inputs.read, body, header_length)
         wanted = model.outputs.choose(request)
         outputs = await model.batcher.submit(batch)
         light = len(batch) <= (4 * _FEW_ROWS if all(wanted.values()) else _FEW_ROWS)
         return await self._call(light, model.outputs.write, outputs, wanted, request.id)
-
-    async def _read_rows(self, model: ServedModel, body: bytes, *, light: bool) -> Batch:
-        return await self._call(light, self._decode, model.instances.read, body)
 
     async def _call(self, light: bool, function: Callable[..., T], *arguments: Any) -> T:
         if light:
             return function(*arguments)
         return await asyncio.wrap_future(self._threads.submit(function, *arguments))
 
-    def _decode(self, read: Callable[..., T], *arguments: Any) -> T:
-        self.capacity.check(1, 1)  # The queue may have filled while the body arrived or waited.
-        return read(*arguments)
+    async def _decode(self, light: bool, read: Callable[..., T], body: bytes, *more: Any) -> T:
+        def checked() -> T:
+            self.capacity.check(1, 1)  # The queue may have filled while the body arrived or waited.
+            return read(body, *more)
+
+        self._undecoded.check(1, len(body))
+        self._undecoded.add(1, len(body))
+        try:
+            return await self._call(light, checked)
+        finally:
+            self._undecoded.add(-1, -len(body))
 
     def _load(self, name: str, folder: Path) -> ServedModel:
         if not name.isprintable():

@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.support.command import assert_refused, viewfuse
+from tests.support.command import VIEWFUSE, assert_refused, viewfuse
 from tests.support.server import serving, wait_until
 from tests.support.synthetic import blobs, save_npz, save_parts
 from viewfuse.artifact import STATE, Artifact
@@ -87,3 +88,11 @@ def test_a_running_server_picks_up_an_update(mgp_artifact, tmp_path):
         assert "new classes: auk" in result.stderr
         wait_until(lambda: "auk" in httpx.get(f"{server.url}/v1/models/birds").json()["classes"])
     assert Artifact.open(model).manifest.parent == Artifact.open(mgp_artifact).manifest.version
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_behind_stdout_is_named(mgp_artifact):
+    with Path("/dev/full").open("w") as full:
+        command = [*VIEWFUSE, "inspect", mgp_artifact]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert_refused(result, "No space left")

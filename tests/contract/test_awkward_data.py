@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.synthetic import arrays, blobs, dataset_of
 from viewfuse import ViewfuseError
+from viewfuse.artifact import GRAPH
+from viewfuse.data.dataset import Dataset
 
 TRAINING, TEST = blobs(150), blobs(300, seed=1)
 
@@ -77,3 +80,31 @@ def test_training_rows_may_lack_views(fit):
 def test_data_that_cannot_be_learnt_is_named(fit, views, labels, words):
     with pytest.raises(ViewfuseError, match=words):
         fit(dataset_of(views, labels))
+
+
+def test_copies_of_rows_count_once(fit):
+    with pytest.warns(UserWarning, match="150 rows repeat others exactly"):
+        doubled = fit(Dataset.join([TRAINING, TRAINING]))
+    assert doubled.files[GRAPH] == fit(TRAINING).files[GRAPH]
+
+
+def test_rows_that_are_equal_by_chance_keep_their_numbers(fit):
+    answers = np.repeat([[0.0], [1.0]], 300, axis=0)
+    trained = fit(dataset_of({"answer": answers}, [0] * 270 + [1] * 30 + [0] * 30 + [1] * 270))
+    assert trained.manifest.figures["rows"] == 600
+    assert trained.predictor().predict({"answer": [[0]]}).probabilities[0, 0] > 0.8
+
+
+@pytest.mark.parametrize("extreme", [-9999, 1e36])
+def test_one_extreme_cell_does_not_erase_its_feature(fit, extreme):
+    def halves(rows, seed):
+        values = np.random.default_rng(seed).normal(size=(rows, 3))
+        return values, (values[:, 0] > 0).astype(int)
+
+    values, labels = halves(300, 0)
+    values[7, 0] = extreme
+    with pytest.warns(UserWarning, match="view 'a' has extreme values in 1 of its features"):
+        trained = fit(dataset_of({"a": values}, labels))
+    values, labels = halves(300, 1)
+    assert (trained.predictor().predict({"a": values}).label == labels).mean() > 0.9
+    assert not without_cuda_kernel(trained.files[GRAPH])

@@ -25,7 +25,6 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     result = viewfuse("demo", "--no-serve", cwd=folder)
     assert result.returncode == 0, result.stderr
-    shutil.copy(folder / "artifacts" / "digits.npz", folder)
     return folder
 
 

@@ -13,7 +13,6 @@ from tests.support.server import serving, wait_until
 from viewfuse.errors import SettingsError
 from viewfuse_service.access import ApiKey, tls_context
 from viewfuse_service.messages import Request
-from viewfuse_service.page import PAGE_PATHS
 from viewfuse_service.settings import ServerSettings
 
 KEY = "k3y-that-stays-secret"
@@ -37,7 +36,7 @@ def test_every_route_but_health_and_the_pages_needs_the_key(keyed):
             response = client.request(method, path.format(name="toy", version="1"))
             assert response.status_code == (200 if path in OPEN else 401), path
             assert ("security" in operation) == (path not in OPEN)
-    assert all(client.get(path).status_code == 200 for path in PAGE_PATHS)
+    assert all(client.get(path).status_code == 200 for path in ("/", "/docs", "/page/try.js"))
     assert client.get("/%761/models").status_code == 401
 
 

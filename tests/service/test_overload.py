@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import sys
+import threading
 from contextlib import ExitStack
 
 import psutil
@@ -22,6 +23,8 @@ from tests.service.wire import (
 )
 from tests.support.server import serving, wait_until
 from viewfuse_service.listener import accepting_in_bulk, empty_backlog
+from viewfuse_service.service import Service
+from viewfuse_service.settings import ServerSettings
 
 LARGE = 40_000
 NO_DELAY = (socket.IPPROTO_TCP, socket.TCP_NODELAY)
@@ -139,3 +142,21 @@ def test_an_idle_server_sleeps(slow_folder):
         ] == []
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
+
+
+def test_bodies_that_wait_to_be_decoded_are_bounded_too(tmp_path):
+    service = Service(ServerSettings.from_options(path=tmp_path, queue_rows=3))
+    gate = threading.Event()
+
+    async def five_at_once():
+        waiting = [
+            asyncio.create_task(service._decode(False, lambda _: gate.wait(), b""))
+            for _ in range(5)
+        ]
+        await asyncio.sleep(0)
+        gate.set()
+        return await asyncio.gather(*waiting, return_exceptions=True)
+
+    assert [getattr(r, "code", r) for r in asyncio.run(five_at_once())] == [True] * 3 + [
+        "overloaded"
+    ] * 2

@@ -81,3 +81,22 @@ def test_filled_cells_are_warned_of():
         model = MGPClassifier(device="cpu").fit(gappy, TRAINING.labels)
     with pytest.warns(UserWarning, match="^2 empty cells"):
         model.predict(gappy)
+
+
+def test_predictor_matches_a_frames_columns_by_name_or_refuses(tmp_path):
+    MGPClassifier(device="cpu", random_state=None).fit(frame(TRAINING), TRAINING.labels).save(
+        tmp_path
+    )
+    predictor, sound = Predictor.load(tmp_path, device="cpu"), arrays(TEST)["sound"]
+    expected = predictor.predict({"sound": sound}).to_records()
+    for names in (["f2", "f1", "f0"], ["F2", "F1", "F0"], ["sound.f2", "sound.f1", "sound.f0"]):
+        backwards = pd.DataFrame(sound[:, ::-1], columns=names)
+        assert predictor.predict({"sound": backwards}).to_records() == expected
+    assert predictor.predict({"sound": pd.DataFrame(sound)}).to_records() == expected
+    with pytest.raises(ViewfuseError, match="view 'sound' lacks 1 column"):
+        predictor.predict({"sound": pd.DataFrame(sound, columns=["f1", "f0", "g2"])})
+
+
+def test_a_setting_that_an_argument_would_override_is_refused():
+    with pytest.raises(ViewfuseError, match="'ood_rate' is set by"):
+        MGPClassifier(settings={"ood_rate": 0.01}).fit(arrays(TRAINING), TRAINING.labels)

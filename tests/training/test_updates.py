@@ -6,6 +6,7 @@ import pytest
 from tests.support.synthetic import arrays, blobs, dataset_of, nll
 from viewfuse import ViewfuseError
 from viewfuse.artifact import STATE, Artifact
+from viewfuse.data.dataset import Dataset
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.update import update
@@ -79,3 +80,12 @@ def test_an_etp_and_a_model_with_no_state_must_be_retrained(etp_artifact, tmp_pa
 def test_rows_of_another_width_are_refused(mgp_artifact):
     with pytest.raises(ViewfuseError, match="'sound'"):
         update(Artifact.open(mgp_artifact), blobs(30, widths={"sound": 4}), device="cpu")
+
+
+def test_rows_that_the_model_has_are_not_learnt_again(mgp_artifact):
+    parent = Artifact.open(mgp_artifact)
+    with pytest.raises(ViewfuseError, match="already learnt every one"):
+        update(parent, blobs(), device="cpu")
+    with pytest.warns(UserWarning, match="240 rows repeat"):
+        updated = update(parent, Dataset.join([blobs(), blobs(30, seed=4)]), device="cpu")
+    assert updated.manifest.figures["rows"] == 270

@@ -1,15 +1,19 @@
 """Work out each view's spec from a sample of the training rows."""
 
+import math
 import warnings
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.manifest import ViewSpec
 from viewfuse.vectors import LARGEST
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
+
+EXTREME, OUTER_SHARE, FEWEST_DISTINCT = 10, 0.02, 5
 
 
 def describe(sample: Dataset, settings: EncoderSettings) -> tuple[list[ViewSpec], dict[str, bytes]]:
@@ -37,7 +41,11 @@ def _describe_vector(name: str, view: ViewData, encoder: str | None) -> ViewSpec
     # Values that are too large are refused later, where their row is known.
     values = np.where(np.abs(values) <= LARGEST, values, np.nan)
     if np.isnan(values).all():
-        raise DataError(f"view '{name}' has no finite value in any training row", code="no_views")
+        raise DataError(
+            f"view '{name}' has no finite value in {len(values):,} training rows; if those are a "
+            "sample of more, raise sample_rows",
+            code="no_views",
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # A column may be empty throughout.
         fill, low, high = (
@@ -55,5 +63,35 @@ def _describe_vector(name: str, view: ViewData, encoder: str | None) -> ViewSpec
         fill=fill.tolist(),
         low=low.tolist(),
         high=high.tolist(),
+        bulk={
+            column: ends
+            for column in range(values.shape[1])
+            if column not in view.categories and (ends := _bulk(values[:, column]))
+        },
         encoder=encoder,
+    )
+
+
+def _bulk(column: Array) -> tuple[float, float] | None:
+    """The range of all but the outermost distinct values, if the whole range dwarfs it.
+
+    One code for "no reading", such as −9999, would otherwise squeeze the others into a point.
+    """
+    distinct = np.unique(column[~np.isnan(column)])
+    if len(distinct) < FEWEST_DISTINCT:
+        return None
+    outer = math.ceil(OUTER_SHARE * len(distinct))
+    low, high = float(distinct[outer]), float(distinct[-1 - outer])
+    return (low, high) if distinct[-1] - distinct[0] > EXTREME * (high - low) else None
+
+
+def extremes_note(spec: ViewSpec) -> str:
+    column, (low, high) = next(iter(spec.bulk.items()))
+    ends = (spec.low or ())[column], (spec.high or ())[column]
+    extreme = max(ends, key=lambda end: abs(end - low))
+    feature = repr(spec.features[column]) if spec.features else column
+    return (
+        f"view '{spec.name}' has extreme values in {len(spec.bulk):,} of its features, which are "
+        f"compressed: feature {feature} lies mostly between {low:.4g} and {high:.4g}, and reaches "
+        f"{extreme:g}. If that is a code for no value, pass --missing={extreme:g}"
     )

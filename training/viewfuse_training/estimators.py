@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d
 
 from viewfuse import Predictions, Predictor
 from viewfuse.artifact import write_artifact
@@ -16,7 +17,7 @@ from viewfuse.batch import Array
 from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.memory import dataset_from_python
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, SettingsError
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.views import Views
@@ -25,7 +26,7 @@ from viewfuse_training.views import Views
 class _Classifier(ClassifierMixin, BaseEstimator):
     """`X` is a dict or list of views, a `Views`, or a DataFrame with columns `view.feature`.
 
-    `settings` takes any key of `--config`; the named arguments win over it.
+    `settings` takes the keys of `--config` that have no argument of their own.
     """
 
     _method: ClassVar[str]
@@ -36,7 +37,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         ood_rate: float = 0.05,
         conflict_rate: float = 0.05,
         coverage: float = 0.95,
-        random_state: int = 0,
+        random_state: int | None = 0,
         device: str = "auto",
         settings: Mapping[str, Any] | None = None,
     ) -> None:
@@ -52,8 +53,13 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         labels = normalise_labels(y)
         check_classification_targets(y)
         named = {name: getattr(self, name) for name in ("ood_rate", "conflict_rate", "coverage")}
-        fields = {**(self.settings or {}), **named, "seed": self.random_state}
-        settings = parse_settings({**fields, "method": self._method})
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        named |= {"seed": int(seed), "method": self._method}
+        if twice := sorted(named.keys() & (self.settings or {})):
+            raise SettingsError(f"settings: '{twice[0]}' is set by the classifier's own arguments")
+        settings = parse_settings({**(self.settings or {}), **named})
         trained = train(dataset_from_python(_unwrapped(X), labels), settings, device=self.device)
         # scikit-learn expects the caller's own labels, in sorted order.
         self.classes_, first = np.unique(y, return_index=True)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from viewfuse.data.source import Part
 from viewfuse.decoder import Decoder
 from viewfuse.errors import DataError
 from viewfuse.manifest import Label
+from viewfuse_training.copies import row_keys
+from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.job import Rows
 from viewfuse_training.progress import Progress
 
@@ -26,9 +30,16 @@ MEDIA_ROWS = 64
 @dataclass(frozen=True)
 class Intake:
     decoder: Decoder
-    stems: Sequence[nn.Module]
     classes: tuple[Label, ...]
     device: torch.device
+
+    @cached_property
+    def stems(self) -> Sequence[nn.Module]:
+        return [build_stem(spec).eval() for spec in self.decoder.views]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker builds its own stems, since pretrained weights are too large to send with a part.
+        return Intake, (self.decoder, self.classes, self.device)
 
     def rows(
         self, dataset: Dataset, first_row: int = 0, progress: Progress | None = None
@@ -44,14 +55,19 @@ class Intake:
         ]
         return Rows(features, torch.tensor(batch.present).float(), labels), batch, repairs
 
-    def rest(self, part: Part, taken: Array, first_row: int) -> Iterator[Rows]:
-        """The rows of `part` that are not `taken`; the part starts at `first_row` of its source."""
+    def rest(self, part: Part, taken: Array, first_row: int, keys: Tensor) -> Iterator[Rows]:
+        """The rows of `part` that are neither `taken`, nor copies of the rows that have `keys`.
+
+        The part starts at `first_row` of its source.
+        """
         start = 0
         for chunk in part.chunks():
             keep = ~np.isin(np.arange(start, start + len(chunk)), taken)
             if keep.any():
                 rows = self.rows(chunk, first_row + start)[0]
-                yield rows if keep.all() else rows.take(torch.from_numpy(keep))
+                keep &= ~torch.isin(row_keys(rows), keys).numpy()
+                if keep.any():
+                    yield rows if keep.all() else rows.take(torch.from_numpy(keep))
             start += len(chunk)
 
     @torch.no_grad()

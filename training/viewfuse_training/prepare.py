@@ -11,12 +11,12 @@ from viewfuse.decoder import Decoder
 from viewfuse.errors import DataError
 from viewfuse.manifest import Label, ViewSpec
 from viewfuse_training.cluster import Runner, run_here
-from viewfuse_training.describe import describe
+from viewfuse_training.copies import find_copies
+from viewfuse_training.describe import describe, extremes_note
 from viewfuse_training.devices import training_device
 from viewfuse_training.encoders.pieces import InPieces, read_sample
-from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.intake import Intake
-from viewfuse_training.job import Job
+from viewfuse_training.job import Job, Rows
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 from viewfuse_training.survey import survey
@@ -36,6 +36,7 @@ class Known:
 
     decoder: Decoder
     classes: tuple[Label, ...]
+    sample: Rows
 
 
 def prepare(
@@ -55,8 +56,7 @@ def prepare(
     classes = _classes(list(found.counts), known)
     decoder = known.decoder if known else Decoder(*describe(found.sample, settings.encoders))
     progress.note(_summary(source.rows, decoder.views, found.counts))
-    stems = [build_stem(spec).eval() for spec in decoder.views]
-    intake = Intake(decoder, stems, classes, target)
+    intake = Intake(decoder, classes, target)
     try:
         sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
     except DataError:
@@ -66,14 +66,23 @@ def prepare(
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
     for repair, count in repairs.items():
         progress.repaired(f"{count:,} {repair}{among}")
+    for spec in () if known else decoder.views:
+        if spec.bulk:
+            progress.repaired(extremes_note(spec))
+    copies, keys = find_copies(sample, known.sample if known else None)
+    if copies.all():
+        raise DataError("the model has already learnt every one of these rows")
+    if repeated := int(copies.sum()):
+        progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
+        sample, raw_sample = sample.take(~copies), raw_sample.take((~copies).numpy())
     rest, first_row = [], 0
     for part, taken in zip(source.parts, found.taken, strict=True):
         if len(taken) < part.rows:
-            rest.append(partial(intake.rest, InPieces(part, decoder.views), taken, first_row))
+            pieces = InPieces(part, decoder.views)
+            rest.append(partial(intake.rest, pieces, taken, first_row, keys))
         first_row += part.rows
-    job = Job(
-        decoder.views, len(classes), sample, rest, source.rows, settings, target, progress, runner
-    )
+    rows = source.rows - repeated
+    job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
     return Prepared(job, intake, raw_sample)
 
 

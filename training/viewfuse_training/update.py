@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import safetensors.numpy
+import torch
 
 from viewfuse.artifact import STATE, Artifact
 from viewfuse.data.dataset import Dataset
@@ -49,8 +50,9 @@ def update(
     manifest = parent.manifest
     settings = parse_settings(manifest.settings, f"the manifest of {parent.path}")
     arrays = safetensors.numpy.load(parent.read(STATE))
+    old_sample = State.from_arrays(arrays, torch.device("cpu")).sample
     tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
-    known = Known(Decoder(manifest.views, tokenizers), manifest.classes)
+    known = Known(Decoder(manifest.views, tokenizers), manifest.classes, old_sample)
     source = Source.of(data) if isinstance(data, Dataset) else data
     old_rows = manifest.figures["rows"]
     with open_runner(scheduler) as runner, seeded(settings.seed):

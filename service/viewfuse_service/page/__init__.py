@@ -23,9 +23,6 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-PAGE_PATHS = frozenset(_FILES)
-"""Every path that `add_pages` serves. They hold nothing about a model, and need no API key."""
-
 
 def add_pages(app: FastAPI) -> None:
     """Serve the pages from `app`, which must be made with `docs_url=None`."""

@@ -113,3 +113,12 @@ def test_few_features_and_much_overlap_do_not_amplify_rounding(rows):
         exported, expected = predictor.run(batch), trained.module.run(batch)
         np.testing.assert_allclose(exported["probabilities"], expected["probabilities"], atol=1e-4)
         np.testing.assert_allclose(exported["ood_score"], expected["ood_score"], atol=0.02)
+
+
+def test_the_variance_shrinks_with_more_rows():
+    test = arrays(blobs(500, seed=1, spread=1.5))
+    few, many = (
+        train(blobs(rows, spread=1.5), device="cpu").predictor().predict(test).uncertainty.mean()
+        for rows in (100, 1200)
+    )
+    assert many < few / 2

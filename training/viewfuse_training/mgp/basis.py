@@ -10,12 +10,15 @@ from viewfuse_training.job import Rows
 BUDGET = 4096**3
 """The most rows × points² that an expert's sums may cost, until `FEWEST_POINTS` is reached."""
 FEWEST_POINTS = 1024
+CELLS = 10**8
+"""The most experts × sample rows × points. Leaving rows out takes 8 bytes for each."""
 _SCARCE_VIEW_ROWS = 64
 
 
-def basis_size(rows: int, sample_rows: int, most: int) -> int:
-    """Every row for small data, and fewer as the data grows."""
-    return min(sample_rows, most, max(int(math.sqrt(BUDGET / rows)), FEWEST_POINTS))
+def basis_size(rows: int, sample_rows: int, experts: int, most: int) -> int:
+    """Every row for small data, and fewer as the rows or the views grow."""
+    affordable = max(int(math.sqrt(BUDGET / rows)), FEWEST_POINTS)
+    return min(sample_rows, most, affordable, max(CELLS // (experts * sample_rows), 256))
 
 
 def covering_order(rows: Rows) -> Tensor:

@@ -38,7 +38,7 @@ def fit_mgp(job: Job) -> Fit:
         design = choose_design(shuffled.take(judged), job.progress)
         order = covering_order(shuffled)
         sample = shuffled.take(order)
-        points = basis_size(job.rows, len(order), job.settings.mgp.basis_points)
+        points = basis_size(job.rows, len(order), len(design.shapes), job.settings.mgp.basis_points)
         layout = Layout.of(design, sample.take(slice(points)))
         others = sum_rest(layout, job, job.rest)
     fit = finish(job, encoded.encoders, layout, sample, others, order.argsort()[judged])
@@ -80,7 +80,7 @@ def finish(
         fit_trust(trust, make_trials(solution, sample, judged, clean, seed, cells), steps)
     draws = SoftmaxMoments(job.settings.mgp.draws, job.classes, seed)
     fusion = Fusion(trust, draws).to(job.device)
-    fusion.fit(clean, rows.labels)
+    fusion.fit(clean, panel.logit_variances(readings, rows, design.noises), rows.labels)
 
     points = len(layout.bases[0].norms)
     state = State(design, sample, points, others, dict(trust.named_parameters())).to_arrays()

@@ -12,8 +12,8 @@ from viewfuse_training.trust import Opinions, Trust, Verdict, smoothed_nll
 
 PRIOR_DEVIATION = 5.0
 """Of a logit about which no view knows anything: wide enough for any class to win a draw."""
-TYPICAL_DEVIATION = 1.0
-"""Of a logit of the median training row."""
+TYPICAL_DEVIATION = (0.1, 1.5)
+"""The bounds on that of the median training row."""
 
 
 class Fusion(nn.Module):
@@ -40,10 +40,17 @@ class Fusion(nn.Module):
             verdict.logits.amax(1),
         )
 
-    def fit(self, clean: Opinions, labels: Tensor) -> None:
-        """Scale the precision to the clean rows, and fit their temperature through the draws."""
+    def fit(self, clean: Opinions, variances: Tensor, labels: Tensor) -> None:
+        """Scale the precision to the clean rows, and fit their temperature through the draws.
+
+        `variances`, B × V, is the posterior variance of each view's logits. The fused logits are a
+        weighted sum of those, which gives the median row its variance.
+        """
         verdict = self.trust(clean)
-        wanted = TYPICAL_DEVIATION**-2 - PRIOR_DEVIATION**-2
+        average = (verdict.say.unsqueeze(1) @ clean.scores)[:, 0] / verdict.say.sum(1, keepdim=True)
+        gain = verdict.logits.norm(dim=1) / average.norm(dim=1).clamp(min=1e-9)
+        deviations = gain * (verdict.view_weights.square() * variances).sum(1).sqrt()
+        wanted = float(deviations.median().clamp(*TYPICAL_DEVIATION)) ** -2 - PRIOR_DEVIATION**-2
         self.precision = wanted / max(float(verdict.say.sum(1).median()), 1e-6)
         mean, deviation = self._gaussian(verdict)
         grid = torch.linspace(-0.3, 0.3, 7)

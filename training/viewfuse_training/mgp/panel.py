@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from viewfuse_training.job import Rows
 from viewfuse_training.mgp.design import Design
 from viewfuse_training.mgp.expert import Expert, Readout
 from viewfuse_training.mgp.kernel import kernel
@@ -60,6 +62,15 @@ class Panel(nn.Module):
     def joint_kernel(self, squared: Sequence[Tensor]) -> Tensor:
         terms = [weight * d for weight, d in zip(self.mix, squared, strict=True) if weight > 0]
         return kernel(self.joint_shape, sum(terms[1:], terms[0]))
+
+    def logit_variances(self, held_out: Readings, rows: Rows, noises: Sequence[float]) -> Tensor:
+        """Rows × V: the latent variances, at the amplitude that explains the held-out errors."""
+        variances, views = held_out.variances, len(self.experts)
+        targets = functional.one_hot(rows.labels, held_out.means.shape[2]).unsqueeze(1)
+        errors = (held_out.means[:, :views] - targets).square().mean(2)
+        expected = variances + variances.new_tensor(noises[:views])
+        amplitudes = (errors * rows.present).sum(0) / (expected * rows.present).sum(0).clamp(1e-9)
+        return variances * amplitudes * self.slopes[:views].sum(1).square()
 
     def opinions(self, readings: Readings, present: Tensor) -> Opinions:
         """The variance tells best what lies off the data; the nearest point never saturates."""

@@ -55,7 +55,8 @@ def _grown_basis(pool: Rows, old: int, before: Layout, job: Job, rows: int) -> T
     kept = torch.arange(points, device=job.device)
     candidates = torch.cat([kept, old + novelty.argsort(descending=True)])
     candidates = candidates[covering_order(pool.take(candidates))]
-    wanted = max(basis_size(rows, len(pool.labels), most) - points, int(GROWTH * points), 1)
+    size = basis_size(rows, len(pool.labels), len(before.columns), most)
+    wanted = max(size - points, int(GROWTH * points), 1)
     is_new = candidates >= old
     basis = candidates[~is_new | (is_new.cumsum(0) <= wanted)]
     # Shuffling lets new rows among the leading ones, on which the variance rests.

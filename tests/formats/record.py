@@ -1,0 +1,63 @@
+"""python -m tests.formats.record: store artifacts of a new format, with their answers."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.synthetic import CLASSES, blobs
+from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse.manifest import FORMAT
+from viewfuse_training.pipeline import train
+from viewfuse_training.settings import parse_settings
+
+SETTINGS = {
+    # With fewer sample rows than rows, the state holds sums as well.
+    "mgp": {"sample_rows": 200, "mgp": {"basis_points": 40}},
+    "etp": {
+        "method": "etp",
+        "etp": {"hidden": 8, "draws": 4, "epochs": 20},
+    },
+}
+
+
+def rows(method, count, seed):
+    """Between them, the two methods have every kind of view, and a column of categories."""
+    data, random = blobs(count, seed=seed, classes=(*CLASSES, "auk")), np.random.default_rng(seed)
+    views = dict(data.views)
+    if method == "mgp":
+        values = np.column_stack([views["sound"].values, random.integers(2, size=count)])
+        names = ("pitch", "tempo", "length", "hour")
+        views["sound"] = ViewData(values, features=names, categories={3: ("dawn", "dusk")})
+    else:
+        pixels = np.tile(views.pop("image").values[:, None], (1, 8, 1)) * 30 + 128
+        views["photo"] = ViewData(pixels.clip(0, 255).astype(np.uint8), "image")
+        notes = [f"perhaps a {random.choice([label, 'bird'])}" for label in data.labels]
+        views["note"] = ViewData(np.array(notes, dtype=object), "text")
+    return Dataset(views, data.labels)
+
+
+def instances_of(dataset):
+    instances = [{} for _ in range(len(dataset))]
+    for name, view in dataset.views.items():
+        values = view.values.round(3) if view.kind == "vector" else view.values
+        for instance, value in zip(instances, values.tolist(), strict=True):
+            for column, known in view.categories.items():
+                value[column] = known[int(value[column])]
+            instance[name] = value
+    return instances
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / str(FORMAT)
+    folder.mkdir()
+    for method, fields in SETTINGS.items():
+        data = rows(method, 400, seed=0)
+        trained = train(data.take(data.labels != "auk"), parse_settings(fields), device="cpu")
+        trained.save(folder / method)
+        first, second, *instances = instances_of(rows(method, 6, seed=1))
+        instances += [{"sound": first["sound"]}, second | {"caption": [40, -40, 40, -40, 40]}]
+        predictor = trained.predictor()
+        records = predictor.predict_batch(predictor.decoder.from_instances(instances)).to_records()
+        text = json.dumps({"instances": instances, "predictions": records})
+        (folder / f"{method}.json").write_text(text + "\n")
