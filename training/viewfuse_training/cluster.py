@@ -66,7 +66,7 @@ def _result(client: Any, future: Any) -> Any:
     from concurrent.futures import CancelledError
 
     from distributed import KilledWorker
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
 
     idle = 0
     while idle < WORKER_SECONDS:

@@ -22,7 +22,8 @@ def fit_tail(values: Tensor, rate: float) -> Tensor:
     last = math.log10(count + 1)
     spread = float(ordered[-1] - ordered[count // 2])
     decade = max(spread / max(last - math.log10(2), 0.3), 0.1)
-    scores, knots = [], []
+    scores: list[float] = []
+    knots: list[float] = []
     for share in sorted((*_SHARES, rate), reverse=True):
         rank = math.ceil((count + 1) * (1 - share) - 1e-9)
         score = -math.log10(share)

@@ -31,8 +31,10 @@ class Fusion(nn.Module):
     def forward(self, opinions: Opinions) -> Fused:
         verdict = self.trust(opinions)
         mean, deviation = self._gaussian(verdict)
+        probabilities, variance = self.moments(mean * self.sharpness, deviation)
         return Fused(
-            *self.moments(mean * self.sharpness, deviation),
+            probabilities,
+            variance,
             verdict.view_weights,
             verdict.view_logits,
             opinions.distance,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -47,7 +48,7 @@ class Solution:
 
     def _left_out(self, features: Sequence[Tensor], sources: Tensor) -> Readings:
         means, variances, nearest, distances = [], [], [], []
-        for view, expert in enumerate(self.panel.experts):
+        for view, expert in enumerate(cast(Sequence[Expert], self.panel.experts)):
             rows, squared = sources[:, view], expert.basis(features[view])
             similar = kernel(expert.shape, squared)
             means.append(expert.mean(similar) - self.posteriors[view].without(rows, similar))
