@@ -8,7 +8,7 @@ import numpy as np
 
 from viewfuse.batch import Array, Batch
 from viewfuse.errors import InputError
-from viewfuse.frames import as_rows
+from viewfuse.frames import as_rows, check_row_order
 from viewfuse.manifest import ViewSpec
 from viewfuse.vectors import decode_vectors
 
@@ -35,6 +35,7 @@ class Decoder:
                 code="wrong_type",
             )
         self._check_names(views, "")
+        check_row_order(views)
         decoded = {
             spec.name: self.by_view[spec.name](as_rows(spec.name, views[spec.name], spec.features))
             for spec in self.views

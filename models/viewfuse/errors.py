@@ -57,5 +57,5 @@ class MissingExtraError(ViewfuseError, ImportError):
     def for_extra(cls, extra: str, cause: ImportError) -> "MissingExtraError":
         return cls(
             f"this needs the '{extra}' extra ({cause.name} is not installed): "
-            f"run pip install '.[{extra}]' in the viewfuse checkout"
+            f"install viewfuse again with it, such as by pip install '.[{extra}]' in its checkout"
         )

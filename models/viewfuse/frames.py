@@ -1,6 +1,7 @@
 """Unwrap the data frames and sparse matrices that callers give as a view."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,19 @@ def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
             code="wrong_type",
         )
     return values
+
+
+def check_row_order(views: Mapping[str, Any]) -> None:
+    """Rows go by position, so pandas objects with one set of ids in two orders are a mistake."""
+    indexes = {n: v.index for n, v in views.items() if hasattr(getattr(v, "index", 0), "isin")}
+    own = [(n, i) for n, i in indexes.items() if not np.array_equal(i, np.arange(len(i)))]
+    for (first, left), (second, right) in pairwise(own):
+        if len(left) == len(right) and not left.equals(right) and left.isin(right).all():
+            raise InputError(
+                f"'{first}' and '{second}' have the same index in different orders, and rows are "
+                "taken by position: line them up with .loc, or call .reset_index(drop=True)",
+                code="unequal_rows",
+            )
 
 
 def _order(name: str, columns: Any, features: Sequence[str]) -> list[int]:

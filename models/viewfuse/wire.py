@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from viewfuse.errors import InputError
-from viewfuse.frames import as_rows
+from viewfuse.frames import as_rows, check_row_order
 from viewfuse.predictions import VARIANCE_PARTS, Predictions
 
 
@@ -21,6 +21,7 @@ def encode_instances(
 
     The server judges the values. Only what JSON would drop or change is refused here.
     """
+    check_row_order(views)
     columns = {
         str(name): _rows(name, values, features.get(name))
         for name, values in views.items()

@@ -108,3 +108,19 @@ def test_one_extreme_cell_does_not_erase_its_feature(fit, extreme):
     values, labels = halves(300, 1)
     assert (trained.predictor().predict({"a": values}).label == labels).mean() > 0.9
     assert not without_cuda_kernel(trained.files[GRAPH])
+
+
+def test_a_feature_that_spans_many_powers_of_ten(fit):
+    def doses(rows, seed):
+        labels = np.arange(rows) % 2
+        return {"a": 10 ** np.random.default_rng(seed).normal(4 * labels - 6, 1)[:, None]}, labels
+
+    with pytest.warns(UserWarning, match="taken as a logarithm"):
+        predictor = fit(dataset_of(*doses(300, 0))).predictor()
+    views, labels = doses(300, 1)
+    assert (predictor.predict(views).label == labels).mean() > 0.93
+
+
+def test_a_model_that_learnt_nothing_is_warned_of(fit):
+    with pytest.warns(UserWarning, match="no better than a guess"):
+        fit(dataset_of(arrays(blobs(400)), np.arange(400) % 2))

@@ -53,6 +53,7 @@ if __name__ == "__main__":
     folder.mkdir()
     for method, fields in SETTINGS.items():
         data = rows(method, 400, seed=0)
+        data.views["caption"].values[::50, 0] = -9999  # So that a feature is compressed.
         trained = train(data.take(data.labels != "auk"), parse_settings(fields), device="cpu")
         trained.save(folder / method)
         first, second, *instances = instances_of(rows(method, 6, seed=1))

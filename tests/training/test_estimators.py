@@ -100,3 +100,10 @@ def test_predictor_matches_a_frames_columns_by_name_or_refuses(tmp_path):
 def test_a_setting_that_an_argument_would_override_is_refused():
     with pytest.raises(ViewfuseError, match="'ood_rate' is set by"):
         MGPClassifier(settings={"ood_rate": 0.01}).fit(arrays(TRAINING), TRAINING.labels)
+
+
+def test_predictor_refuses_frames_whose_ids_come_in_different_orders(mgp_artifact):
+    ids = [f"row{number}" for number in range(len(TEST))]
+    frames = {name: pd.DataFrame(values, index=ids) for name, values in arrays(TEST).items()}
+    with pytest.raises(ViewfuseError, match="same index in different orders"):
+        Predictor.load(mgp_artifact).predict(frames | {"sound": frames["sound"][::-1]})

@@ -13,7 +13,8 @@ from viewfuse.vectors import LARGEST
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
 
-EXTREME, OUTER_SHARE, FEWEST_DISTINCT = 10, 0.02, 5
+EXTREME, WIDE_RATIO = 10, 1000
+OUTER_SHARE, FEWEST_DISTINCT = 0.02, 5
 
 
 def describe(sample: Dataset, settings: EncoderSettings) -> tuple[list[ViewSpec], dict[str, bytes]]:
@@ -73,13 +74,17 @@ def _describe_vector(name: str, view: ViewData, encoder: str | None) -> ViewSpec
 
 
 def _bulk(column: Array) -> tuple[float, float] | None:
-    """The range of all but the outermost distinct values, if the whole range dwarfs it.
+    """The range to scale a feature by, where its whole range would squeeze most values together.
 
-    One code for "no reading", such as −9999, would otherwise squeeze the others into a point.
+    For a feature that spans many powers of ten, that is its smallest tenth. For one with a few
+    extreme values, such as −9999 for "no reading", it is all but the outermost distinct values.
     """
     distinct = np.unique(column[~np.isnan(column)])
     if len(distinct) < FEWEST_DISTINCT:
         return None
+    small, large = np.quantile(np.abs(distinct[distinct != 0]), [0.1, 0.9], method="nearest")
+    if len(distinct) >= 4 * FEWEST_DISTINCT and large > WIDE_RATIO * small:
+        return float(-small if distinct[0] < 0 else 0), float(small)
     outer = math.ceil(OUTER_SHARE * len(distinct))
     low, high = float(distinct[outer]), float(distinct[-1 - outer])
     return (low, high) if distinct[-1] - distinct[0] > EXTREME * (high - low) else None
@@ -92,6 +97,6 @@ def extremes_note(spec: ViewSpec) -> str:
     feature = repr(spec.features[column]) if spec.features else column
     return (
         f"view '{spec.name}' has extreme values in {len(spec.bulk):,} of its features, which are "
-        f"compressed: feature {feature} lies mostly between {low:.4g} and {high:.4g}, and reaches "
-        f"{extreme:g}. If that is a code for no value, pass --missing={extreme:g}"
+        f"compressed: feature {feature} reaches {extreme:g}, and is taken as a logarithm outside "
+        f"{low:.4g} to {high:.4g}. If that is a code for no value, pass --missing={extreme:g}"
     )

@@ -17,6 +17,7 @@ from viewfuse_training.head import Head
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare import Prepared
 from viewfuse_training.probes import Instance, probe_instances
+from viewfuse_training.progress import Progress
 
 _LIBRARIES = ("viewfuse", "torch", "gpytorch", "onnx", "numpy")
 
@@ -81,9 +82,20 @@ def package(
             for instance, row in zip(instances, outputs["probabilities"].tolist(), strict=True)
         ),
     )
+    _warn_if_useless(fit, manifest.figures["held_out_nll"], job.progress)
     trained = Trained(seal(manifest, files), files, module, fit_seconds)
     trained.predictor(threads=1)
     return trained
+
+
+def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
+    labels = fit.held_out.labels
+    guess = float(torch.special.entr(labels.bincount() / len(labels)).sum())
+    if nll > 0.98 * guess:
+        progress.warn(
+            f"the model is no better than a guess from how common each class is (NLL {nll:.3f} "
+            f"against {guess:.3f}): check that the labels are classes, and belong to these rows"
+        )
 
 
 @torch.no_grad()
