@@ -18,6 +18,7 @@ from viewfuse.spelling import match_spellings
 from viewfuse.vectors import check_finite
 
 _KINDS = {"vector": "numbers", "image": "images", "text": "text"}
+_FEWEST_ROWS = 10
 
 
 class Aligned(NamedTuple):
@@ -87,8 +88,14 @@ def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
     present = ~(empty | unknown).all(axis=1, keepdims=True)
     if spec.fill is not None:
         values = np.where((empty | unknown) & present, spec.fill, values)
+        counts = (empty & present).sum(axis=0)
+        # Training may have had no value in such a column either. A few rows can be so by chance.
+        blank = empty.all(axis=0) & (len(values) >= _FEWEST_ROWS)
+        names = listed(spec.features[p] if spec.features else p + 1 for p in np.flatnonzero(blank))
+        phrase = f"empty cells in {names} of {shown(spec.name)} filled with a constant"
+        repairs[phrase] += int(counts[blank].sum())
         phrase = f"empty cells of {shown(spec.name)} filled from the training data"
-        repairs[phrase] += int((empty & present).sum())
+        repairs[phrase] += int(counts[~blank].sum())
     return values
 
 

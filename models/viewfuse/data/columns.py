@@ -13,6 +13,7 @@ from viewfuse.batch import Array
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.faults import shown
 from viewfuse.data.labels import whole_number
+from viewfuse.data.leaks import check_id_features
 from viewfuse.data.lists import is_list_column, list_width, read_lists
 from viewfuse.data.matching import column_order
 from viewfuse.data.media import is_image_column, read_images
@@ -26,7 +27,13 @@ from viewfuse.data.numerals import (
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.ranges import check_range
 from viewfuse.data.roles import bare
-from viewfuse.data.spellings import count_words, encode_words, usual_spellings
+from viewfuse.data.spellings import (
+    count_words,
+    encode_words,
+    has_north_america,
+    remarks_on_words,
+    usual_spellings,
+)
 from viewfuse.data.table import Column, Table, is_number, is_text
 from viewfuse.errors import DataError
 from viewfuse.manifest import ViewKind, ViewSpec
@@ -49,6 +56,8 @@ class ViewColumns:
     """The columns of categories by position, with the values that a model knows."""
     list_width: int | None = None
     """Set where one column holds a list of numbers in each cell."""
+    regions: tuple[str, ...] = ()
+    """The columns in which NA is North America, and no empty cell."""
 
     def read(self, table: Table, options: ReadOptions) -> ViewData:
         name = self.columns[0]
@@ -64,7 +73,7 @@ class ViewColumns:
         for position, name in enumerate(self.columns):
             if position in self.categorical:
                 categories[position], codes = _read_categories(
-                    table, name, options, self.categorical[position]
+                    table, name, options, self.categorical[position], name in self.regions
                 )
                 arrays.append(pa.array(codes))
             else:
@@ -73,6 +82,12 @@ class ViewColumns:
             _stack(arrays), options, lambda row, p: table.at(row, self.columns[p]), list(categories)
         )
         return ViewData(matrix, "vector", self.features, categories)
+
+    def check(self, view: ViewData, table: Table, options: ReadOptions) -> list[str]:
+        """Before training: refuse a feature that is an id, and give notes on what is in doubt."""
+        worded = [self.columns[position] for position in self.categorical]
+        notes = check_id_features(view, self.columns, table.place, options)
+        return notes + remarks_on_words(table, worded, self.regions, options)
 
 
 def plan_views(
@@ -85,7 +100,10 @@ def plan_views(
     if plain:
         features = tuple(feature_name(view, name) for name in plain) if table.named else None
         categorical = {p: () for p, name in enumerate(plain) if kinds[name] == "category"}
-        views[view] = ViewColumns("vector", tuple(plain), features, categorical)
+        regions = tuple(
+            plain[p] for p in categorical if has_north_america(table, plain[p], reading.options)
+        )
+        views[view] = ViewColumns("vector", tuple(plain), features, categorical, regions=regions)
     for name in (name for name in columns if kinds[name] not in ("number", "category")):
         own = view if len(columns) == 1 else f"{view}.{feature_name(view, name)}"
         views[own] = plan_lone_column(table, name, kinds[name])
@@ -193,9 +211,9 @@ def _read_numbers(table: Table, name: str, options: ReadOptions) -> Column:
 
 
 def _read_categories(
-    table: Table, name: str, options: ReadOptions, known: tuple[str, ...]
+    table: Table, name: str, options: ReadOptions, known: tuple[str, ...], regional: bool
 ) -> tuple[tuple[str, ...], Array]:
-    words, codes = encode_words(table, name, options, known)
+    words, codes = encode_words(table, name, options, ("NA",) if regional else known)
     if not known and not matches(name, options.categorical):
         usual = usual_spellings(count_words(words, codes))
         words = [usual[word] for word in words]

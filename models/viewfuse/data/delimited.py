@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from viewfuse.data.faults import shown
-from viewfuse.data.heading import Heading, Row, common_width, find_heading
+from viewfuse.data.heading import Heading, Row, common_width, find_heading, without_repeated_header
 from viewfuse.data.limits import Allowance
 from viewfuse.data.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.data.options import Reading, ReadOptions, matches
@@ -87,7 +87,7 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
         rows = islice(_data_rows(replace(dialect, content=again), heading.width), row, None)
         return next((found.line for found in rows), row + 1)
 
-    return Table(
+    table = Table(
         text.place,
         name_columns(text.place, heading.names, columns),
         named=heading.names is not None,
@@ -96,6 +96,7 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
         folder=path.parent,
         notes=(*notes, *heading.notes),
     )
+    return without_repeated_header(table)
 
 
 def _measurements(names: list[str], reading: Reading) -> list[int]:

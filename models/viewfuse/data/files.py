@@ -20,6 +20,7 @@ FORMS = {
     ".mat": "mat",
 }
 TABLES = ("text", "workbook", "parquet")
+REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 
 def form_of(path: Path) -> str | None:

@@ -14,12 +14,11 @@ from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.faults import counted, listed, shown, unlabelled
 from viewfuse.data.joining import Joined, find_id_columns, join_rows
 from viewfuse.data.labels import class_positions
-from viewfuse.data.leaks import refuse_id_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views, select_views
 from viewfuse.data.matrices import views_of_array
 from viewfuse.data.options import Reading, matches
-from viewfuse.data.roles import ID_NAMES, LABEL_NAMES, bare
+from viewfuse.data.roles import ID_NAMES, LABEL_NAMES, bare, is_called_label
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.stacking import are_parts, stacked_note
 from viewfuse.data.table import Table
@@ -49,6 +48,14 @@ def read_folder(
     return _Folder(folder, files, lead, tables, arrays, reading).read()
 
 
+def join_sheets(book: Path, tables: dict[str, Table], reading: Reading) -> Dataset:
+    """A workbook's sheets, as if each were a file in a folder."""
+    files = {name: book / name for name in tables}
+    dataset = _Folder(book, files, members.label_file(files, reading), tables, {}, reading).read()
+    note = f"{book}: joined the sheets {listed(files)} (--sheet reads one alone)"
+    return replace(dataset, notes=(note, *dataset.notes))
+
+
 class _Folder:
     def __init__(
         self,
@@ -60,7 +67,7 @@ class _Folder:
         reading: Reading,
     ) -> None:
         self.folder, self.reading, self.options = folder, reading, reading.options
-        self.places = {name: str(path) for name, path in files.items()}
+        self.places = {n: tables[n].place if n in tables else str(p) for n, p in files.items()}
         self.lead, self.tables, self.arrays = lead, tables, arrays
         self.notes: list[str] = []
         for name, table in list(self.tables.items()):
@@ -184,7 +191,7 @@ class _Folder:
                     self.notes.append(f"{table.place}: left out the columns {listed(unused)}")
         views = {name: plan.read(table, self.options) for name, plan in plans.items()}
         for name in () if self.reading.views else plans:
-            refuse_id_features(views[name], plans[name].columns, table.place, self.options)
+            self.notes += plans[name].check(views[name], table, self.options)
         return views
 
     def _rows_with_views(self, joined: Joined, names: set[str]) -> Array:
@@ -217,6 +224,12 @@ class _Folder:
         labels, has, notes = keys.read_labels(table, self.label, self.options)
         labels, has = labels[rows], has[rows] & (rows >= 0)
         self.notes += notes
+        # A table called labels leaves no doubt, unless it has other columns.
+        others = set(self.free[self.lead]) - {self.label, *keys.index_columns(table)}
+        plain = is_called_label(self.label) or (is_called_label(self.lead) and not others)
+        if not plain and not self.options.label:
+            place = f"{table.place}, column {shown(self.label)}"
+            self.notes.append(f"took the labels from {place} (see --label)")
         if (keep & ~has).any():
             row = int((keep & ~has).argmax())
             name = next(name for name, own in joined.rows.items() if own[row] >= 0)

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from viewfuse.data.faults import shown
+import numpy as np
+import pyarrow.compute as pc
+
+from viewfuse.data.faults import counted, shown
 from viewfuse.data.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.options import Reading
+from viewfuse.data.table import Table, clean_name, is_text, is_unnamed, to_mask
 from viewfuse.errors import DataError
 from viewfuse.spelling import fold
 
@@ -59,6 +63,25 @@ def find_heading(records: Iterable[Row], place: str, reading: Reading) -> Headin
         return Heading(None, shape.width, body, tuple(notes))
     names = _spread(rows[first], body, shape.width)
     return Heading(names, len(names), body, tuple(notes))
+
+
+def without_repeated_header(table: Table) -> Table:
+    """Files that were put end to end, and printed pages, have the header again among the rows."""
+    names = [name for name in table.names if not is_unnamed(name)] if table.named else []
+    words = [name for name in names if not looks_numeric(name)]
+    if not words or not all(is_text(table[name]) for name in words):
+        return table
+    rows = np.flatnonzero(to_mask(pc.match_substring(table[words[-1]], words[-1].split()[0])))
+    for name in names:
+        if not len(rows):
+            break
+        cells = replace(table, cells=table.cells.select([name]).take(rows)).text(name)
+        rows = rows[[clean_name(cell or "") == name for cell in cells.to_pylist()]]
+    if not len(rows):
+        return table
+    note = f"skipped {counted(len(rows), 'repeat')} of the header, first {table.at(rows[0])}"
+    kept = table.keep(~np.isin(np.arange(len(table)), rows))
+    return replace(kept, notes=(*table.notes, note))
 
 
 def common_width(rows: Sequence[Row]) -> tuple[int, int]:

@@ -8,35 +8,46 @@ from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.faults import listed, shown
 from viewfuse.data.options import ReadOptions, matches
-from viewfuse.data.roles import is_id_like, label_candidates
+from viewfuse.data.roles import hints_at_id, is_id_like, label_candidates
 from viewfuse.errors import DataError
 
 _FEWEST_ROWS = 20
 _SCREEN_ROWS = 64
 _MOST_ROWS = 4000
+_MOST_IDS = 3
+_ID_ADVICE = "name it with --id or --ignore, or with --numeric if it is a feature"
 
 
-def refuse_id_features(
+def check_id_features(
     view: ViewData, columns: tuple[str, ...], place: str, options: ReadOptions
-) -> None:
+) -> list[str]:
+    """Refuse a feature that is surely an id, and give a note on each that may be one."""
     if view.kind != "vector" or view.values.shape[1] != len(columns):
-        return
+        return []
     start = view.values[:_SCREEN_ROWS]
     distinct = (np.diff(np.sort(start, axis=0), axis=0) >= 1).all(axis=0)
+    doubtful = []
     for position in np.flatnonzero(distinct) if len(start) >= _FEWEST_ROWS else ():
         name, values = columns[position], np.sort(view.values[:, position])
         steps = np.diff(values)
-        counts = (steps == 1).all() or (is_id_like(name) and (steps >= 1).all())
-        if (
-            counts
-            and not (values % 1).any()
-            and not matches(name, options.numeric + options.categorical)
-        ):
+        meant = matches(name, options.numeric + options.categorical)
+        if meant or not (steps >= 1).all() or (values % 1).any():
+            continue
+        if (steps == 1).all() or is_id_like(name):
             raise DataError(
                 f"{place}, column {shown(name)}: it gives every row a number of its own, as an id "
-                "does: name it with --id or --ignore, or with --numeric if it is a feature",
+                f"does: {_ID_ADVICE}",
                 code="ambiguous",
             )
+        doubtful.append(name)
+    # Many such columns are a table of counts, in which only a name can mark an id.
+    if len(doubtful) > _MOST_IDS:
+        doubtful = [name for name in doubtful if hints_at_id(name)][:_MOST_IDS]
+    return [
+        f"{place}, column {shown(name)}: used as a feature, though every row has a whole number "
+        f"of its own, as with an id: {_ID_ADVICE}"
+        for name in doubtful
+    ]
 
 
 def remarks_on_features(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
@@ -47,7 +58,25 @@ def remarks_on_features(dataset: Dataset, place: object, options: ReadOptions) -
         for name, view in dataset.views.items()
         if view.categories
     ]
+    notes += _empty_features(dataset, place)
     return notes + _check_label_copies(dataset, place, options)
+
+
+def _empty_features(dataset: Dataset, place: object) -> list[str]:
+    notes = []
+    for name, view in dataset.views.items():
+        if view.kind != "vector" or not len(dataset):
+            continue
+        likely = np.flatnonzero(np.isnan(view.values[:_SCREEN_ROWS]).all(axis=0)).tolist()
+        empty = [p for p in likely if np.isnan(view.values[:, p]).all()]
+        if empty:
+            features = listed(view.features[p] if view.features else p + 1 for p in empty)
+            notes.append(
+                f"{place}: view {shown(name)} has no value for {features} in any of "
+                f"{len(dataset):,} rows: fill it in, or leave it out with --ignore (a workbook's "
+                "formulas have values only once a spreadsheet program has saved it)"
+            )
+    return notes
 
 
 def _check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:

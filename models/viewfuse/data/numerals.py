@@ -12,6 +12,7 @@ from viewfuse.data.faults import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
+from viewfuse.spelling import fold
 
 _SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 
@@ -85,6 +86,11 @@ def parse_numbers(table: Table, name: str, options: ReadOptions) -> Array:
             else f"pass --missing {word} if that means an empty cell, or train with "
             f"--categorical {shown(name)} if the column holds categories"
         )
+        if table.named and fold(written[row].as_py()) in map(fold, table.names):
+            advice = (
+                "the row looks like a second header: remove it, and see that the columns below it "
+                "are in the order of the first"
+            )
         raise DataError(f"{table.at(row, name)}: expected a number, got {word}: {advice}")
     text = pc.replace_substring_regex(text, f"[{_OTHER[mark]}{_GAPS}]", "")
     text = pc.replace_substring(text, ",", ".")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.faults import listed, shown
-from viewfuse.data.files import FORMS, TABLES, entries_of, form_of, read_table, stem_of
+from viewfuse.data.files import FORMS, REMARKS, TABLES, entries_of, form_of, read_table, stem_of
 from viewfuse.data.leaks import remarks_on_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Purpose, Reading, ReadOptions, matches
@@ -18,7 +18,6 @@ from viewfuse.errors import DataError
 from viewfuse.manifest import ViewSpec
 
 _DEFAULTS = ReadOptions()
-_REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 _NAME_LISTS = ("classes", "class?names", "label?names", "feature?names", "label?map")
 
 
@@ -66,9 +65,7 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
 
         return open_parquet(path, [path], reading, allowance)
     if form in TABLES:
-        from viewfuse.data.wide import read_wide
-
-        return _in_memory(read_wide(read_table(path, reading, allowance), reading), path, reading)
+        return _in_memory(_read_file(path, reading, allowance), path, reading)
     if form is None:
         raise DataError(
             f"{path}: cannot read a {shown(path.suffix)} file: expected a folder, or one of "
@@ -91,11 +88,25 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
     return _in_memory(dataset, path, reading)
 
 
+def _read_file(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
+    from viewfuse.data.wide import read_wide
+
+    if form_of(path) != "workbook":
+        return read_wide(read_table(path, reading, allowance), reading)
+    from viewfuse.data.folder import join_sheets
+    from viewfuse.data.workbook import read_sheets
+
+    tables = read_sheets(path, reading, allowance)
+    if isinstance(tables, dict):
+        return join_sheets(path, tables, reading)
+    return read_wide(tables, reading)
+
+
 def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source:
     from viewfuse.data.stacking import is_named_as_part
     from viewfuse.data.stream import find_parts, open_parquet
 
-    skipped = (*reading.options.ignore, *_REMARKS)
+    skipped = (*reading.options.ignore, *REMARKS)
     entries = [
         entry
         for entry in entries_of(folder)

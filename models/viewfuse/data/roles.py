@@ -14,6 +14,10 @@ ID_NAMES = ("id", "ids")
 
 _ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")
 _ID_LIKE = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*)|.*[a-z](Id|ID)")
+_ID_HINT = re.compile(
+    r"(?i)patient|participant|person|customer|user|record|case|serial|sample|subject|accession"
+    r"|code|number|#|(?<![a-z])(no|nr|num|mrn|pid)(?![a-z])"
+)
 
 
 def bare(name: str) -> str:
@@ -31,6 +35,15 @@ def label_candidates(names: Iterable[str]) -> list[str]:
 def is_id_like(name: str) -> bool:
     """Names such as id, patient_id, SampleID and subject."""
     return bool(_ID_LIKE.fullmatch(name)) or bare(name).removesuffix("id") in _ID_WORDS
+
+
+def hints_at_id(name: str) -> bool:
+    """Names such as patient and Sample No, which a measurement could also have."""
+    return bool(_ID_HINT.search(name))
+
+
+def is_called_label(name: str) -> bool:
+    return bare(name) in LABEL_NAMES[0]
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

@@ -2,16 +2,19 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
 from viewfuse.batch import Array
+from viewfuse.data.faults import listed, shown
 from viewfuse.data.numerals import EMPTY_WORDS, without_words
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Table
 from viewfuse.spelling import fold
+
+_REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM"}
 
 
 def encode_words(
@@ -25,6 +28,33 @@ def encode_words(
     encoded = without_words(table.text(name), empty, options).dictionary_encode()
     words = [unicodedata.normalize("NFC", word) for word in encoded.dictionary.to_pylist()]
     return words, np.asarray(pc.fill_null(encoded.indices, -1))
+
+
+def has_north_america(table: Table, name: str, options: ReadOptions) -> bool:
+    """Whether NA stands among regions such as EU and APAC."""
+    words = set(without_words(table.text(name), (), options).unique().to_pylist())
+    return "NA" in words and bool(words & _REGIONS)
+
+
+def remarks_on_words(
+    table: Table, columns: Sequence[str], regions: Sequence[str], options: ReadOptions
+) -> list[str]:
+    """Notes on words such as NA among categories, where they may or may not mean an empty cell."""
+    emptied = defaultdict(list)
+    for name in (name for name in columns if not matches(name, options.categorical)):
+        for word in without_words(table.text(name), (), options).drop_null().unique().to_pylist():
+            if word.lower() in EMPTY_WORDS and not (name in regions and word.lower() == "na"):
+                emptied[word].append(name)
+    notes = [
+        f"{table.place}: read {shown(word)} in {listed(names)} as an empty cell: if it is a "
+        f"category, pass --categorical {shown(names[0])}"
+        for word, names in emptied.items()
+    ]
+    return notes + [
+        f"{table.place}: read 'NA' in {shown(name)} as a region: if it means an empty cell, pass "
+        "--missing NA"
+        for name in regions
+    ]
 
 
 def count_words(words: list[str], codes: Array) -> Counter[str]:

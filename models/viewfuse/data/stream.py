@@ -92,8 +92,7 @@ def open_parquet(
     layout, rows = _count(plan_layout(sample, reading), spans, reading, root)
     if not reading.views:
         start = layout.read(sample)
-        layout.check(start, sample.place)
-        remarks = remarks_on_features(start, root, reading.options)
+        remarks = layout.check(start, sample) + remarks_on_features(start, root, reading.options)
         layout = replace(layout, notes=(*layout.notes, *remarks))
     stacked = [stacked_note(root, len(files))] if len(files) > 1 else []
     layout = replace(layout, notes=(*notes, *stacked, *layout.notes))

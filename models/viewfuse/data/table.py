@@ -1,5 +1,6 @@
 """A table's cells under their column names, whichever format they came from."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -105,6 +106,11 @@ def name_columns(place: str, names: Sequence[str] | None, columns: Sequence[Colu
             )
         named[name] = column
     return pa.table(named)
+
+
+def is_unnamed(name: str) -> bool:
+    """Whether the name is one that `name_columns` gives for an empty cell of the header."""
+    return name.startswith(_UNNAMED_INDEX) or bool(re.fullmatch("column [0-9]+", name))
 
 
 def clean_name(name: object) -> str:

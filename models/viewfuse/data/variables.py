@@ -17,7 +17,7 @@ from viewfuse.data.matching import match_names, match_views, refuse_unknown_view
 from viewfuse.data.matrices import dense, label_column, views_of_array
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.orientation import NUMBERED, find_views, plain_value, rows_first
-from viewfuse.data.roles import ID_NAMES, bare, is_id_like, label_candidates
+from viewfuse.data.roles import ID_NAMES, bare, is_called_label, is_id_like, label_candidates
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS, choose_splits, group_by_split
 from viewfuse.errors import DataError
 
@@ -119,11 +119,9 @@ class _Variables:
         found = [asked] if asked else label_candidates(free)
         if not found and self.matlab:
             found = [name for name in free if _could_be_labels(name, variables[name])]
-            self.notes += [
-                f"took the labels from {shown(n)} (see --label)"
-                for n in found
-                if self.reading.needs_labels
-            ]
+        if self.reading.needs_labels and not asked:
+            guessed = [name for name in found[:1] if not is_called_label(name)]
+            self.notes += [f"took the labels from {shown(name)} (see --label)" for name in guessed]
         columns = {name: self._label_column(name, variables.pop(name)) for name in found}
         first = next(iter(columns.values()), None)
         if not self.reading.needs_labels:

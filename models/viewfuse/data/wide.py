@@ -12,9 +12,8 @@ from viewfuse.data.columns import ViewColumns
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.faults import counted, listed, shown, unlabelled
 from viewfuse.data.grouping import claimed_columns, plan_groups
-from viewfuse.data.leaks import refuse_id_features
 from viewfuse.data.options import Reading, ReadOptions, matches
-from viewfuse.data.roles import LABEL_NAMES, bare
+from viewfuse.data.roles import is_called_label
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
@@ -59,9 +58,12 @@ class Layout:
         views = {name: view.read(table, self.options) for name, view in self.views.items()}
         return Dataset(views, labels, self._ids(table), (*self.notes, *notes))
 
-    def check(self, dataset: Dataset, place: str) -> None:
-        for name, view in self.views.items():
-            refuse_id_features(dataset.views[name], view.columns, place, self.options)
+    def check(self, dataset: Dataset, table: Table) -> list[str]:
+        return [
+            note
+            for name, view in self.views.items()
+            for note in view.check(dataset.views[name], table, self.options)
+        ]
 
     def _ids(self, table: Table) -> Array | None:
         if self.id is None:
@@ -91,7 +93,7 @@ def read_wide(table: Table, reading: Reading) -> Dataset:
     splits, chosen = choose_splits(present, reading, table.place)
     dataset = replace(layout, splits=tuple(splits)).read(table)
     if not reading.views:
-        layout.check(dataset, table.place)
+        notes += layout.check(dataset, table)
     if layout.id is not None:
         notes += _duplicates(table, layout.id)
     return replace(dataset, notes=(*notes, *chosen, *dataset.notes))
@@ -111,7 +113,7 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     split = keys.find_split(table, free)
     indexes = [name for name in keys.index_columns(table) if name in free and name != id_]
     roles = {label, id_, split, keys.named_id(free), *indexes}
-    copies = [n for n in free if bare(n.rpartition(".")[2]) in LABEL_NAMES[0] and n not in roles]
+    copies = [n for n in free if is_called_label(n.rpartition(".")[2]) and n not in roles]
     copies = [name for name in copies if not matches(name, options.categorical)]
     names = [name for name in names if name not in roles and name not in copies]
     groups = claimed_columns(table, names, reading)
@@ -125,6 +127,7 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     views, unused = plan_groups(table, groups, [name for name in rest if name != id_], reading)
     if label is None and reading.needs_labels:
         label = _leftover_label(table, unused)
+    if label and reading.needs_labels and not options.label and not is_called_label(label):
         notes.append(f"took the labels from the column {shown(label)} (see --label)")
     unused = [name for name in unused + copies if name != label]
     if unused:
@@ -146,7 +149,7 @@ def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
         return label
     if asked:
         return keys.find_column(table, asked)
-    return next((name for name in free if bare(name) in LABEL_NAMES[0]), None)
+    return next((name for name in free if is_called_label(name)), None)
 
 
 def _leftover_label(table: Table, unused: list[str]) -> str:
