@@ -179,9 +179,9 @@ def test_importing_the_readers_loads_no_file_library():
 def test_frames_with_one_index_in_two_orders_are_refused():
     pandas = pytest.importorskip("pandas")
     audio = pandas.DataFrame(AUDIO, IDS)
-    with pytest.raises(DataError, match="'audio' and view 'photo' have the same index"):
+    with pytest.raises(DataError, match="'audio' and 'photo' have the same index"):
         dataset_from_python({"audio": audio, "photo": pandas.DataFrame(PHOTO, IDS)[::-1]})
-    with pytest.raises(DataError, match="and y have the same index"):
+    with pytest.raises(DataError, match="and 'the labels' have the same index"):
         dataset_from_python(audio, pandas.Series(LABELS, IDS)[::-1])
     assert dataset_from_python(audio, pandas.Series(LABELS)).labels.tolist() == LABELS
 

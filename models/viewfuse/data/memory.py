@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ from viewfuse.data.media import has_image_files
 from viewfuse.data.options import Reading, ReadOptions
 from viewfuse.data.table import Table, clean_name, column_of, name_columns
 from viewfuse.data.wide import plan_layout
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, InputError
+from viewfuse.frames import check_row_order
 from viewfuse.manifest import ViewSpec
 
 _FLAG_ADVICE = re.compile(r"(?s)[:;] (?:name|pass|choose|say|rename|turn|leave|mend) [^:]*--.*")
@@ -38,14 +38,14 @@ def dataset_from_python(
     reading = Reading(ReadOptions(), "predict", tuple(views or ()))
     labels = None if y is None else normalise_labels(y)
     if _is_frame(X):
-        _check_indexes({"the data frame": X, "y": y})
+        _check_order({"X": X}, y)
         found, notes = _read_frame(X, None, reading)
         return Dataset(found, labels, notes=notes)
     if not isinstance(X, Mapping):
         several = _is_list_of_views(X, labels, reading)
         X = _name_views(list(X) if several else [X], reading)
     given = {str(name): values for name, values in X.items() if values is not None}
-    _check_indexes({f"view {shown(name)}": values for name, values in given.items()} | {"y": y})
+    _check_order(given, y)
     if reading.views:
         refuse_unknown_views(
             list(given), match_views(list(given), reading.views), reading.views, "X"
@@ -60,17 +60,11 @@ def _is_frame(values: Any) -> bool:
     return hasattr(values, "columns") and hasattr(values, "__getitem__")
 
 
-def _check_indexes(objects: Mapping[str, Any]) -> None:
-    """Rows go by position, which cannot be meant where pandas has the same ids in two orders."""
-    indexes = {n: o.index for n, o in objects.items() if hasattr(getattr(o, "index", 0), "isin")}
-    own = [(n, i) for n, i in indexes.items() if not np.array_equal(i, np.arange(len(i)))]
-    for (first, one), (second, other) in pairwise(own):
-        if len(one) == len(other) and not one.equals(other) and one.isin(other).all():
-            raise DataError(
-                f"{first} and {second} have the same index in different orders, and rows are taken "
-                "by position: line them up with .loc, or call .reset_index(drop=True)",
-                code="ambiguous",
-            )
+def _check_order(views: Mapping[str, Any], y: Any) -> None:
+    try:
+        check_row_order({**views, "the labels": y})
+    except InputError as error:
+        raise DataError(str(error), code="ambiguous") from None
 
 
 def _is_list_of_views(X: Any, labels: Array | None, reading: Reading) -> bool:
