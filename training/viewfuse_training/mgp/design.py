@@ -11,7 +11,8 @@ from viewfuse_training.mgp.kernel import Metric, Shape
 from viewfuse_training.mgp.search import Choice, choose_for_view, choose_joint, pairwise
 from viewfuse_training.progress import Progress
 
-SEARCH_ROWS = 1000
+SEARCH_ROWS = (1000, 2000)
+"""Kernels are compared on half of the rows, within these bounds. The cost grows as the cube."""
 LEAST_JOINT_ROWS = 30
 LEAST_SKILL = 0.02
 CLEAR_GAIN = 0.1
@@ -95,8 +96,9 @@ def _skill(loss: float, labels: Tensor) -> float:
 
 
 def _search_rows(labels: Tensor) -> Tensor:
-    """Up to `SEARCH_ROWS` rows. Among very many classes, a dozen rows each of some of them."""
-    classes = labels[:SEARCH_ROWS].unique()
-    kept = classes[torch.linspace(0, len(classes) - 1, min(len(classes), SEARCH_ROWS // 12)).long()]
+    """The rows to compare kernels on. Among very many classes, a dozen rows each of some."""
+    most = min(max(len(labels) // 2, SEARCH_ROWS[0]), SEARCH_ROWS[1])
+    classes = labels[:most].unique()
+    kept = classes[torch.linspace(0, len(classes) - 1, min(len(classes), most // 12)).long()]
     rows = torch.arange(len(labels), device=labels.device)
-    return (rows if len(rows) <= SEARCH_ROWS else rows[torch.isin(labels, kept)])[:SEARCH_ROWS]
+    return (rows if len(rows) <= most else rows[torch.isin(labels, kept)])[:most]
