@@ -106,7 +106,8 @@ def _options(threads: int) -> Any:
     options = runtime.onnxruntime().SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL  # Every fault also arrives as an exception.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Waking a thread for each operator costs more than a short spin, after which it sleeps.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
     return options
 
 
