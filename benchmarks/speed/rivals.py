@@ -10,7 +10,9 @@ DRAWS = 100
 
 
 class ExactGP(gpytorch.models.ExactGP):
-    """C outputs that share a kernel and a variance, with every training row in the mean."""
+    """Every training row is in the mean. GPyTorch would repeat the kernel for each class, so one
+    output stands for all of them, which favours it.
+    """
 
     def __init__(self, features, targets):
         super().__init__(features, targets, gpytorch.likelihoods.GaussianLikelihood())
@@ -33,10 +35,11 @@ class Rival:
         raw = [torch.tensor(view, dtype=torch.float32, device=device) for view in views]
         self.ranges = [(v.amin(0), (v.amax(0) - v.amin(0)).clamp(min=1e-6)) for v in raw]
         targets = functional.one_hot(torch.tensor(labels, device=device)).float().T
+        self.classes = len(targets)
         self.gps = [
             SparseGP(v[torch.randperm(len(v))[:inducing]], len(targets), v.shape[1] ** 0.5 / 4)
             if inducing
-            else ExactGP(v, targets)
+            else ExactGP(v, targets[0])
             for v in self._scaled(views)
         ]
         for gp in self.gps:
@@ -51,8 +54,10 @@ class Rival:
             settings.debug(False),
         ):
             beliefs = [gp(v) for gp, v in zip(self.gps, self._scaled(views.values()), strict=True)]
-            means = torch.stack([belief.mean for belief in beliefs])
-            precisions = 1 / torch.stack([belief.variance for belief in beliefs])
+            means = torch.stack([belief.mean.expand(self.classes, -1) for belief in beliefs])
+            precisions = 1 / torch.stack(
+                [belief.variance.expand(self.classes, -1) for belief in beliefs]
+            )
         total = precisions.sum(0)
         fused = torch.distributions.Normal((precisions * means).sum(0) / total, total.rsqrt())
         shares = fused.sample((DRAWS,)).softmax(1)

@@ -16,7 +16,7 @@ _FARTHEST = 30.0
 def kernel(shape: Shape, squared: Tensor) -> Tensor:
     """exp(−d²), or the Matérn-½ kernel exp(−√(d² + ε)), of squared distances in lengthscales."""
     if shape == "rbf":
-        return squared.clamp(0, _FARTHEST).neg().exp()
+        return squared.clamp(0, _FARTHEST).neg_().exp_()
     return (squared + SOFTENING).clamp(SOFTENING, _FARTHEST**2).sqrt().neg().exp()
 
 

@@ -37,7 +37,10 @@ class Posterior(NamedTuple):
 
     def without(self, rows: Tensor, similar: Tensor) -> Tensor:
         """What the mean at `similar` (B × M) loses when each of `rows` (B) is left out."""
-        changes = [(similar * d[rows]).sum(1, keepdim=True) * a[rows] for d, a in self.terms]
+        changes = [
+            d.index_select(0, rows).mul_(similar).sum(1, keepdim=True) * a[rows]
+            for d, a in self.terms
+        ]
         return torch.stack(changes).sum(0)
 
 
@@ -125,11 +128,14 @@ def _plus_diagonal(matrix: Tensor, amount: float) -> Tensor:
 
 
 def _inverse(matrix: Tensor) -> Tensor:
+    """Of a positive definite matrix, which may be overwritten."""
     if matrix.is_cuda:
         return torch.cholesky_inverse(torch.linalg.cholesky(matrix))
     # SciPy's LAPACK takes two thirds of torch's time.
-    root, failed = lapack.dpotrf(matrix.numpy().T)
+    root, failed = lapack.dpotrf(matrix.numpy().T, overwrite_a=True)
     if failed:
         raise TrainingError("a kernel matrix could not be factorised: it is not positive definite")
     lower = torch.from_numpy(lapack.dpotri(root, overwrite_c=True)[0].T)
-    return lower + lower.tril(-1).T
+    inverse = lower + lower.T
+    inverse.diagonal().mul_(0.5)
+    return inverse

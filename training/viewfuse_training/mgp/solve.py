@@ -53,8 +53,8 @@ class Solution:
             similar = kernel(expert.shape, squared)
             means.append(expert.mean(similar) - self.posteriors[view].without(rows, similar))
             variances.append(expert.variance(similar)[:, 0] + self.variance_gaps[rows, view])
-            own = rows[:, None] == torch.arange(squared.shape[1], device=rows.device)
-            nearest.append(squared.masked_fill(own, ABSENT).amin(1))
+            own = (rows < squared.shape[1]).nonzero()[:, 0]
+            nearest.append(squared.index_put((own, rows[own]), squared.new_tensor(ABSENT)).amin(1))
             distances.append(squared)
         if self.panel.joint_mean is not None:
             similar, joint = self.panel.joint_kernel(distances), self.posteriors[-1]
@@ -82,7 +82,6 @@ def solve(layout: Layout, sample: Rows, others: list[Sums] | None, job: Job) -> 
     for index, (has, similar) in steps:
         columns, noise = layout.columns[index], design.noises[index]
         prior, sums = prior_variance(design.shapes[index]), others[index] if others else None
-        similar[: len(columns)] = (similar[: len(columns)] + similar[: len(columns)].T) / 2
         similar.diagonal().fill_(prior)
         posterior = _steady_posterior(similar, targets[has], noise, sums)
         posteriors.append(_spread_out(posterior, has, columns, points))
