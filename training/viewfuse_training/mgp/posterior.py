@@ -45,14 +45,21 @@ class Posterior(NamedTuple):
 
 
 def gram(similar: Tensor) -> Tensor:
-    """KᵀK. Only the blocks on and above the diagonal are multiplied out."""
-    points = similar.shape[1]
-    upper = similar.new_zeros(points, points)
-    step = max(points // 8, 128)
-    for start in range(0, points, step):
-        upper[start : start + step, start:] = (
-            similar[:, start : start + step].T @ similar[:, start:]
-        )
+    """KᵀK."""
+    upper = similar.new_zeros(similar.shape[1], similar.shape[1])
+    add_upper_gram(upper, similar)
+    return mirrored(upper)
+
+
+def add_upper_gram(total: Tensor, similar: Tensor) -> None:
+    """Add the blocks of KᵀK that are on and above the diagonal, which is about half the work."""
+    step = max(len(total) // 8, 128)
+    for start in range(0, len(total), step):
+        block = slice(start, start + step)
+        total[block, start:].addmm_(similar[:, block].T, similar[:, start:])
+
+
+def mirrored(upper: Tensor) -> Tensor:
     return upper.triu() + upper.triu(1).T
 
 

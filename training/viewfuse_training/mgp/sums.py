@@ -13,9 +13,10 @@ from viewfuse_training.job import Job, RestPart, Rows
 from viewfuse_training.mgp.design import Design
 from viewfuse_training.mgp.expert import Basis
 from viewfuse_training.mgp.kernel import kernel
-from viewfuse_training.mgp.posterior import Sums, gram
+from viewfuse_training.mgp.posterior import Sums, add_upper_gram, mirrored
 
-STEP_ROWS = 2048
+STEP_ROWS = 512
+"""Few enough for their kernel with the basis to stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Layout:
 
     def kernels(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Per expert: which rows have its views, and their float64 kernel with its basis."""
-        design, joint = self.design, torch.zeros((), device=rows.labels.device)
+        design, shape = self.design, (len(rows.labels), len(self.bases[0].norms))
+        joint = torch.zeros(shape, dtype=torch.float64, device=rows.labels.device)
         # In float32, the sums would depend on how rows are split among threads and chunks.
         bases = [deepcopy(basis).double() for basis in self.bases]
         for expert, has in enumerate(design.has_experts(rows.present).T):
@@ -49,7 +51,7 @@ class Layout:
             else:
                 squared = bases[expert](rows.features[expert].double())
                 if design.mix is not None:
-                    joint = joint + design.mix[expert] * squared
+                    joint.add_(squared, alpha=float(design.mix[expert]))
             if not has.all():
                 squared = squared[has]
             if len(self.columns[expert]) < squared.shape[1]:
@@ -69,11 +71,11 @@ def sum_rows(layout: Layout, classes: int, chunks: Iterable[Rows]) -> list[Sums]
         for start in range(0, len(chunk.labels), STEP_ROWS):
             rows = chunk.take(slice(start, start + STEP_ROWS)).to(device)
             for total, (has, similar) in zip(sums, layout.kernels(rows), strict=True):
-                total.gram.add_(gram(similar))
+                add_upper_gram(total.gram, similar)
                 total.moment.add_(
                     similar.T @ functional.one_hot(rows.labels[has], classes).double()
                 )
-    return sums
+    return [Sums(mirrored(total.gram), total.moment) for total in sums]
 
 
 def sum_rest(layout: Layout, job: Job, parts: Sequence[RestPart]) -> list[Sums] | None:
@@ -99,7 +101,7 @@ def pack(sums: Sums) -> tuple[Tensor, Tensor]:
 def unpack(upper: Tensor, moment: Tensor) -> Sums:
     full = upper.new_zeros(len(moment), len(moment))
     full[torch.ones_like(full, dtype=torch.bool).triu()] = upper
-    return Sums(full + full.triu(1).T, moment)
+    return Sums(mirrored(full), moment)
 
 
 @torch.no_grad()
