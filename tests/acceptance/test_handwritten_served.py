@@ -12,7 +12,7 @@ from viewfuse.data import read_dataset
 def test_handwritten_over_http(shared_data, tmp_path):
     file = shared_data / "handwritten_6views.mat"
     assert viewfuse("train", file, "--out", tmp_path / "digits").returncode == 0
-    training, test = (read_dataset(file, purpose=purpose) for purpose in ("train", "predict"))
+    training, test = (read_dataset(file, purpose=purpose) for purpose in ("train", "evaluate"))
     clean, random = arrays(test), np.random.default_rng(0)
     noisy = {
         name: clean[name]

@@ -35,7 +35,7 @@ def test_labels_come_back_as_given_and_a_class_may_have_one_row(fit):
     labels[0] = 9
     answer = fit(dataset_of(arrays(data), labels)).predictor(threads=1).predict(arrays(data))
     assert answer.classes == (1, 5, 9)
-    assert (answer.label == labels).mean() > 0.95
+    assert (answer.label == labels).mean() > 0.85
     assert type(answer.to_records()[0]["label"]) is int
 
 

@@ -31,6 +31,9 @@ class Opinions(NamedTuple):
     """B × V, on a log scale."""
     present: Tensor
     """B × V."""
+    grip: Tensor
+    """B × V: the root of the share of its prior variance that a view's data explains at the row.
+    The view's scores have already shrunk towards 0 by about this factor."""
 
 
 class Verdict(NamedTuple):
@@ -77,7 +80,7 @@ class Trust(nn.Module):
         )
 
     def forward(self, opinions: Opinions) -> Verdict:
-        scores, distance, present = opinions
+        scores, distance, present, _ = opinions
         o = self.offsets
         # The bounds on z₀ and k close the gate on a far view, whatever the fit would prefer.
         reach = 5 + 4 * (o["reach"] + o["view_reach"] / 2).tanh()
@@ -139,13 +142,15 @@ class Trial(NamedTuple):
 @torch.enable_grad()
 def fit_trust(trust: Trust, trials: Sequence[Trial], steps: int = 50) -> None:
     """Minimise the weighted NLL of the fused answer and of each view alone, then freeze."""
-    opinions = Opinions(*map(torch.cat, zip(*(trial.opinions for trial in trials), strict=True)))
+    # In float32 the search would amplify rounding, and a cluster would not repeat one process.
+    parts = zip(*(trial.opinions for trial in trials), strict=True)
+    opinions = Opinions(*(torch.cat(part).double() for part in parts))
     labels = torch.cat([trial.labels for trial in trials])
     view_labels = torch.cat([trial.view_labels for trial in trials]).unsqueeze(2)
     weights = torch.cat([torch.full(t.labels.shape, t.weight / len(t.labels)) for t in trials])
-    weights = (weights / weights.sum()).to(labels.device)
+    weights = (weights / weights.sum()).to(opinions.scores)
     rows = len(trials[0].labels)
-    parameters = list(trust.requires_grad_(True).parameters())
+    parameters = list(trust.double().requires_grad_(True).parameters())
 
     def objective(point: Array) -> tuple[float, Array]:
         vector_to_parameters(torch.tensor(point).to(weights), parameters)
@@ -154,18 +159,18 @@ def fit_trust(trust: Trust, trials: Sequence[Trial], steps: int = 50) -> None:
         alone = -(verdict.view_logits.gather(2, view_labels)[:, :, 0] * opinions.present).mean(1)
         # A view's own offsets are many, and overfit sooner than the shared ones.
         prior = sum(p.square().sum() * (3 if p.dim() else 0.25) for p in parameters) / rows
-        loss = weights.double() @ (fused + 0.2 * alone).double() + prior
+        loss = weights @ (fused + 0.2 * alone) + prior
         if not loss.isfinite():
             raise TrainingError("the loss of the fusion weights is not finite")
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        return loss.item(), parameters_to_vector(gradients).double().cpu().numpy()
+        return loss.item(), parameters_to_vector(gradients).cpu().numpy()
 
-    start = parameters_to_vector(parameters).detach().double().cpu().numpy()
+    start = parameters_to_vector(parameters).detach().cpu().numpy()
     options = {"maxiter": steps, "maxcor": 30, "ftol": 1e-9, "gtol": 1e-6}
     bounds = [(-6, 6)] * len(start)
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     vector_to_parameters(torch.tensor(best.x).to(weights), parameters)
-    trust.requires_grad_(False)
+    trust.float().requires_grad_(False)
 
 
 def smoothed_nll(logits: Tensor, labels: Tensor, rows: int) -> Tensor:

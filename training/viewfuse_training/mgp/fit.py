@@ -68,7 +68,8 @@ def finish(
     readings = solution.left_out(rows.features, judged[:, None].expand_as(rows.present))
     for expert, has in enumerate(design.has_experts(rows.present).T):
         if has.any():
-            panel.slopes[expert] = fit_link(readings.means[has, expert], rows.labels[has])[0]
+            means = readings.means[has, expert].double()
+            panel.slopes[expert] = fit_link(means, rows.labels[has])[0]
     clean = panel.opinions(readings, rows.present)
 
     reads = None if design.mix is None else (design.mix > 0).float()
@@ -85,8 +86,8 @@ def finish(
     points = len(layout.bases[0].norms)
     state = State(design, sample, points, others, dict(trust.named_parameters())).to_arrays()
     model = MGP(encoders, panel, fusion).cpu().eval()
-    scores, distance, present = (tensor.cpu() for tensor in clean)
+    stored = Opinions(*(tensor.cpu() for tensor in clean))
     held_out = HeldOut(
-        lambda mask: fusion(Opinions(scores, distance, mask)), present, rows.labels.cpu()
+        lambda mask: fusion(stored._replace(present=mask)), stored.present, rows.labels.cpu()
     )
     return Fit(model, held_out, {"basis_points": points, **design.figures()}, state)

@@ -22,7 +22,7 @@ def link(mean: Tensor, slopes: Tensor) -> Tensor:
 def fit_link(mean: Tensor, labels: Tensor) -> tuple[Tensor, float]:
     """The slopes, at least 0, that give held-out means the least NLL, and that NLL."""
     rows, classes = mean.shape
-    terms = torch.stack([mean, (mean * BEND).tanh()]).float()
+    terms = torch.stack([mean, (mean * BEND).tanh()])
     smoothing = 0.2 / (rows + 1)
     targets = functional.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
     ridge = _RIDGE / rows
@@ -31,14 +31,14 @@ def fit_link(mean: Tensor, labels: Tensor) -> tuple[Tensor, float]:
         logits = torch.einsum("k,knc->nc", slopes, terms)
         return float(smoothed_nll(logits, labels, rows).mean() + ridge / 2 * slopes.square().sum())
 
-    slopes = torch.tensor([4.0, 1.0], device=mean.device)
+    slopes = mean.new_tensor([4.0, 1.0])
     best = loss(slopes)
     for _ in range(25):
         shares = torch.einsum("k,knc->nc", slopes, terms).softmax(1)
         gradient = (terms * (shares - targets)).sum((1, 2)) / rows + ridge * slopes
         centred = (terms - (terms * shares).sum(2, keepdim=True)).flatten(1)
         hessian = (centred * shares.flatten()) @ centred.T / rows
-        free = ((slopes > 0) | (gradient < 0)).float()
+        free = ((slopes > 0) | (gradient < 0)).to(mean.dtype)
         hessian = hessian * free * free[:, None] + (1 - free + ridge + 1e-6).diag()
         step = torch.linalg.solve(hessian, gradient * free)
         for size in (1, 0.5, 0.2, 0.05, 0.01):

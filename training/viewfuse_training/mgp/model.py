@@ -23,19 +23,24 @@ class Fusion(nn.Module):
     logit, stretched by √(1 + σ²/3) since averaging over draws flattens it by about that much.
     """
 
+    usual_grip: Tensor
+
     def __init__(self, trust: Trust, moments: SoftmaxMoments) -> None:
         super().__init__()
         self.trust, self.moments = trust, moments
         self.precision, self.sharpness = 1.0, 1.0
+        self.register_buffer("usual_grip", torch.ones(trust.views))
 
     def forward(self, opinions: Opinions) -> Fused:
         verdict = self.trust(opinions)
         mean, deviation = self._gaussian(verdict)
         probabilities, variance = self.moments(mean * self.sharpness, deviation)
+        # An expert far from its data says little, however much say it is given.
+        shares = verdict.view_weights * (opinions.grip / self.usual_grip).clamp(max=1)
         return Fused(
             probabilities,
             variance,
-            verdict.view_weights,
+            shares / shares.sum(1, keepdim=True),
             verdict.view_logits,
             opinions.distance,
             verdict.disagreement,
@@ -49,6 +54,8 @@ class Fusion(nn.Module):
         weighted sum of those, which gives the median row its variance.
         """
         verdict = self.trust(clean)
+        grips = clean.grip.masked_fill(clean.present == 0, torch.nan)
+        self.usual_grip = grips.nanmedian(0).values.nan_to_num(1.0)
         average = (verdict.say.unsqueeze(1) @ clean.scores)[:, 0] / verdict.say.sum(1, keepdim=True)
         gain = verdict.logits.norm(dim=1) / average.norm(dim=1).clamp(min=1e-9)
         deviations = gain * (verdict.view_weights.square() * variances).sum(1).sqrt()

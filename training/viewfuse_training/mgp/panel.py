@@ -33,6 +33,7 @@ class Panel(nn.Module):
     """One expert per view, and perhaps a joint one, which reuses their distances."""
 
     floors: Tensor
+    priors: Tensor
     slopes: Tensor
 
     def __init__(
@@ -46,6 +47,7 @@ class Panel(nn.Module):
         # Below a hundredth of the data's own scale, distances differ only by rounding.
         scales = [e.basis.norms[e.columns].median().clamp(min=1e-2) for e in experts]
         self.register_buffer("floors", 1e-2 * torch.stack(scales))
+        self.register_buffer("priors", self.floors.new_tensor([e.prior for e in experts]))
         self.register_buffer("slopes", self.floors.new_ones(len(design.shapes), 2))
 
     def forward(self, features: Sequence[Tensor]) -> Readings:
@@ -75,4 +77,5 @@ class Panel(nn.Module):
     def opinions(self, readings: Readings, present: Tensor) -> Opinions:
         """The variance tells best what lies off the data; the nearest point never saturates."""
         far = (readings.variances + VARIANCE_FLOOR) * (readings.nearest.relu() + self.floors)
-        return Opinions(link(readings.means, self.slopes), far.log(), present)
+        grip = (self.priors - readings.variances).clamp(min=1e-4).sqrt()
+        return Opinions(link(readings.means, self.slopes), far.log(), present, grip)

@@ -33,7 +33,7 @@ def make_trials(
 
     draws = dice.per_view()
     kept = ((draws > 0.5) | (draws == draws.amax(1, keepdim=True))) * present
-    fewer = Opinions(clean.scores[picks], clean.distance[picks], kept)
+    fewer = Opinions(*(values[picks] for values in clean))._replace(present=kept)
     trials.append(Trial(fewer, labels, 0.3, sample.labels[sources]))
 
     draws = dice.per_view()
