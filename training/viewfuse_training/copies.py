@@ -16,7 +16,7 @@ _NO_KEYS = torch.zeros(0, dtype=torch.int64)
 
 
 def row_keys(rows: Rows) -> Tensor:
-    """A 64-bit hash of each row's views and label."""
+    """A 64-bit hash of each row's views, plus its label."""
     return _view_keys(rows) + rows.labels
 
 
@@ -30,11 +30,12 @@ def find_copies(sample: Rows, known: Rows | None = None) -> tuple[Tensor, Tensor
     count, first_new = len(rows.labels), len(rows.labels) - len(sample.labels)
     if _equal_by_chance(rows):
         return torch.zeros(count - first_new, dtype=torch.bool), _NO_KEYS
-    group = _view_keys(rows).unique(return_inverse=True)[1]
+    keys = row_keys(rows)
+    group = (keys - rows.labels).unique(return_inverse=True)[1]
     places = torch.arange(count)
     first = places.scatter_reduce(0, group, places, "amin", include_self=False)[group]
     mixed = torch.isin(group, group[rows.labels != rows.labels[first]])
-    return ((first != places) & ~mixed)[first_new:], row_keys(rows)[~mixed].unique()
+    return ((first != places) & ~mixed)[first_new:], keys[~mixed].unique()
 
 
 def _view_keys(rows: Rows) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -39,17 +39,20 @@ class Layout:
         columns = [has.nonzero()[:, 0] for has in design.has_experts(basis.present).T]
         return cls(design, bases, columns)
 
+    @cached_property
+    def _precise_bases(self) -> list[Basis]:
+        # In float32, the sums would depend on how rows are split among threads and chunks.
+        return [deepcopy(basis).double() for basis in self.bases]
+
     def kernels(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Per expert: which rows have its views, and their float64 kernel with its basis."""
         design, shape = self.design, (len(rows.labels), len(self.bases[0].norms))
         joint = torch.zeros(shape, dtype=torch.float64, device=rows.labels.device)
-        # In float32, the sums would depend on how rows are split among threads and chunks.
-        bases = [deepcopy(basis).double() for basis in self.bases]
         for expert, has in enumerate(design.has_experts(rows.present).T):
             if expert == len(self.bases):
                 squared = joint
             else:
-                squared = bases[expert](rows.features[expert].double())
+                squared = self._precise_bases[expert](rows.features[expert].double())
                 if design.mix is not None:
                     joint.add_(squared, alpha=float(design.mix[expert]))
             if not has.all():
