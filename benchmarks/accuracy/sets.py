@@ -8,10 +8,10 @@ import numpy as np
 from scipy.io import loadmat
 from sklearn.model_selection import train_test_split
 
-from viewfuse.batch import Batch
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import torch
 from scipy import optimize, special
 
 from benchmarks.fashion.images import CORRUPTIONS, SEVERITIES, corrupt
-from viewfuse.batch import Batch
-from viewfuse_training.calibration import calibrate
+from viewfuse.inputs.batch import Batch
+from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.etp.fit import assemble
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.evaluation.ranking import auroc
-from viewfuse_training.trained import package
+from viewfuse_training.export.package import package
 
 DRAWS = 32
 CORRUPTED_ROWS = 2000

@@ -15,7 +15,7 @@ from viewfuse_training.etp.fit import build_networks
 from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.optimise import optimise
 from viewfuse_training.etp.settings import ETPSettings
-from viewfuse_training.prepare import prepare
+from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import Settings
 
 KINDS = {"etp": Networks, "bnn": BNN, "edl": EDL, "enp": ENP, "no-memory": Networks}

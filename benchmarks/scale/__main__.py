@@ -15,7 +15,7 @@ from benchmarks.markdown import table
 from benchmarks.scale.rows import held_out, quality, write_parts
 from tests.support.cluster import kill_a_worker_at, local_cluster
 from viewfuse import Predictor
-from viewfuse.artifact import STATE, Artifact
+from viewfuse.artifact.store import STATE, Artifact
 
 TITLES = {
     "mgp": "viewfuse MGP",

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.markdown import table
 from benchmarks.servers.process import Process, ask, free_port, viewfuse
 from benchmarks.servers.workload import same_answer
-from viewfuse.artifact import Artifact, write_artifact
+from viewfuse.artifact.store import Artifact, write_artifact
 
 CLIENTS = 16
 RELOADS = 20

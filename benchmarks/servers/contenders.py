@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.servers.process import Process, free_port
-from viewfuse.cores import usable_cores
+from viewfuse.runtime.cores import usable_cores
 
 HERE = Path(__file__).parent
 CORES = usable_cores()

@@ -4,7 +4,7 @@ import gpytorch
 import torch
 from torch.nn import functional
 
-from viewfuse_training.mgp.variational import SparseGP
+from viewfuse_training.mgp.paper.svgp import SparseGP
 
 DRAWS = 100
 

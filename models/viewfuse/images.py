@@ -10,9 +10,9 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
-from viewfuse.batch import Array
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.batch import Array
 
 __all__ = ["encode_image"]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.batch import Array
-from viewfuse.manifest import Label
+from viewfuse.artifact.manifest import Label
+from viewfuse.inputs.batch import Array
 
 OUTPUTS = (
     "label",

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact import GRAPH, Artifact
-from viewfuse.batch import Array, Batch
-from viewfuse.decoder import Decoder
+from viewfuse.artifact.manifest import Label, Manifest
+from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.errors import ArtifactError
-from viewfuse.manifest import Label, Manifest
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.decoder import Decoder
 from viewfuse.predictions import Predictions
-from viewfuse.session import Session
+from viewfuse.runtime.session import Session
 
 PROBE_TOLERANCE = 1e-3
 _RUN_ROWS = {"cpu": 256, "cuda": 4096}

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from viewfuse.errors import InputError
-from viewfuse.frames import as_rows, check_row_order
+from viewfuse.inputs.frames import as_rows, check_row_order
 from viewfuse.predictions import VARIANCE_PARTS, Predictions
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from viewfuse import Predictor, ViewfuseError
-from viewfuse.artifact import Artifact, check_destination
+from viewfuse.artifact.store import Artifact, check_destination
 from viewfuse.errors import ArtifactError
 from viewfuse_cli.summary import saved_line
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from viewfuse.artifact import Artifact
+from viewfuse.artifact.store import Artifact
 from viewfuse_cli.shared_options import ArtifactArgument
 from viewfuse_cli.summary import summary
 

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import typer
 
-from viewfuse.cores import usable_cores
 from viewfuse.errors import MissingExtraError, ViewfuseError
+from viewfuse.runtime.cores import usable_cores
 
 COMMANDS = ("demo", "train", "predict", "evaluate", "inspect", "update", "serve")
 """Each is a function in the module of the same name, and imports its heavy libraries itself."""

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from viewfuse.artifact import GRAPH, Artifact
+from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.data import ReadOptions, open_source
-from viewfuse.data.faults import counted
-from viewfuse.data.scoring import Scored, Scorer, score_source
-from viewfuse.data.writing import Answers, choose_writer, replacing, write_json_lines
+from viewfuse.data.messages import counted
+from viewfuse.scoring.chunks import Scored, Scorer, score_source
+from viewfuse.scoring.writers import Answers, choose_writer, replacing, write_json_lines
 from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.shared_options import (
     ArtifactArgument,
@@ -47,7 +47,7 @@ def predict(
     with ExitStack() as stack:
         runner = None
         if scheduler is not None:
-            from viewfuse_training.cluster import open_runner
+            from viewfuse.scoring.runner import open_runner
 
             runner = stack.enter_context(open_runner(scheduler))
         file = sys.stdout.buffer if out is None else stack.enter_context(replacing(out))

@@ -1,6 +1,6 @@
 """Describe an artifact in words."""
 
-from viewfuse.artifact import STATE, Artifact
+from viewfuse.artifact.store import STATE, Artifact
 
 
 def saved_line(artifact: Artifact) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from viewfuse.artifact import check_destination
+from viewfuse.artifact.store import check_destination
 from viewfuse.data import ReadOptions, open_source
 from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.shared_options import (

@@ -1,6 +1,6 @@
 """`viewfuse update`."""
 
-from viewfuse.artifact import Artifact, check_destination
+from viewfuse.artifact.store import Artifact, check_destination
 from viewfuse.data import ReadOptions, open_source
 from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.shared_options import (

@@ -14,10 +14,10 @@ from starlette.types import ASGIApp, Message
 from viewfuse.errors import ViewfuseError
 from viewfuse_service.access import ApiKey
 from viewfuse_service.buffers import Buffers
-from viewfuse_service.logs import JsonLog
+from viewfuse_service.inference.service import Service
 from viewfuse_service.messages import Request, Response, error_response, refusal
-from viewfuse_service.metrics import INFER_ROUTE, PREDICT_ROUTE
-from viewfuse_service.service import Service
+from viewfuse_service.telemetry.logs import JsonLog
+from viewfuse_service.telemetry.metrics import INFER_ROUTE, PREDICT_ROUTE
 
 _PREDICT = re.compile(r"/v1/models/([^/]+):predict")
 _INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")

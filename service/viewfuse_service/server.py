@@ -18,10 +18,10 @@ from viewfuse_service.access import ApiKey, tls_context
 from viewfuse_service.app import create_app
 from viewfuse_service.connection import Connection
 from viewfuse_service.gateway import Gateway
+from viewfuse_service.inference.service import Service
 from viewfuse_service.listener import accepting_in_bulk, bind, empty_backlog, explained, url_of
-from viewfuse_service.logs import JsonLog
-from viewfuse_service.service import Service
 from viewfuse_service.settings import ServerSettings
+from viewfuse_service.telemetry.logs import JsonLog
 
 FINISH_SECONDS = 30
 """How long accepted requests may take once the listener has closed."""

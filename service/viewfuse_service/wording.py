@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from pydantic import ValidationError
 
-from viewfuse.batch import Array
 from viewfuse.errors import DeviceError, InputError, ViewfuseError
+from viewfuse.inputs.batch import Array
 from viewfuse_service.messages import RequestError, quoted
 
 _JSON_TYPES = {

@@ -12,7 +12,7 @@ import pytest
 from tests.support.command import VIEWFUSE, assert_refused, viewfuse
 from tests.support.server import serving, wait_until
 from tests.support.synthetic import blobs, save_npz, save_parts
-from viewfuse.artifact import STATE, Artifact
+from viewfuse.artifact.store import STATE, Artifact
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.synthetic import arrays, blobs, dataset_of
 from viewfuse import ViewfuseError
-from viewfuse.artifact import GRAPH
+from viewfuse.artifact.store import GRAPH
 from viewfuse.data.dataset import Dataset
 
 TRAINING, TEST = blobs(150), blobs(300, seed=1)

@@ -7,7 +7,7 @@ import torch
 
 from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.synthetic import arrays, blobs
-from viewfuse.artifact import GRAPH
+from viewfuse.artifact.store import GRAPH
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7, 1000])

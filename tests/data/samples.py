@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewSpec
 
 ROWS = 24
 _draws = np.random.default_rng(5)

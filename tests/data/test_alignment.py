@@ -9,13 +9,13 @@ import pytest
 from scipy import sparse
 
 from tests.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.align import align
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import class_positions, normalise_labels
-from viewfuse.data.memory import dataset_from_python
-from viewfuse.decoder import Decoder
+from viewfuse.data.layouts.python import dataset_from_python
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.decoder import Decoder
 
 DECODER = Decoder(SPECS, {})
 DOORS = ViewSpec(name="car", width=2, categories={1: ("2", "4", "More")}, fill=(5.0, 1.0))

@@ -6,7 +6,7 @@ import pytest
 from scipy import io, sparse
 
 from tests.data.samples import AUDIO, IDS, LABELS, PHOTO, SPECS, assert_clean, assert_refused, read
-from viewfuse.manifest import ViewSpec
+from viewfuse.artifact.manifest import ViewSpec
 
 CLASSES = np.arange(24) % 3 + 1.0
 ONE_HOT = np.eye(3)[np.arange(24) % 3]

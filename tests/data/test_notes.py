@@ -22,9 +22,9 @@ from tests.data.samples import (
     write_folder,
 )
 from tests.data.test_ordinary_files import save_workbook
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.align import align
-from viewfuse.decoder import Decoder
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.decoder import Decoder
 
 NUMBERS = np.random.default_rng(1).choice(10**6, ROWS, replace=False).tolist()
 

@@ -21,7 +21,9 @@ from tests.data.samples import (
     read,
     write,
 )
-from viewfuse.data import ReadOptions, open_source, parquet, stream
+from viewfuse.data import ReadOptions, open_source
+from viewfuse.data.formats import parquet
+from viewfuse.data.layouts import parts as stream
 
 
 def wide(**more):

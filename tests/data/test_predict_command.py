@@ -16,8 +16,8 @@ from tests.support.cluster import local_cluster
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
-from viewfuse.data.writing import write_csv
 from viewfuse.errors import ViewfuseError
+from viewfuse.scoring.writers import write_csv
 from viewfuse_cli.predict import predict
 from viewfuse_cli.shared_options import Device
 

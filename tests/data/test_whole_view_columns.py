@@ -11,7 +11,7 @@ from tests.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.manifest import ViewSpec
+from viewfuse.artifact.manifest import ViewSpec
 
 
 def test_a_table_of_image_paths_and_texts(tmp_path):

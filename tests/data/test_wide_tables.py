@@ -20,9 +20,9 @@ from tests.data.samples import (
     with_column,
     write,
 )
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import ReadOptions
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.manifest import ViewSpec
 
 
 def undotted():

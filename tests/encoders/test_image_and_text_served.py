@@ -14,7 +14,7 @@ from tests.encoders.media import CLASSES, captions, file_of, pictures, save_tiny
 from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.server import serving
 from viewfuse import Predictor
-from viewfuse.artifact import GRAPH, Artifact
+from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.images import encode_image
 from viewfuse_cli.main import build_app
 

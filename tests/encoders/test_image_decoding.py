@@ -9,9 +9,9 @@ from PIL import Image
 
 from tests.encoders.media import file_of
 from viewfuse import images
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.images import decode_images, encode_image
-from viewfuse.manifest import ViewSpec
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 PNG = file_of(PIXELS)

@@ -5,10 +5,10 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.encoders.media import illustrated
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import ArtifactError, DataError, InputError, SettingsError
-from viewfuse.manifest import ViewSpec
-from viewfuse.texts import TextDecoder
+from viewfuse.inputs.texts import TextDecoder
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 

@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 
 from tests.encoders.exported import assert_exports
 from tests.encoders.media import illustrated, save_tiny_model
-from viewfuse.decoder import Decoder
 from viewfuse.errors import MissingExtraError, SettingsError
+from viewfuse.inputs.decoder import Decoder
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 

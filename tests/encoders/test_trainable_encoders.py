@@ -7,9 +7,9 @@ from sklearn.neighbors import NearestCentroid
 
 from tests.encoders.exported import assert_exports
 from tests.encoders.media import captions, pictures
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import TrainingError
-from viewfuse.manifest import ViewSpec
-from viewfuse.texts import TextDecoder
+from viewfuse.inputs.texts import TextDecoder
 from viewfuse_training.encoders.convolutional import Pixels
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import learn_tokenizer

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.synthetic import CLASSES, blobs
+from viewfuse.artifact.manifest import FORMAT
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.manifest import FORMAT
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.formats.record import instances_of, rows
 from viewfuse import Predictor
-from viewfuse.artifact import Artifact
-from viewfuse.manifest import FORMAT
+from viewfuse.artifact.manifest import FORMAT
+from viewfuse.artifact.store import Artifact
 from viewfuse_cli.summary import summary
 from viewfuse_training.update import update
 

@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
-from viewfuse.artifact import GRAPH, MANIFEST, STATE, Artifact, write_artifact
+from viewfuse.artifact.store import GRAPH, MANIFEST, STATE, Artifact, write_artifact
 
 REPLACE = """
 import os, pathlib, resource, signal, sys
-from viewfuse.artifact import Artifact, write_artifact
+from viewfuse.artifact.store import Artifact, write_artifact
 new = Artifact.open(sys.argv[1])
 files = {role: new.read(role) for role in new.manifest.files}
 if sys.argv[3] == "full":

@@ -6,8 +6,8 @@ from tests.service.toy import write_toy
 from tests.service.wire import client_of
 from tests.support.server import serving
 from viewfuse import Predictor
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.images import encode_image
-from viewfuse.manifest import ViewSpec
 
 MIXED = (
     ViewSpec(name="photo", kind="image", width=36, image_shape=(6, 6, 1)),

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from viewfuse.batch import Batch
 from viewfuse.errors import DeviceError
-from viewfuse_service.batcher import Batcher, Capacity
+from viewfuse.inputs.batch import Batch
+from viewfuse_service.inference.batcher import Batcher, Capacity
 from viewfuse_service.messages import RequestError
 
 

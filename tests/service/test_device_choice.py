@@ -11,12 +11,13 @@ import onnxruntime as ort
 import pytest
 
 from tests.service.toy import ROW, VECTORS, toy_graph
-from viewfuse import runtime, session
-from viewfuse.batch import Batch
-from viewfuse.cores import usable_cores
-from viewfuse.decoder import Decoder
 from viewfuse.errors import ArtifactError, DeviceError, SettingsError
-from viewfuse.session import Session
+from viewfuse.inputs.batch import Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.runtime import providers as runtime
+from viewfuse.runtime import session
+from viewfuse.runtime.cores import usable_cores
+from viewfuse.runtime.session import Session
 
 GRAPH = toy_graph()
 BATCH = Decoder(VECTORS, {}).from_instances([ROW])
@@ -158,7 +159,7 @@ def test_threads_follow_the_cgroup_and_the_affinity(tmp_path, monkeypatch, group
 
 def test_telemetry_is_off_before_onnxruntime_loads():
     script = (
-        "import os, sys, viewfuse.session\n"
+        "import os, sys, viewfuse.runtime.session\n"
         "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     )
     variables = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from viewfuse import runtime
+from viewfuse.runtime import providers as runtime
 
 pytestmark = [
     pytest.mark.gpu,
@@ -16,9 +16,9 @@ pytestmark = [
 COMPARE = """
 import json, sys
 import numpy as np
-from viewfuse.artifact import GRAPH, Artifact
-from viewfuse.batch import Batch
-from viewfuse.session import Session
+from viewfuse.artifact.store import GRAPH, Artifact
+from viewfuse.inputs.batch import Batch
+from viewfuse.runtime.session import Session
 
 artifact = Artifact.open(sys.argv[1])
 views, graph, draws = artifact.manifest.views, artifact.read(GRAPH), np.random.default_rng(0)

@@ -22,8 +22,8 @@ from tests.service.wire import (
     scrape,
 )
 from tests.support.server import serving, wait_until
+from viewfuse_service.inference.service import Service
 from viewfuse_service.listener import accepting_in_bulk, empty_backlog
-from viewfuse_service.service import Service
 from viewfuse_service.settings import ServerSettings
 
 LARGE = 40_000

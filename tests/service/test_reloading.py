@@ -8,8 +8,8 @@ from tests.service.toy import ROW, random_rows, write_toy
 from tests.service.wire import PREDICT, assert_error, client_of, load, roughly, scrape, solo
 from tests.support.server import serving, wait_until
 from viewfuse import Predictor
-from viewfuse.artifact import GRAPH, write_artifact
-from viewfuse.manifest import Probe, ViewSpec
+from viewfuse.artifact.manifest import Probe, ViewSpec
+from viewfuse.artifact.store import GRAPH, write_artifact
 
 
 @pytest.fixture(scope="module")

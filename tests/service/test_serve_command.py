@@ -11,8 +11,9 @@ from tests.service.wire import client_of, roughly, scrape, solo
 from tests.support.command import assert_refused, viewfuse
 from tests.support.server import serving
 from tests.support.synthetic import arrays, blobs
-from viewfuse import Predictor, ViewfuseError, runtime
-from viewfuse.artifact import GRAPH
+from viewfuse import Predictor, ViewfuseError
+from viewfuse.artifact.store import GRAPH
+from viewfuse.runtime import providers as runtime
 from viewfuse_cli.serve import serve
 from viewfuse_service.server import check_port, run
 from viewfuse_service.settings import ServerSettings

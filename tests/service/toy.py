@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from viewfuse.artifact import GRAPH, write_artifact
-from viewfuse.decoder import Decoder
-from viewfuse.manifest import Calibration, Manifest, Probe, ViewSpec
-from viewfuse.session import Session
+from viewfuse.artifact.manifest import Calibration, Manifest, Probe, ViewSpec
+from viewfuse.artifact.store import GRAPH, write_artifact
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.runtime.session import Session
 
 VECTORS = (ViewSpec(name="a", width=4), ViewSpec(name="b", width=3), ViewSpec(name="c", width=1))
 ROW = {"a": [0.1, 0.2, 0.3, 0.4], "b": [0.5, -0.6, 0.7], "c": [0.9]}

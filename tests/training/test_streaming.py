@@ -7,7 +7,7 @@ from tests.support.cluster import kill_a_worker_at, local_cluster
 from tests.support.synthetic import arrays, blobs, dataset_of, nll, save_parts
 from viewfuse import ViewfuseError
 from viewfuse.data import open_source
-from viewfuse_training import cluster as clustering
+from viewfuse.scoring import runner as clustering
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

@@ -8,12 +8,12 @@ import torch
 
 from tests.support.synthetic import CLASSES, arrays, blobs
 from viewfuse.data.dataset import Dataset
-from viewfuse_training.calibration import PRIOR_ROWS, class_offsets
-from viewfuse_training.disagreement import disagreement
-from viewfuse_training.patterns import MOST_GROUPS, Patterns
+from viewfuse_training.calibration.fit import PRIOR_ROWS, class_offsets
+from viewfuse_training.calibration.patterns import MOST_GROUPS, Patterns
+from viewfuse_training.calibration.tails import fit_tail, tail_score
+from viewfuse_training.fusion.disagreement import disagreement
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import Settings
-from viewfuse_training.tails import fit_tail, tail_score
 
 
 def test_the_score_is_minus_log10_of_the_tail_also_past_the_data():

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.synthetic import arrays, blobs, dataset_of, nll
 from viewfuse import ViewfuseError
-from viewfuse.artifact import STATE, Artifact
+from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.dataset import Dataset
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings

@@ -12,12 +12,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d
 
 from viewfuse import Predictions, Predictor
-from viewfuse.artifact import write_artifact
-from viewfuse.batch import Array
+from viewfuse.artifact.store import write_artifact
 from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions, normalise_labels
-from viewfuse.data.memory import dataset_from_python
+from viewfuse.data.layouts.python import dataset_from_python
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.inputs.batch import Array
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.views import Views

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from viewfuse.manifest import ViewSpec
-from viewfuse_training.cluster import Runner
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.scoring.runner import Runner
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 

@@ -9,14 +9,14 @@ import torch
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.errors import TrainingError
-from viewfuse_training.calibration import calibrate
-from viewfuse_training.cluster import open_runner
+from viewfuse.scoring.runner import open_runner
+from viewfuse_training.calibration.fit import calibrate
+from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
-from viewfuse_training.prepare import prepare
+from viewfuse_training.prepare.job import prepare
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
-from viewfuse_training.trained import Trained, package
 
 __all__ = ["Trained", "prepare", "seeded", "train"]
 
@@ -61,9 +61,9 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
 
         return fit_etp
     if settings.mgp.fitter == "paper":
-        from viewfuse_training.mgp.paper import fit_paper
+        from viewfuse_training.mgp.paper.fit import fit_paper
 
         return fit_paper
-    from viewfuse_training.mgp.fit import fit_mgp
+    from viewfuse_training.mgp.closed_form.fit import fit_mgp
 
     return fit_mgp

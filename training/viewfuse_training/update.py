@@ -6,20 +6,20 @@ from dataclasses import replace
 import safetensors.numpy
 import torch
 
-from viewfuse.artifact import STATE, Artifact
+from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
-from viewfuse.decoder import Decoder
 from viewfuse.errors import ArtifactError
-from viewfuse_training.calibration import calibrate
-from viewfuse_training.cluster import open_runner
-from viewfuse_training.mgp.state import State
-from viewfuse_training.mgp.update import update_mgp
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.scoring.runner import open_runner
+from viewfuse_training.calibration.fit import calibrate
+from viewfuse_training.export.package import Trained, package
+from viewfuse_training.mgp.closed_form.state import State
+from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.pipeline import seeded
-from viewfuse_training.prepare import Known, prepare
+from viewfuse_training.prepare.job import Known, prepare
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import parse_settings
-from viewfuse_training.trained import Trained, package
 
 
 def check_updatable(parent: Artifact) -> None:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewfuse.batch import Array, Batch
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.faults import listed, shown
 from viewfuse.data.labels import cell_text
 from viewfuse.data.matching import column_order, match_views, refuse_unknown_views
-from viewfuse.decoder import Decoder
+from viewfuse.data.messages import listed, shown
 from viewfuse.errors import DataError, InputError
-from viewfuse.manifest import ViewSpec
-from viewfuse.spelling import match_spellings
-from viewfuse.vectors import check_finite
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.inputs.spelling import match_spellings
+from viewfuse.inputs.vectors import check_finite
 
 _KINDS = {"vector": "numbers", "image": "images", "text": "text"}
 _FEWEST_ROWS = 10

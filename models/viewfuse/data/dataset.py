@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from viewfuse.batch import Array
+from viewfuse.artifact.manifest import ViewKind
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewKind
-from viewfuse.spelling import match_spellings
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.spelling import match_spellings
 
 
 @dataclass(frozen=True)

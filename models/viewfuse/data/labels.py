@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.batch import Array
+from viewfuse.artifact.manifest import Label
 from viewfuse.errors import DataError
-from viewfuse.manifest import Label
-from viewfuse.spelling import match_spellings
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.spelling import match_spellings
 
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?")

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from viewfuse.data.faults import counted, listed, shown
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data.columns.roles import bare
+from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import ReadOptions, matches
-from viewfuse.data.roles import bare
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewSpec
-from viewfuse.spelling import fold
+from viewfuse.inputs.spelling import fold
 
 
 def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:

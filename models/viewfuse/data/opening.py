@@ -6,16 +6,24 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.faults import listed, shown
-from viewfuse.data.files import FORMS, REMARKS, TABLES, entries_of, form_of, read_table, stem_of
-from viewfuse.data.leaks import remarks_on_features
+from viewfuse.data.formats.detect import (
+    FORMS,
+    REMARKS,
+    TABLES,
+    entries_of,
+    form_of,
+    read_table,
+    stem_of,
+)
 from viewfuse.data.limits import Allowance
+from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import Purpose, Reading, ReadOptions, matches
 from viewfuse.data.source import MemoryPart, Source
 from viewfuse.data.splits import choose_splits, group_by_split
 from viewfuse.errors import DataError
-from viewfuse.manifest import ViewSpec
 
 _DEFAULTS = ReadOptions()
 _NAME_LISTS = ("classes", "class?names", "label?names", "feature?names", "label?map")
@@ -61,7 +69,7 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
         return _open_folder(path, reading, allowance)
     form = form_of(path)
     if form == "parquet":
-        from viewfuse.data.stream import open_parquet
+        from viewfuse.data.layouts.parts import open_parquet
 
         return open_parquet(path, [path], reading, allowance)
     if form in TABLES:
@@ -72,11 +80,11 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
             + " ".join(FORMS),
             code="unknown_format",
         )
-    from viewfuse.data.npz import load_npy, load_npz
-    from viewfuse.data.variables import dataset_from_variables
+    from viewfuse.data.formats.npz import load_npy, load_npz
+    from viewfuse.data.layouts.variables import dataset_from_variables
 
     if form == "mat":
-        from viewfuse.data.matlab import load_mat
+        from viewfuse.data.formats.matlab import load_mat
 
         variables = load_mat(path, allowance)
     elif form == "npz":
@@ -89,12 +97,12 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
 
 
 def _read_file(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
-    from viewfuse.data.wide import read_wide
+    from viewfuse.data.layouts.wide import read_wide
 
     if form_of(path) != "workbook":
         return read_wide(read_table(path, reading, allowance), reading)
-    from viewfuse.data.folder import join_sheets
-    from viewfuse.data.workbook import read_sheets
+    from viewfuse.data.formats.excel import read_sheets
+    from viewfuse.data.layouts.folder import join_sheets
 
     tables = read_sheets(path, reading, allowance)
     if isinstance(tables, dict):
@@ -103,8 +111,8 @@ def _read_file(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
 
 
 def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source:
-    from viewfuse.data.stacking import is_named_as_part
-    from viewfuse.data.stream import find_parts, open_parquet
+    from viewfuse.data.layouts.parts import find_parts, open_parquet
+    from viewfuse.data.layouts.stacking import is_named_as_part
 
     skipped = (*reading.options.ignore, *REMARKS)
     entries = [
@@ -151,7 +159,7 @@ def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source
 def _open_tables(
     folder: Path, tables: list[Path], notes: list[str], reading: Reading, allowance: Allowance
 ) -> Source:
-    from viewfuse.data.folder import read_folder
+    from viewfuse.data.layouts.folder import read_folder
 
     files = {stem_of(table): table for table in tables}
     groups = group_by_split(list(files))

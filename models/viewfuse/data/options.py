@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import SettingsError
-from viewfuse.manifest import ViewSpec
-from viewfuse.spelling import fold
+from viewfuse.inputs.spelling import fold
 
 Purpose = Literal["train", "predict", "evaluate", "update"]
 Split = Literal["train", "test", "all"]

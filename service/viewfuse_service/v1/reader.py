@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from viewfuse.batch import Batch
-from viewfuse.decoder import Decoder
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
-from viewfuse.manifest import ViewSpec
-from viewfuse.vectors import LARGEST
+from viewfuse.inputs.batch import Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.inputs.vectors import LARGEST
 from viewfuse_service import json_text, wording
 from viewfuse_service.v1.schemas import Vector
 

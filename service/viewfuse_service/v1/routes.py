@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
-from viewfuse_service.metrics import PREDICT_ROUTE
-from viewfuse_service.model import ServedModel
+from viewfuse_service.inference.model import ServedModel
+from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors, to_fastapi
-from viewfuse_service.service import Service
+from viewfuse_service.telemetry.metrics import PREDICT_ROUTE
 from viewfuse_service.v1.schemas import (
     ModelDetail,
     ModelList,

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictStr
 
-from viewfuse.manifest import Calibration, Label, ViewKind
+from viewfuse.artifact.manifest import Calibration, Label, ViewKind
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Vector = Annotated[list[Number], FailFast()]

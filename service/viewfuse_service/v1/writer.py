@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from viewfuse.batch import Array
-from viewfuse.manifest import Label, Manifest
+from viewfuse.artifact.manifest import Label, Manifest
+from viewfuse.inputs.batch import Array
 from viewfuse.predictions import OUTPUTS, VARIANCE_PARTS
 from viewfuse_service.messages import Response
 from viewfuse_service.wording import require_finite

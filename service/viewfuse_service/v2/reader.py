@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from viewfuse.batch import Array, Batch
-from viewfuse.decoder import Decoder
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.decoder import Decoder
 from viewfuse_service import json_text, wording
 from viewfuse_service.buffers import SMALL_BODY
 from viewfuse_service.messages import RequestError

@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors, to_fastapi
-from viewfuse_service.service import Service
 from viewfuse_service.v2.reader import HEADER, describe_input
 from viewfuse_service.v2.schemas import (
     InferRequest,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from viewfuse.batch import Array
+from viewfuse.artifact.manifest import Manifest
 from viewfuse.errors import InputError
-from viewfuse.manifest import Manifest
+from viewfuse.inputs.batch import Array
 from viewfuse_service.messages import Response, quoted
 from viewfuse_service.v2.schemas import InferRequest
 from viewfuse_service.v2.tensors import DTYPES, LENGTH

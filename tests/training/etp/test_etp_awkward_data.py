@@ -9,7 +9,7 @@ from tests.support.synthetic import dataset_of
 from viewfuse.data.source import Source
 from viewfuse_training.etp.fit import fit_etp
 from viewfuse_training.etp.settings import ETPSettings
-from viewfuse_training.prepare import prepare
+from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import Settings
 
 NEW_ROWS = 500

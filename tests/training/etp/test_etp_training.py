@@ -14,7 +14,7 @@ from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.etp import optimise
 from viewfuse_training.etp.fit import build_networks, fit_etp
 from viewfuse_training.etp.settings import ETPSettings
-from viewfuse_training.prepare import prepare
+from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import Settings
 
 SMALL = {"hidden": 24, "epochs": 12, "draws": 8, "learning_rate": 0.02}

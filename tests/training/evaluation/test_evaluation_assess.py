@@ -12,9 +12,9 @@ from sklearn import metrics as reference
 
 from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of
 from viewfuse import Predictor
-from viewfuse.batch import Batch
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.inputs.batch import Batch
 from viewfuse_training.evaluation import scan
 from viewfuse_training.evaluation.assess import assess
 from viewfuse_training.evaluation.report import check_destination, render, write_report

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from viewfuse.batch import Batch
-from viewfuse.manifest import ViewSpec
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.inputs.batch import Batch
 from viewfuse_training.evaluation.perturbations import add_noise, drop_views, make_conflict
 from viewfuse_training.evaluation.protocols import Protocols
 

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import blobs, save_npz
 from viewfuse_training.mgp.draws import SoftmaxMoments
-from viewfuse_training.mgp.paper import PaperMGP
-from viewfuse_training.mgp.variational import SparseGP, dirichlet_targets, freeze, negative_elbo
+from viewfuse_training.mgp.paper.fit import PaperMGP
+from viewfuse_training.mgp.paper.svgp import SparseGP, dirichlet_targets, freeze, negative_elbo
 
 
 def stirred(points=12, width=4):

@@ -6,9 +6,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from viewfuse_training.mgp.expert import Basis, Expert
-from viewfuse_training.mgp.kernel import Metric
-from viewfuse_training.mgp.posterior import (
+from viewfuse_training.mgp.closed_form.posterior import (
     JITTER,
     MEAN_JITTER,
     Sums,
@@ -17,6 +15,8 @@ from viewfuse_training.mgp.posterior import (
     posterior_variance,
     sparse_posterior,
 )
+from viewfuse_training.mgp.expert import Basis, Expert
+from viewfuse_training.mgp.kernel import Metric
 
 NOISE, POINTS = 0.05, 15
 _random = torch.Generator().manual_seed(0)

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from viewfuse.batch import Batch
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Part
-from viewfuse.manifest import ViewSpec
+from viewfuse.inputs.batch import Batch
 from viewfuse_training.encoders.shapes import LONGEST_SIDE
-from viewfuse_training.intake import Intake
 from viewfuse_training.job import Rows
+from viewfuse_training.prepare.rows import Intake
 from viewfuse_training.progress import Progress
 
 PIECE_BYTES = 16 * 2**20

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from viewfuse.manifest import ViewKind, ViewSpec
+from viewfuse.artifact.manifest import ViewKind, ViewSpec
 from viewfuse_training.encoders.checkpoint import POOLING, PREPROCESSOR, Checkpoint
 from viewfuse_training.encoders.tokens import trim_padding
 

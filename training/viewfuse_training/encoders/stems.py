@@ -5,18 +5,18 @@ from pathlib import Path
 
 from torch import nn
 
-from viewfuse.batch import Array
+from viewfuse.artifact.manifest import ViewKind, ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.manifest import ViewKind, ViewSpec
-from viewfuse.texts import check_text
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.texts import check_text
 from viewfuse_training.encoders import pretrained
 from viewfuse_training.encoders.checkpoint import Checkpoint
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.shapes import choose_shape
 from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE
-from viewfuse_training.scaler import Scaler
+from viewfuse_training.prepare.scaler import Scaler
 
 DEFAULTS = {"image": "lenet5", "text": "lstm"}
 """They need no download."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from viewfuse.manifest import ViewKind, ViewSpec
+from viewfuse.artifact.manifest import ViewKind, ViewSpec
 from viewfuse_training.encoders.convolutional import LeNet5, ResNet18
 from viewfuse_training.encoders.dense import MLP, ResidualNetwork
 from viewfuse_training.encoders.encoder import Encoder

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.disagreement import disagreement
 from viewfuse_training.etp.dirichlet import split_variance
+from viewfuse_training.fusion.disagreement import disagreement
 from viewfuse_training.method import Fused
 
 LEAST_GATE = 1e-4

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from viewfuse.manifest import Calibration, Label
+from viewfuse.artifact.manifest import Calibration, Label
 from viewfuse_training.evaluation.metrics import Metrics
 from viewfuse_training.evaluation.protocols import Conflict, Detection, Noise
 

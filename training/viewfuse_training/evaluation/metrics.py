@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewfuse.batch import Array
+from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation.ranking import Scores, auroc
 
 BINS = 15

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from viewfuse.batch import Array, Batch
-from viewfuse.manifest import ViewSpec
-from viewfuse.vectors import LARGEST
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.vectors import LARGEST
 
 CONFLICT_NOISE, NOISY_SHARE, REPLACED_SHARE = 0.5, 0.1, 0.4
 

@@ -9,8 +9,8 @@ from math import comb
 import numpy as np
 from numpy.random import Generator
 
-from viewfuse.batch import Array, Batch
-from viewfuse.manifest import ViewSpec
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.inputs.batch import Array, Batch
 from viewfuse_training.evaluation import perturbations
 from viewfuse_training.evaluation.metrics import Metrics, Outputs, Tally, answers, measure
 from viewfuse_training.evaluation.ranking import Scores, auroc, separation

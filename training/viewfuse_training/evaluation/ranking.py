@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewfuse.batch import Array
+from viewfuse.inputs.batch import Array
 
 MOST_VALUES = 65_536
 

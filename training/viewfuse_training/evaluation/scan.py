@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.batch import Array, Batch
+from viewfuse.artifact.manifest import Label, ViewSpec
 from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse.manifest import Label, ViewSpec
+from viewfuse.inputs.batch import Array, Batch
 from viewfuse_training.evaluation.metrics import Outputs, Tally
 from viewfuse_training.evaluation.protocols import Strangeness
 from viewfuse_training.progress import Progress

@@ -1,0 +1,1 @@
+"""The artifact format: its manifest, and the folder that holds it."""

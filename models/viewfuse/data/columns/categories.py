@@ -1,0 +1,81 @@
+"""Columns of repeated words, such as categories and labels, with like spellings merged."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from viewfuse.data.columns.numbers import EMPTY_WORDS, without_words
+from viewfuse.data.messages import listed, shown
+from viewfuse.data.options import ReadOptions, matches
+from viewfuse.data.table import Table
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.spelling import fold
+
+_REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM"}
+
+
+def encode_words(
+    table: Table, name: str, options: ReadOptions, known: tuple[str, ...] = ()
+) -> tuple[list[str], Array]:
+    """A column's distinct words, and each row's position among them; -1 for an empty cell.
+
+    A word such as NA is a value if the model knows it, or if --categorical names the column.
+    """
+    empty = {""} if matches(name, options.categorical) else EMPTY_WORDS - set(map(fold, known))
+    encoded = without_words(table.text(name), empty, options).dictionary_encode()
+    words = [unicodedata.normalize("NFC", word) for word in encoded.dictionary.to_pylist()]
+    return words, np.asarray(pc.fill_null(encoded.indices, -1))
+
+
+def has_north_america(table: Table, name: str, options: ReadOptions) -> bool:
+    """Whether NA stands among regions such as EU and APAC."""
+    words = set(without_words(table.text(name), (), options).unique().to_pylist())
+    return "NA" in words and bool(words & _REGIONS)
+
+
+def remarks_on_words(
+    table: Table, columns: Sequence[str], regions: Sequence[str], options: ReadOptions
+) -> list[str]:
+    """Notes on words such as NA among categories, where they may or may not mean an empty cell."""
+    emptied = defaultdict(list)
+    for name in (name for name in columns if not matches(name, options.categorical)):
+        for word in without_words(table.text(name), (), options).drop_null().unique().to_pylist():
+            if word.lower() in EMPTY_WORDS and not (name in regions and word.lower() == "na"):
+                emptied[word].append(name)
+    notes = [
+        f"{table.place}: read {shown(word)} in {listed(names)} as an empty cell: if it is a "
+        f"category, pass --categorical {shown(names[0])}"
+        for word, names in emptied.items()
+    ]
+    return notes + [
+        f"{table.place}: read 'NA' in {shown(name)} as a region: if it means an empty cell, pass "
+        "--missing NA"
+        for name in regions
+    ]
+
+
+def count_words(words: list[str], codes: Array) -> Counter[str]:
+    counts = Counter[str]()
+    for word, count in zip(words, np.bincount(codes[codes >= 0]).tolist(), strict=True):
+        counts[word] += count
+    return counts
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """From each word to its commonest spelling: "Wren" and "WREN" give way to "wren".
+
+    Where case is likely to carry meaning, as in a and A, or AaBb and AAbb, words stay apart.
+    """
+    groups = defaultdict(list)
+    for word in counts:
+        groups[fold(word)].append(word)
+    usual: dict[str, str] = {}
+    for folded, words in groups.items():
+        ordinary = all(w in (w.lower(), w.upper(), w.title(), w.capitalize()) for w in words)
+        one_word = ordinary and (len(folded) > 2 or folded in ("no", "ja", "ok"))
+        commonest = max(sorted(words), key=counts.__getitem__)
+        usual |= {word: commonest if one_word else word for word in words}
+    return usual

@@ -1,0 +1,256 @@
+"""Tell a table's title and header from its data, by its first rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from viewfuse.data.columns.numbers import NO_NUMBER_WORDS, looks_numeric
+from viewfuse.data.messages import counted, shown
+from viewfuse.data.options import Reading
+from viewfuse.data.table import Table, clean_name, is_text, is_unnamed, to_mask
+from viewfuse.errors import DataError
+from viewfuse.inputs.spelling import fold
+
+_TITLE_ROWS = 30
+_SAMPLE_CELLS = 10_000
+_SAMPLE_ROWS = 400
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Heading:
+    names: list[str] | None
+    """One per cell of a data row, or None if there is no header."""
+    width: int
+    body: list[Row]
+    """The first rows of data, trimmed."""
+    notes: tuple[str, ...]
+
+
+def find_heading(records: Iterable[Row], place: str, reading: Reading) -> Heading:
+    options = reading.options
+    every = _sample(records)
+    rows = [row for row in every if any(row.cells)]
+    if not rows:
+        raise DataError(f"{place} has no rows", code="no_rows")
+    shape = _Shape(rows, reading)
+    named = shape.named_row() if options.header is not False else None
+    first = 0 if options.skip_rows is not None else shape.first_row() if named is None else named
+    header = options.header
+    if header is None:
+        header = first == named or shape.is_header(first, place)
+    while not header and first and shape.fits(rows[first - 1]):
+        first -= 1  # A sparse row of data can look like a title.
+    notes = [f"{place}: skipped the title above row {rows[first].line}"] if first else []
+    if header or first:
+        body = [row for row in every if row.line >= rows[first].line + header]
+    else:
+        body = [row for row in every if row.line >= rows[0].line or len(row.cells) == shape.width]
+    if not any(any(row.cells) for row in body):
+        raise DataError(f"{place} has a header and no rows", code="no_rows")
+    if not header:
+        if options.header is None:
+            notes.append(f"{place} has no header: row {body[0].line} is data (see --header)")
+        return Heading(None, shape.width, body, tuple(notes))
+    names = _spread(rows[first], body, shape.width)
+    return Heading(names, len(names), body, tuple(notes))
+
+
+def without_repeated_header(table: Table) -> Table:
+    """Files that were put end to end, and printed pages, have the header again among the rows."""
+    names = [name for name in table.names if not is_unnamed(name)] if table.named else []
+    words = [name for name in names if not looks_numeric(name)]
+    if not words or not all(is_text(table[name]) for name in words):
+        return table
+    rows = np.flatnonzero(to_mask(pc.match_substring(table[words[-1]], words[-1].split()[0])))
+    for name in names:
+        if not len(rows):
+            break
+        cells = replace(table, cells=table.cells.select([name]).take(rows)).text(name)
+        rows = rows[[clean_name(cell or "") == name for cell in cells.to_pylist()]]
+    if not len(rows):
+        return table
+    note = f"skipped {counted(len(rows), 'repeat')} of the header, first {table.at(rows[0])}"
+    kept = table.keep(~np.isin(np.arange(len(table)), rows))
+    return replace(kept, notes=(*table.notes, note))
+
+
+def common_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. Later rows win a tie."""
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0]
+
+
+def _sample(records: Iterable[Row]) -> list[Row]:
+    rows, cells, filled = [], 0, 0
+    for line, found in records:
+        rows.append(Row(line, [cell.strip() for cell in found]))
+        cells += len(found) if any(found) else 0
+        filled += any(found)
+        if filled > _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(rows) > _TITLE_ROWS + 10):
+            break
+    return rows
+
+
+def _spread(header: Row, body: list[Row], width: int) -> list[str]:
+    """The header's names over the body's cells. R leaves out the name of the row names."""
+    names = list(header.cells)
+    while len(names) > width and not names[-1]:
+        names.pop()
+    used = max(position for row in body for position, cell in enumerate(row.cells, 1) if cell)
+    if len(names) == width - 1 and used >= width:
+        return ["", *names]
+    return names + [""] * (width - len(names) if used <= len(names) else 0)
+
+
+class _Shape:
+    """What the lower rows show a row of data to be like."""
+
+    def __init__(self, rows: list[Row], reading: Reading) -> None:
+        self.rows, self.reading = rows, reading
+        self.empty = NO_NUMBER_WORDS | {word.lower() for word in reading.options.missing}
+        self.width = common_width(rows)[0]
+        full = [row.cells for row in rows if len(row.cells) == self.width]
+        lower = list(zip(*full[min(len(full) // 2, _TITLE_ROWS) :], strict=True))
+        self.span = sum(any(column) for column in lower)
+        self.numeric = []
+        for position, column in enumerate(lower):
+            filled = [cell for cell in column[:40] if cell.lower() not in self.empty]
+            if 2 * sum(map(looks_numeric, filled)) > len(filled):
+                self.numeric.append(position)
+
+    def named_row(self) -> int | None:
+        """The first row that names a column which is looked for."""
+        options = self.reading.options
+        known = {"id", "label", "labels"}
+        known |= {fold(name) for name in (options.label, options.id) if name and name != "none"}
+        for spec in self.reading.views:
+            known |= {fold(f"{spec.name}.{feature}") for feature in spec.features or ()}
+        data_rows = 0
+        for index, row in enumerate(
+            self.rows[: 1 if options.skip_rows is not None else _TITLE_ROWS]
+        ):
+            if not self._dense(row):
+                continue
+            cells = [cell for cell in row.cells if fold(cell) in known and not looks_numeric(cell)]
+            if cells and not self._recurs(index, row.cells.index(cells[0])):
+                return index
+            data_rows += self._wordy(row) or not self.numeric or self.fits(row)
+            if data_rows > 1 or (self._wordy(row) and not self._apart(index)):
+                break
+        return None
+
+    def first_row(self) -> int:
+        """The first row below the title."""
+        dense = [index for index, row in enumerate(self.rows) if self._dense(row)] or [0]
+        for index, below in pairwise(dense[:_TITLE_ROWS]):
+            if not (self._apart(index) and self._wordy(self.rows[below])):
+                return index
+        return dense[-1]
+
+    def is_header(self, index: int, place: str) -> bool:
+        row, below = self.rows[index], self.rows[index + 1 :]
+        if not below:
+            return not any(map(looks_numeric, row.cells))
+        if len(row.cells) == self.width - 1:
+            return True
+        if not self.numeric:
+            return not any(self._recurs(index, position) for position in range(len(row.cells)))
+        words, numbers = self._count(row)
+        if words > numbers:
+            if len(self.numeric) > 1 and self._wordy(below[0]):
+                raise DataError(
+                    f"{place}: rows {row.line} and {below[0].line} both look like a header: keep "
+                    f"one, or pass --skip-rows {below[0].line - 1} to start at the second",
+                    code="ambiguous",
+                )
+            return True
+        verdict = self._numbered_header(row, below) if numbers else False
+        if verdict is None or (words and not verdict):
+            column = next((p for p in self.numeric if self._is_word(row.cells[p])), self.numeric[0])
+            raise DataError(
+                f"{place}, row {row.line}, column {column + 1} ({shown(row.cells[column])}): "
+                "the row may be a header or data: pass --header or --no-header",
+                code="ambiguous",
+            )
+        return verdict
+
+    def fits(self, row: Row) -> bool:
+        """Whether a row could be data."""
+        spaced = any(" " in cell for cell in row.cells) and not self._dense(row)
+        return len(row.cells) == self.width and not self._count(row)[0] and not spaced
+
+    def _numbered_header(self, row: Row, below: list[Row]) -> bool | None:
+        """Whether numbers such as 0, 1, 2 or wavelengths name the columns; None if in doubt."""
+        positions = [p for p in self.numeric if p < len(row.cells) and looks_numeric(row.cells[p])]
+        names = [row.cells[p] for p in positions]
+        lower = [[r.cells[p] for r in below[:40] if len(r.cells) == self.width] for p in positions]
+        if any(names == [str(first + n) for n in range(len(names))] for first in (0, 1)):
+            if len(names) >= 5 or (not row.cells[0] and all(r.cells[0] for r in below)):
+                return True
+            fractions = [any("." in c or "," in c for c in column) for column in lower]
+            if len(names) > 1 and all(fractions):
+                return True
+            # "1,2" is as likely the first id and its label, but "0,1,2" is worth a question.
+            return None if len(names) > 2 else False
+        values = [_loosely(name) for name in names]
+        ordered = values in (sorted(set(values)), sorted(set(values), reverse=True))
+        if len(names) < 4 or len(below) < 5 or not ordered:
+            return False
+        others = [[_loosely(c) for c in column if looks_numeric(c)] or [0.0] for column in lower]
+        apart = [
+            not 2 * min(column) - max(column) <= value <= 2 * max(column) - min(column)
+            for value, column in zip(values, others, strict=True)
+        ]
+        return None if 2 * sum(apart) > len(apart) else False
+
+    def _dense(self, row: Row) -> bool:
+        filled = sum(map(bool, row.cells))
+        if any(row.cells[self.width + 1 :]) or len(row.cells) < self.width - 1:
+            return False
+        if row.cells[0].startswith("#") and len(row.cells) != self.width:
+            return False
+        return 2 * filled > self.span or (self.span == 2 == self.width and not row.cells[0])
+
+    def _apart(self, index: int) -> bool:
+        """Whether a row differs from the next as a title would: shorter, or above a gap."""
+        if index + 1 == len(self.rows):
+            return False
+        row, below = self.rows[index : index + 2]
+        shorter = sum(map(bool, row.cells)) != sum(map(bool, below.cells)) and bool(row.cells[0])
+        return shorter or below.line > row.line + 1 or self.span == 1 or row.cells[0][:1] == "#"
+
+    def _recurs(self, index: int, position: int) -> bool:
+        row = self.rows[index].cells
+        cell = row[position : position + 1]
+        return any(cell) and any(
+            other.cells[position : position + 1] == cell and (other.cells != row or len(row) == 1)
+            for other in self.rows[index + 1 :]
+        )
+
+    def _is_word(self, cell: str) -> bool:
+        return cell.lower() not in self.empty and not looks_numeric(cell)
+
+    def _count(self, row: Row) -> tuple[int, int]:
+        """The words and the numbers that a row has where the data has numbers."""
+        cells = [row.cells[position] for position in self.numeric if position < len(row.cells)]
+        return sum(map(self._is_word, cells)), sum(map(looks_numeric, cells))
+
+    def _wordy(self, row: Row) -> bool:
+        words, numbers = self._count(row)
+        return words > numbers
+
+
+def _loosely(number: str) -> float:
+    try:
+        return float(number.replace(",", "."))
+    except ValueError:
+        return 0.0

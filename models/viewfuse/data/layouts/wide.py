@@ -1,0 +1,179 @@
+"""One table that holds every view."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from viewfuse.artifact.manifest import Label
+from viewfuse.data.columns import keys
+from viewfuse.data.columns.kinds import ViewColumns
+from viewfuse.data.columns.roles import is_called_label
+from viewfuse.data.dataset import Dataset
+from viewfuse.data.layouts.grouping import claimed_columns, plan_groups
+from viewfuse.data.messages import counted, listed, shown, unlabelled
+from viewfuse.data.options import Reading, ReadOptions, matches
+from viewfuse.data.splits import choose_splits
+from viewfuse.data.table import Table
+from viewfuse.errors import DataError
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.spelling import fold
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each column of a wide table is. It is decided once, and then reads every chunk."""
+
+    views: dict[str, ViewColumns]
+    label: str | None
+    id: str | None
+    split: str | None
+    options: ReadOptions
+    notes: tuple[str, ...]
+    splits: tuple[str, ...] = ()
+    """The values of the split column whose rows are read."""
+    classes: Mapping[str, Label] | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        features = [name for view in self.views.values() for name in view.columns]
+        return [name for name in (self.label, self.id, self.split) if name] + features
+
+    def in_split(self, table: Table) -> Table:
+        if self.split is None:
+            return table
+        return table.keep(np.isin(keys.read_splits(table, self.split), self.splits))
+
+    def read(self, table: Table) -> Dataset:
+        table, labels, notes = self.in_split(table), None, list[str]()
+        if self.label is not None:
+            labels, has, notes = keys.read_labels(table, self.label, self.options, self.classes)
+            if not has.all():
+                first = keys.unlabelled_place(table, int(has.argmin()), self.label)
+                dropped = unlabelled(int((~has).sum()), first, self.options.drop_unlabelled)
+                # A stream has counted its unlabelled rows beforehand, in one note.
+                notes += dropped if self.classes is None else []
+                table, labels = table.keep(has), labels[has]
+        views = {name: view.read(table, self.options) for name, view in self.views.items()}
+        return Dataset(views, labels, self._ids(table), (*self.notes, *notes))
+
+    def check(self, dataset: Dataset, table: Table) -> list[str]:
+        return [
+            note
+            for name, view in self.views.items()
+            for note in view.check(dataset.views[name], table, self.options)
+        ]
+
+    def _ids(self, table: Table) -> Array | None:
+        if self.id is None:
+            return None
+        column = table[self.id]
+        if self.classes is None:
+            return keys.ids_of(table.text(self.id))
+        # The chunks of a stream must agree, so there the column's type decides.
+        if pa.types.is_integer(column.type) and column.type != pa.uint64():
+            if not column.null_count:
+                return np.asarray(column, dtype=np.int64)
+            return np.array(column.to_pylist(), dtype=object)
+        return np.asarray(table.text(self.id).to_numpy(zero_copy_only=False))
+
+
+def read_wide(table: Table, reading: Reading) -> Dataset:
+    filled = table.filled_rows()
+    notes = list(table.notes)
+    if not filled.all():
+        first = table.at(int(filled.argmin()))
+        notes.append(f"skipped {counted(int((~filled).sum()), 'empty row')}, first {first}")
+    table = table.keep(filled)
+    if not len(table):
+        raise DataError(f"{table.place} has no rows", code="no_rows")
+    layout = plan_layout(table, reading)
+    present = set() if layout.split is None else set(keys.read_splits(table, layout.split))
+    splits, chosen = choose_splits(present, reading, table.place)
+    dataset = replace(layout, splits=tuple(splits)).read(table)
+    if not reading.views:
+        notes += layout.check(dataset, table)
+    if layout.id is not None:
+        notes += _duplicates(table, layout.id)
+    return replace(dataset, notes=(*notes, *chosen, *dataset.notes))
+
+
+def plan_layout(table: Table, reading: Reading) -> Layout:
+    options, notes = reading.options, list[str]()
+    names = [name for name in table.names if not matches(name, options.ignore)]
+    features = {fold(name) for spec in reading.views for name in spec.features or ()}
+    forced = options.numeric + options.text
+    free = [name for name in names if fold(name) not in features and not matches(name, forced)]
+    label = _find_label(table, free, reading)
+    free = [name for name in free if name != label]
+    id_ = keys.named_id(free)
+    if options.id not in (None, "none"):
+        id_ = keys.require_column(table, options.id or "", "--id")
+    split = keys.find_split(table, free)
+    indexes = [name for name in keys.index_columns(table) if name in free and name != id_]
+    roles = {label, id_, split, keys.named_id(free), *indexes}
+    copies = [n for n in free if is_called_label(n.rpartition(".")[2]) and n not in roles]
+    copies = [name for name in copies if not matches(name, options.categorical)]
+    names = [name for name in names if name not in roles and name not in copies]
+    groups = claimed_columns(table, names, reading)
+    claimed = {name for columns in groups.values() for name in columns}
+    rest = [name for name in names if name not in claimed]
+    if id_ is None and options.id is None:
+        loose = [name for name in rest if name in free and not matches(name, options.categorical)]
+        id_ = keys.guess_id(table, loose)
+        id_ = id_ or next((name for name in indexes if not keys.is_counter(table, name)), None)
+        notes += [f"took the ids from the column {shown(id_)} (see --id)"] if id_ else []
+    views, unused = plan_groups(table, groups, [name for name in rest if name != id_], reading)
+    if label is None and reading.needs_labels:
+        label = _leftover_label(table, unused)
+    if label and reading.needs_labels and not options.label and not is_called_label(label):
+        notes.append(f"took the labels from the column {shown(label)} (see --label)")
+    unused = [name for name in unused + copies if name != label]
+    if unused:
+        notes.append(f"left out {counted(len(unused), 'column')} of no view: {listed(unused)}")
+    if not views:
+        raise DataError(f"{table.place} has no feature columns", code="no_views")
+    label = label if reading.needs_labels else None
+    return Layout(views, label, None if options.id == "none" else id_, split, options, tuple(notes))
+
+
+def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
+    asked = reading.options.label
+    if reading.needs_labels:
+        label = (
+            keys.require_column(table, asked, "--label") if asked else keys.find_label(table, free)
+        )
+        if label is None and not reading.views:
+            raise _no_labels(table)
+        return label
+    if asked:
+        return keys.find_column(table, asked)
+    return next((name for name in free if is_called_label(name)), None)
+
+
+def _leftover_label(table: Table, unused: list[str]) -> str:
+    """With a model at hand, the one column that is not its own holds the labels."""
+    named = [name for name in unused if "." not in name]
+    if len(named) != 1 or not keys.is_discrete(table, named[0]):
+        raise _no_labels(table)
+    return named[0]
+
+
+def _no_labels(table: Table) -> DataError:
+    advice = (
+        f"name the column with --label; it has {listed(table.names[:3] + table.names[3:][-3:])}"
+        if table.named
+        else f"it has no header, so give --label the column's number, 1 to {len(table.names)}"
+    )
+    return DataError(f"{table.place} has no column called 'label': {advice}", code="no_labels")
+
+
+def _duplicates(table: Table, name: str) -> list[str]:
+    ids = table.text(name)
+    row = keys.first_duplicate(ids)
+    if row is None:
+        return []
+    return [
+        f"{table.at(row, name)}: the id {shown(ids[row].as_py())} is a duplicate; every row is kept"
+    ]

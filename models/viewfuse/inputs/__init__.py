@@ -1,0 +1,1 @@
+"""From the rows that a caller gives to a checked `Batch`."""

@@ -1,0 +1,54 @@
+"""Unwrap the data frames and sparse matrices that callers give as a view."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.errors import DataError, InputError
+
+
+def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
+    """An array or a list with one entry per row. A frame's columns are matched to `features`."""
+    if features and hasattr(values, "columns"):
+        columns = list(values.columns)
+        values = values[[columns[place] for place in _order(name, columns, features)]]
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    elif hasattr(values, "__array__"):
+        values = np.asarray(values)
+    is_list = isinstance(values, Sequence) and not isinstance(values, str | bytes)
+    if not (is_list or (isinstance(values, np.ndarray) and values.ndim)):
+        raise InputError(
+            f"view '{name}': expected an array or a list with one entry per row, "
+            f"got {type(values).__name__}",
+            code="wrong_type",
+        )
+    return values
+
+
+def check_row_order(views: Mapping[str, Any]) -> None:
+    """Rows go by position, so pandas objects with one set of ids in two orders are a mistake."""
+    indexes = {n: v.index for n, v in views.items() if hasattr(getattr(v, "index", 0), "isin")}
+    own = [(n, i) for n, i in indexes.items() if not np.array_equal(i, np.arange(len(i)))]
+    for (first, left), (second, right) in pairwise(own):
+        if len(left) == len(right) and not left.equals(right) and left.isin(right).all():
+            raise InputError(
+                f"'{first}' and '{second}' have the same index in different orders, and rows are "
+                "taken by position: line them up with .loc, or call .reset_index(drop=True)",
+                code="unequal_rows",
+            )
+
+
+def _order(name: str, columns: Any, features: Sequence[str]) -> list[int]:
+    # The readers' package is heavy, and a server never meets a frame.
+    from viewfuse.data.matching import column_order
+
+    given = [c if c in features else c.removeprefix(f"{name}.") for c in map(str, columns)]
+    spec = ViewSpec(name=name, width=len(features), features=tuple(features))
+    try:
+        return column_order(spec, given, len(given))
+    except DataError as error:
+        raise InputError(str(error), code=error.code) from error

@@ -1,0 +1,1 @@
+"""Predict for whole data sets, and write the answers."""

@@ -1,0 +1,166 @@
+"""Write predictions as JSON Lines, CSV or Parquet."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+
+from viewfuse.data.formats.detect import form_of
+from viewfuse.data.messages import shown
+from viewfuse.errors import DataError, SettingsError
+from viewfuse.inputs.batch import Array
+from viewfuse.predictions import VARIANCE_PARTS, Predictions
+
+Answers = Iterable[tuple[Predictions, Array | None]]
+"""Chunks of predictions, each with its ids."""
+
+Writer = Callable[[Answers, IO[bytes]], None]
+
+# A spreadsheet runs text that starts so as a formula. A negative number is safe.
+_FORMULA = re.compile(r"\s*[=+@\-＝＋＠－]|[\t\r]")
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+
+def write_json_lines(answers: Answers, file: IO[bytes]) -> None:
+    for predictions, ids in answers:
+        records = predictions.to_records()
+        if ids is not None:
+            records = [{"id": own} | r for own, r in zip(ids.tolist(), records, strict=True)]
+        file.write(b"".join(orjson.dumps(r, option=orjson.OPT_APPEND_NEWLINE) for r in records))
+
+
+def write_csv(answers: Answers, file: IO[bytes], delimiter: str = ",") -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    for index, (predictions, ids) in enumerate(answers):
+        columns = _columns(predictions, ids, _as_text)
+        columns["prediction_set"] = [orjson.dumps(s).decode() for s in _sets(predictions)]
+        options = pyarrow.csv.WriteOptions(include_header=index == 0, delimiter=delimiter)
+        pyarrow.csv.write_csv(pa.table(columns), file, options)
+
+
+def write_parquet(answers: Answers, file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    writer = None
+    try:
+        for predictions, ids in answers:
+            table = pa.table(_columns(predictions, ids, lambda values: values))
+            writer = writer or pq.ParquetWriter(file, _schema(table))
+            writer.write_table(table.cast(writer.schema))
+    finally:
+        if writer is not None:
+            writer.close()
+
+
+_WRITERS: dict[str, Writer] = {
+    ".csv": write_csv,
+    ".tsv": lambda answers, file: write_csv(answers, file, "\t"),
+    ".parquet": write_parquet,
+    ".jsonl": write_json_lines,
+    ".ndjson": write_json_lines,
+    ".json": write_json_lines,
+}
+
+
+def choose_writer(out: Path, data: Path, artifact: Path) -> Writer:
+    """The writer for a file's ending, if writing there harms neither data nor model."""
+    if out.suffix.lower() not in _WRITERS or out.is_dir():
+        raise SettingsError(
+            "--out: expected a file that ends in .csv, .tsv, .parquet or .jsonl, "
+            f"got {shown(out, 200)}"
+        )
+    target = out.resolve()
+    inside = data.is_dir() and target.is_relative_to(data.resolve()) and form_of(out)
+    linked = (
+        data.is_dir()
+        and out.exists()
+        and any(e.exists() and e.samefile(out) for e in data.iterdir())
+    )
+    if inside or linked or (out.exists() and data.exists() and out.samefile(data)):
+        raise SettingsError(
+            f"--out: {out} would replace or join the input {data}: choose a file outside it"
+        )
+    if target.parent == artifact.resolve():
+        raise SettingsError(f"--out: {out} is inside the artifact: choose a file outside it")
+    return _WRITERS[out.suffix.lower()]
+
+
+@contextmanager
+def replacing(out: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `out` only once it is whole."""
+    target = out.resolve()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise DataError(f"cannot write {out}: {error.strerror or error}") from error
+
+
+def _columns(
+    predictions: Predictions, ids: Array | None, guard: Callable[[Array], Any]
+) -> dict[str, Any]:
+    """The fields of a JSON record as flat columns. `guard` sees those that hold a user's text."""
+    import pyarrow as pa
+
+    columns = {} if ids is None else {"id": pa.array(guard(ids))}
+    columns["label"] = pa.array(guard(predictions.label))
+    for name in ("uncertainty", "ood", "ood_score", "conflict", "conflict_score"):
+        columns[name] = getattr(predictions, name)
+    columns["prediction_set"] = _sets(predictions)
+    for name, keys in (
+        ("probabilities", predictions.classes),
+        ("variance", predictions.classes),
+        ("variance_parts", VARIANCE_PARTS if predictions.variance_parts is not None else ()),
+        ("view_weights", predictions.view_names),
+    ):
+        columns |= {f"{name}.{key}": getattr(predictions, name)[:, p] for p, key in enumerate(keys)}
+    for position, view in enumerate(predictions.view_names):
+        for name in ("label", "ood", "ood_score"):
+            values = getattr(predictions, f"view_{name}")[:, position].copy()
+            columns[f"views.{view}.{name}"] = pa.array(
+                guard(values), mask=~predictions.present[:, position]
+            )
+    return columns
+
+
+def _sets(predictions: Predictions) -> list[list[Any]]:
+    return [
+        [label for label, kept in zip(predictions.classes, row, strict=True) if kept]
+        for row in predictions.prediction_set.tolist()
+    ]
+
+
+def _schema(table: Any) -> Any:
+    """A first chunk with no id at all must not fix the column's type as null."""
+    import pyarrow as pa
+
+    return pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in table.schema)
+
+
+def _as_text(values: Array) -> Any:
+    if values.dtype.kind not in "UO":
+        return values
+    return [
+        f"'{cell}"
+        if isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell)
+        else cell
+        for cell in values.tolist()
+    ]

@@ -1,0 +1,1 @@
+"""The served models, and the way of a request through one."""

@@ -1,0 +1,75 @@
+"""The server's Prometheus metrics, in a registry of its own."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from viewfuse_service.telemetry.model_metrics import SECONDS, ModelMetrics
+
+PREDICT_ROUTE = "/v1/models/{name}:predict"
+INFER_ROUTE = "/v2/models/{name}/infer"
+
+
+class Metrics(Collector):
+    def __init__(self, models: Callable[[], Iterable[ModelMetrics]]) -> None:
+        self._models = models
+        self._registry = CollectorRegistry()
+        ProcessCollector(namespace="viewfuse", registry=self._registry)
+        self._requests = Counter(
+            "viewfuse_requests", "Requests answered.", ["route", "status"], registry=self._registry
+        )
+        self._durations = Histogram(
+            "viewfuse_request_duration_seconds",
+            "Time from a request's headers to its answer.",
+            ["route"],
+            buckets=SECONDS,
+            registry=self._registry,
+        )
+        self.reloads = Counter(
+            "viewfuse_reloads",
+            "Changes found under the served folder.",
+            ["result"],
+            registry=self._registry,
+        )
+        self._series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
+        # A series that first appears at 1 shows no increase, so alerts would miss the first fault.
+        for result in ("loaded", "failed", "removed"):
+            self.reloads.labels(result)
+        for route in (PREDICT_ROUTE, INFER_ROUTE):
+            for status in (200, 422, 500, 503):
+                self._add_series(route, status)
+
+    def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
+        Gauge(f"viewfuse_{name}", text, registry=self._registry).set_function(read)
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        count, duration = self._series.get((route, status)) or self._add_series(route, status)
+        count.inc()
+        duration.observe(seconds)
+
+    def collect(self) -> Iterable[Metric]:
+        families = {family.name: family for family in self._registry.collect()}
+        for family in families.values():
+            family.samples = [s for s in family.samples if not s.name.endswith("_created")]
+        for model in self._models():
+            for family in model.collect():
+                if families.setdefault(family.name, family) is not family:
+                    families[family.name].samples += family.samples
+        return families.values()
+
+    def render(self) -> bytes:
+        return generate_latest(self)
+
+    def _add_series(self, route: str, status: int) -> tuple[Counter, Histogram]:
+        series = self._requests.labels(route, status), self._durations.labels(route)
+        self._series[route, status] = series
+        return series

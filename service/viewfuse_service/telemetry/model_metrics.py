@@ -1,0 +1,123 @@
+"""What one model has answered, counted in bulk so that a request pays next to nothing for it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
+
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.inputs.batch import Array
+
+SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+_COUNTERS = {
+    "predictions": (None, "Rows answered."),
+    "ood": (None, "Rows flagged as out of distribution."),
+    "conflict": (None, "Rows whose views conflict."),
+    "class_predictions": ("class", "Rows answered, by the predicted class."),
+    "view_weight": ("view", "The sum of a view's weights over all rows."),
+    "view_missing": ("view", "Rows that lack a view."),
+    "view_ood": ("view", "Rows in which a view is flagged as out of distribution."),
+}
+_HISTOGRAMS = {
+    "queue_wait_seconds": (SECONDS, "Time from a request's entering the queue to its first run."),
+    "run_duration_seconds": (SECONDS, "Time of one run of the graph."),
+    "batch_size": (tuple(2**power for power in range(13)), "Rows in one run of the graph."),
+    "uncertainty": ((1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3), "Each row's uncertainty."),
+}
+_OUTPUTS = ("label", "ood", "conflict", "uncertainty", "view_weights", "view_ood")
+_PENDING_ROWS = 256
+
+
+class ModelMetrics:
+    """Used on the event loop only. A model's new version carries on from the old one's totals."""
+
+    def __init__(self, name: str, manifest: Manifest, device: str) -> None:
+        self._name, self._manifest, self._device = name, manifest, device
+        self._labels: dict[str | None, list[str]] = {
+            None: [""],
+            "class": [str(label) for label in manifest.classes],
+            "view": [view.name for view in manifest.views],
+        }
+        self._totals: dict[str, Counter[str]] = {name: Counter() for name in _COUNTERS}
+        # The count in each bucket, the count past the last, and the sum.
+        self._buckets = {name: np.zeros(len(h[0]) + 2) for name, h in _HISTOGRAMS.items()}
+        self._pending: list[tuple[Mapping[str, Array], Array, float, Sequence[float]]] = []
+        self._pending_rows = 0
+        self._replaced = False
+
+    def carry_on_from(self, old: "ModelMetrics") -> None:
+        old._settle()
+        old._replaced = True
+        self._totals, self._buckets = old._totals, old._buckets
+
+    def count_run(
+        self, outputs: Mapping[str, Array], present: Array, seconds: float, waits: Sequence[float]
+    ) -> None:
+        self._pending.append((outputs, present, seconds, waits))
+        self._pending_rows += len(present)
+        if self._pending_rows >= _PENDING_ROWS or self._replaced:
+            self._settle()
+
+    def collect(self) -> Iterator[Metric]:
+        self._settle()
+        model, manifest = {"model": self._name}, self._manifest
+        facts = {"version": manifest.version, "method": manifest.method, "device": self._device}
+        yield _gauge("model_info", "A model that is served, and its device.", model | facts, 1)
+        expected = "The share of in-distribution rows that the OOD flag is calibrated to mark."
+        yield _gauge("ood_expected_ratio", expected, model, manifest.calibration.ood_rate)
+        for name, (label, text) in _COUNTERS.items():
+            names = ["model", label] if label else ["model"]
+            counter = CounterMetricFamily(f"viewfuse_{name}", text, labels=names)
+            for value in dict.fromkeys(self._labels[label]):
+                counter.add_metric([self._name, value], self._totals[name][value])
+            yield counter
+        for name, (edges, text) in _HISTOGRAMS.items():
+            *counts, total = self._buckets[name]
+            bounds = [*map(floatToGoString, edges), "+Inf"]
+            histogram = HistogramMetricFamily(f"viewfuse_{name}", text, labels=["model"])
+            buckets = list(zip(bounds, np.cumsum(counts), strict=True))
+            histogram.add_metric([self._name], buckets, total)
+            yield histogram
+
+    def _settle(self) -> None:
+        if not self._pending:
+            return
+        runs, masks, seconds, waits = zip(*self._pending, strict=True)
+        self._pending, self._pending_rows = [], 0
+        found = {name: np.concatenate([run[name] for run in runs]) for name in _OUTPUTS}
+        present = np.concatenate(masks)
+        self._add("predictions", [len(present)])
+        self._add("ood", [int(found["ood"].sum())])
+        self._add("conflict", [int(found["conflict"].sum())])
+        self._add("class_predictions", np.bincount(found["label"]).tolist())
+        self._add("view_weight", np.nansum(found["view_weights"], axis=0, dtype=float).tolist())
+        self._add("view_missing", (~present).sum(axis=0).tolist())
+        self._add("view_ood", found["view_ood"].sum(axis=0).tolist())
+        self._observe("queue_wait_seconds", [wait for run in waits for wait in run])
+        self._observe("run_duration_seconds", seconds)
+        self._observe("batch_size", [len(mask) for mask in masks])
+        self._observe("uncertainty", found["uncertainty"])
+
+    def _add(self, name: str, amounts: Sequence[Any]) -> None:
+        for value, amount in zip(self._labels[_COUNTERS[name][0]], amounts, strict=False):
+            self._totals[name][value] += amount
+
+    def _observe(self, name: str, values: Any) -> None:
+        edges, buckets = _HISTOGRAMS[name][0], self._buckets[name]
+        buckets[:-1] += np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
+        buckets[-1] += np.nansum(values, dtype=float)
+
+
+def _gauge(name: str, text: str, labels: Mapping[str, str], value: float) -> Metric:
+    gauge = GaugeMetricFamily(f"viewfuse_{name}", text, labels=list(labels))
+    gauge.add_metric(list(labels.values()), value)
+    return gauge

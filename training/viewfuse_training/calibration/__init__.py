@@ -1,0 +1,1 @@
+"""From a method's answers to flags, scores and prediction sets."""

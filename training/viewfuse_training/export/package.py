@@ -1,0 +1,112 @@
+"""A trained model in memory, ready to be saved or used."""
+
+import os
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import safetensors.numpy
+import torch
+
+from viewfuse import Predictor
+from viewfuse.artifact.manifest import Calibration, Manifest, Probe
+from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
+from viewfuse.errors import TrainingError
+from viewfuse_training.calibration.head import Head
+from viewfuse_training.export.graph import Graph, export_graph
+from viewfuse_training.export.probes import Instance, probe_instances
+from viewfuse_training.method import Fit
+from viewfuse_training.prepare.job import Prepared
+from viewfuse_training.progress import Progress
+
+_LIBRARIES = ("viewfuse", "torch", "gpytorch", "onnx", "numpy")
+
+
+@dataclass(frozen=True)
+class Trained:
+    manifest: Manifest
+    files: dict[str, bytes] = field(repr=False)
+    module: Graph = field(repr=False)
+    """What was exported."""
+    fit_seconds: float = 0.0
+    """Fitting and calibration, without reading and export."""
+
+    def predictor(self, device: str = "cpu", threads: int | None = None) -> Predictor:
+        return Predictor(self.manifest, self.files, device=device, threads=threads)
+
+    def save(self, path: str | os.PathLike[str]) -> Artifact:
+        return write_artifact(path, self.manifest, self.files)
+
+
+def package(
+    prepared: Prepared,
+    fit: Fit,
+    head: Head,
+    *,
+    fit_seconds: float,
+    parent: Manifest | None = None,
+) -> Trained:
+    """Export the model, and prove that the export loads and answers as torch does."""
+    job, intake = prepared.job, prepared.intake
+    module = Graph(intake.stems, fit.model, head)
+
+    def strangeness(instance: Instance) -> float:
+        answer = module.run(intake.decoder.from_instances([instance]))
+        return float(answer["ood_score"] + answer["conflict_score"])
+
+    if parent:
+        instances = [probe.instance for probe in parent.probes]
+    else:
+        labels = job.sample.labels.numpy()
+        instances = probe_instances(job.views, prepared.raw_sample, labels, strangeness)
+    example = intake.decoder.from_instances(instances)
+    outputs = module.run(example)
+    if not all(torch.isfinite(output).all() for output in outputs.values()):
+        raise TrainingError("training ended in a model whose answers are not finite")
+    files = {GRAPH: export_graph(module, example), **intake.decoder.files}
+    if fit.state is not None and job.settings.keep_state:
+        files[STATE] = safetensors.numpy.save(fit.state)
+    rates = job.settings.model_dump(include={"ood_rate", "conflict_rate", "coverage"})
+    manifest = Manifest(
+        parent=parent.version if parent else None,
+        method=job.settings.method,
+        views=job.views,
+        classes=intake.classes,
+        calibration=Calibration(rows=len(fit.held_out.labels), **rates),
+        seed=job.settings.seed,
+        settings=job.settings.model_dump(mode="json", exclude_none=True),
+        libraries={name: version(name) for name in _LIBRARIES},
+        figures={"rows": job.rows, **_held_out_figures(fit), **fit.figures},
+        probes=tuple(
+            Probe(instance=instance, probabilities=row)
+            for instance, row in zip(instances, outputs["probabilities"].tolist(), strict=True)
+        ),
+    )
+    _warn_if_useless(fit, manifest.figures["held_out_nll"], job.progress)
+    trained = Trained(seal(manifest, files), files, module, fit_seconds)
+    trained.predictor(threads=1)
+    return trained
+
+
+def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
+    labels = fit.held_out.labels
+    guess = float(torch.special.entr(labels.bincount() / len(labels)).sum())
+    if nll > 0.98 * guess:
+        progress.warn(
+            f"the model is no better than a guess from how common each class is (NLL {nll:.3f} "
+            f"against {guess:.3f}): check that the labels are classes, and belong to these rows"
+        )
+
+
+@torch.no_grad()
+def _held_out_figures(fit: Fit) -> dict[str, Any]:
+    answer, present, labels = fit.held_out
+    fused = answer(present)
+    truth = fused.probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
+    return {
+        "held_out_accuracy": round(
+            float((fused.probabilities.argmax(1) == labels).float().mean()), 4
+        ),
+        "held_out_nll": round(float(-truth.log().mean()), 4),
+        "mean_view_weights": [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()],
+    }

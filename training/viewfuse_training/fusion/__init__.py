@@ -1,0 +1,1 @@
+"""Weigh the views' experts, row by row."""

@@ -1,0 +1,1 @@
+"""The default MGP, whose posterior is solved and not trained."""

@@ -1,0 +1,125 @@
+"""Choose each expert's metric, kernel, lengthscale and noise by leave-one-out NLL."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from viewfuse_training.mgp.closed_form import metrics
+from viewfuse_training.mgp.closed_form.link import fit_link
+from viewfuse_training.mgp.kernel import Metric, Shape, kernel, squared_distances
+
+T = TypeVar("T")
+
+MARGIN = 0.003
+"""A candidate must lower the NLL by this share, so that ties go to the simpler choice."""
+_RATES = (0.05, 30.0)
+_NOISES = (0.009, 1.1)
+"""With less noise the weights grow so large that float32 loses the fourth digit of an answer."""
+
+
+@dataclass(frozen=True)
+class Choice(Generic[T]):
+    """k(x, z) = kernel(shape, rate·d²), with d² measured in `space`: a metric or a mix of views."""
+
+    space: T
+    shape: Shape = "rbf"
+    rate: float = 0.6
+    noise: float = 0.03
+    loss: float = math.inf
+
+
+class Search(Generic[T]):
+    """Greedy descent from a start, on exact leave-one-out means of up to a few thousand rows."""
+
+    def __init__(self, start: T, measure: Callable[[T], Tensor], labels: Tensor) -> None:
+        self._measure, self._labels = measure, labels
+        self._targets = functional.one_hot(labels).float()
+        self._squared = measure(start)
+        self.best: Choice[T] = self._scored(Choice(start), self._squared)
+
+    def try_spaces(self, spaces: Iterable[T | None]) -> None:
+        for space in spaces:
+            if space is not None:
+                self._attempt(replace(self.best, space=space), self._measure(space))
+
+    def tune(self) -> None:
+        """Walk the lengthscale and the noise, each for as long as that helps."""
+        for name, factor, (low, high) in (("rate", 2.2, _RATES), ("noise", 3.2, _NOISES)):
+            for step in (factor, 1 / factor):
+                start = self.best
+                while low <= (value := getattr(self.best, name) * step) <= high:
+                    if not self._attempt(replace(self.best, **{name: value}), self._squared):
+                        break
+                if self.best is not start:
+                    break
+
+    def try_matern(self) -> None:
+        for rate in (0.3, 3.0):
+            trial = replace(self.best, shape="matern", rate=rate, noise=0.01)
+            self._attempt(trial, self._squared)
+
+    def _attempt(self, choice: Choice[T], squared: Tensor) -> bool:
+        choice = self._scored(choice, squared)
+        better = choice.loss < self.best.loss * (1 - MARGIN) - 1e-4
+        if better:
+            self.best, self._squared = choice, squared
+        return better
+
+    def _scored(self, choice: Choice[T], squared: Tensor) -> Choice[T]:
+        similar = kernel(choice.shape, squared * choice.rate)
+        similar.diagonal().add_(choice.noise)
+        root, failed = torch.linalg.cholesky_ex(similar)
+        if failed:
+            return replace(choice, loss=math.inf)
+        inverse = torch.cholesky_inverse(root)
+        means = self._targets - inverse @ self._targets / inverse.diagonal()[:, None]
+        return replace(choice, loss=fit_link(means, self._labels)[1])
+
+
+def choose_for_view(features: Tensor, labels: Tensor, rows: Tensor) -> Choice[Metric]:
+    """Metrics are estimated from all of `features`, and compared on `rows`."""
+    search = Search(
+        metrics.plain(features, root=False),
+        lambda metric: pairwise(metric, features[rows]),
+        labels[rows],
+    )
+    search.tune()
+    search.try_matern()
+    search.try_spaces([metrics.plain(features, root=True)])
+    even = metrics.standardised(features, search.best.space.root)
+    search.try_spaces([even, metrics.relevant(even, features, labels)])
+    base = search.best.space
+    search.try_spaces(metrics.whitened(base, features, power) for power in (0.25, 0.5))
+    search.tune()
+    return search.best
+
+
+def choose_joint(squared: Sequence[Tensor], skill: Tensor, labels: Tensor) -> Choice[Tensor]:
+    """The joint expert, whose d² is a weighted mean of the views' `squared` distances.
+
+    Weights start at the views' skill, the share of the labels' entropy that each explains.
+    """
+    stacked = torch.stack(list(squared))
+    search = Search(skill / skill.sum(), lambda mix: torch.tensordot(mix, stacked, 1), labels)
+    search.tune()
+    search.try_matern()
+    for view in skill.argsort(descending=True).tolist()[: min(int(skill.count_nonzero()), 8)]:
+        for factor in (0.4, 2.5):
+            before = search.best
+            mix = before.space.clone()
+            mix[view] *= factor
+            search.try_spaces([mix / mix.sum()])
+            if search.best is not before:
+                break
+    search.tune()
+    return search.best
+
+
+def pairwise(metric: Metric, features: Tensor) -> Tensor:
+    mapped = metric(features)
+    return squared_distances(mapped, mapped).fill_diagonal_(0)

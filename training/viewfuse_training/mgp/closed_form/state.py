@@ -1,0 +1,69 @@
+"""What `update` needs from a trained MGP, as named arrays for a safetensors file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from viewfuse.inputs.batch import Array
+from viewfuse_training.job import Rows
+from viewfuse_training.mgp.closed_form.design import Design
+from viewfuse_training.mgp.closed_form.posterior import Sums
+from viewfuse_training.mgp.closed_form.sums import pack, unpack
+from viewfuse_training.mgp.kernel import Metric, Shape
+
+_SHAPES: tuple[Shape, ...] = ("rbf", "matern")
+
+
+@dataclass(frozen=True)
+class State:
+    design: Design
+    sample: Rows
+    points: int
+    """The basis is this many leading rows of the sample."""
+    others: list[Sums] | None
+    """The sums over all rows that are not in the sample."""
+    trust: dict[str, Tensor]
+
+    def to_arrays(self) -> dict[str, Array]:
+        design = self.design
+        tensors = {
+            "points": torch.tensor([self.points]),
+            "shapes": torch.tensor([_SHAPES.index(shape) for shape in design.shapes]),
+            "noises": torch.tensor(design.noises, dtype=torch.float64),
+            "roots": torch.tensor([metric.root for metric in design.metrics]),
+            "present": self.sample.present,
+            "labels": self.sample.labels,
+            **({} if design.mix is None else {"mix": design.mix}),
+            **{f"trust.{name}": value for name, value in self.trust.items()},
+        }
+        for view, metric in enumerate(design.metrics):
+            tensors[f"centre.{view}"], tensors[f"gain.{view}"] = metric.centre, metric.gain
+            tensors[f"features.{view}"] = self.sample.features[view]
+        for expert, sums in enumerate(self.others or ()):
+            tensors[f"gram.{expert}"], tensors[f"moment.{expert}"] = pack(sums)
+        return {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
+        stored = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        metrics = [
+            Metric(stored[f"centre.{view}"], stored[f"gain.{view}"], root)
+            for view, root in enumerate(stored["roots"].tolist())
+        ]
+        shapes = [_SHAPES[index] for index in stored["shapes"].tolist()]
+        features = [stored[f"features.{view}"] for view in range(len(metrics))]
+        others = [
+            unpack(stored[f"gram.{expert}"], stored[f"moment.{expert}"])
+            for expert in range(len(shapes))
+            if f"gram.{expert}" in stored
+        ]
+        return cls(
+            Design(metrics, shapes, stored["noises"].tolist(), stored.get("mix")),
+            Rows(features, stored["present"], stored["labels"]),
+            int(stored["points"]),
+            others or None,
+            {k.removeprefix("trust."): v for k, v in stored.items() if k.startswith("trust.")},
+        )

@@ -1,0 +1,1 @@
+"""The MGP as its paper trains it."""

@@ -1,0 +1,145 @@
+"""The recipe of Jung et al. (2022): sparse variational GPs trained by minibatch ELBO."""
+
+from collections.abc import Sequence
+
+import gpytorch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from viewfuse.errors import SettingsError, TrainingError
+from viewfuse_training.fusion.disagreement import disagreement
+from viewfuse_training.job import Job
+from viewfuse_training.method import Fit, Fused, HeldOut
+from viewfuse_training.mgp.draws import SoftmaxMoments
+from viewfuse_training.mgp.encoding import encode
+from viewfuse_training.mgp.expert import Expert
+from viewfuse_training.mgp.paper.svgp import SparseGP, dirichlet_targets, freeze, negative_elbo
+from viewfuse_training.mgp.settings import PaperSettings
+
+CALIBRATION_SHARE = 0.1
+
+
+class PaperMGP(nn.Module):
+    """A weighted product of experts, per class: 1/σ² = Σ γ_v/σ_v², μ = σ²·Σ γ_v·μ_v/σ_v².
+
+    γ is the softmax over views of minus the entropy, which is ∝ 1/σ_v, or 1 for the plain product.
+    """
+
+    amplitudes: Tensor
+
+    def __init__(
+        self,
+        encoders: Sequence[nn.Module],
+        experts: Sequence[Expert],
+        amplitudes: Tensor,
+        moments: SoftmaxMoments,
+        by_entropy: bool,
+    ) -> None:
+        super().__init__()
+        self.encoders, self.experts = nn.ModuleList(encoders), nn.ModuleList(experts)
+        self.moments, self.by_entropy = moments, by_entropy
+        self.register_buffer("amplitudes", amplitudes[:, None])
+
+    def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
+        encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
+        return self.fuse(*self.read(encoded), present)
+
+    def read(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Means and variances, B × V × C, and distances, B × V."""
+        moments = [expert(f) for expert, f in zip(self.experts, features, strict=True)]
+        variances = torch.stack([view.variance for view in moments], dim=1)
+        nearest = torch.stack([view.squared.amin(1) for view in moments], dim=1)
+        distance = (variances.mean(2) * (1 + nearest.relu())).log()
+        means = torch.stack([view.mean for view in moments], dim=1)
+        return means, variances * self.amplitudes, distance
+
+    def fuse(self, means: Tensor, variances: Tensor, distance: Tensor, present: Tensor) -> Fused:
+        gamma = present.unsqueeze(2)
+        if self.by_entropy:
+            gamma = gamma / variances.sqrt()
+            gamma = gamma / gamma.sum(1, keepdim=True)
+        precisions = gamma / variances
+        total = precisions.sum(1)
+        shares = precisions / total.unsqueeze(1)
+        mean = (shares * means).sum(1)
+        view_logits = (means / (1 + variances / 3).sqrt()).log_softmax(2)
+        probabilities, variance = self.moments(mean, 1 / total.sqrt())
+        return Fused(
+            probabilities,
+            variance,
+            shares.mean(2),
+            view_logits,
+            distance,
+            disagreement(view_logits, present),
+            mean.amax(1) - mean.mean(1),
+        )
+
+
+def fit_paper(job: Job) -> Fit:
+    """A tenth of the rows is set aside to calibrate flags and sets, which the paper lacks."""
+    if job.rest:
+        raise SettingsError(
+            f"the paper's fitter holds every row in memory: set sample_rows to {job.rows} or more"
+        )
+    encoded, settings = encode(job), job.settings.mgp.paper
+    sample = encoded.job.sample
+    aside = max(round(CALIBRATION_SHARE * len(sample.labels)), 1)
+    held, used = sample.take(slice(aside)), sample.take(slice(aside, None))
+    experts, amplitudes = [], []
+    for view, spec in enumerate(job.views):
+        rows = used if used.present[:, view].any() else sample
+        has = rows.present[:, view] > 0
+        gp = train_gp(rows.features[view][has], rows.labels[has], job, spec.name)
+        experts.append(freeze(gp))
+        amplitudes.append(gp.covariance.outputscale.item())
+    moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
+    by_entropy = settings.fusion == "entropy"
+    model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, by_entropy)
+    with torch.no_grad():
+        read = model.cpu().eval().read(held.features)
+    return Fit(model, HeldOut(lambda mask: model.fuse(*read, mask), held.present, held.labels))
+
+
+def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
+    """Adam on the ELBO, over lengthscales, amplitude, inducing points and q(u).
+
+    As in the authors' program, every batch is full and the rate falls linearly, step by step.
+    """
+    settings: PaperSettings = job.settings.mgp.paper
+    features = features.to(job.device)
+    member = functional.one_hot(labels, job.classes).to(features)
+    targets, noises = dirichlet_targets(member, settings.alpha_epsilon)
+    inducing = features[torch.randperm(len(features))[: settings.inducing_points]]
+    lengthscale = settings.lengthscale or _first_lengthscales(features).cpu()
+    gp = SparseGP(inducing, job.classes, lengthscale).to(job.device)
+    optimiser = torch.optim.Adam(gp.parameters(), lr=settings.learning_rate, fused=True)
+    steps = max(len(features) // settings.batch_size, 1)
+    share = settings.final_learning_rate / settings.learning_rate
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: 1 + (share - 1) * step / (settings.epochs * steps)
+    )
+    for epoch in job.progress.track(range(settings.epochs), f"training {name}"):
+        for rows in torch.randperm(len(features)).split(settings.batch_size)[:steps]:
+            optimiser.zero_grad()
+            try:
+                loss = negative_elbo(
+                    gp, features[rows], targets[rows], noises[rows], settings.beta / len(features)
+                )
+            except (gpytorch.utils.errors.NanError, gpytorch.utils.errors.NotPSDError):
+                loss = torch.tensor(torch.nan)
+            if not loss.isfinite():
+                raise TrainingError(
+                    f"the loss of view '{name}' is not finite in epoch {epoch + 1}: "
+                    "lower mgp.paper.learning_rate"
+                )
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+    return gp.eval()
+
+
+def _first_lengthscales(features: Tensor) -> Tensor:
+    """Each feature's std·√D. A feature that hardly varies gets a tenth of the largest."""
+    spread = features.std(0, correction=0) * features.shape[1] ** 0.5
+    return spread.clamp(min=max(float(spread.max()) / 10, 1e-2))

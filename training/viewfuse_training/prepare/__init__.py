@@ -1,0 +1,1 @@
+"""From a source of rows to the tensors that a method trains on."""

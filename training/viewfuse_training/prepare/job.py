@@ -1,0 +1,131 @@
+"""From a source of rows to a method's `Job`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.data.align import align
+from viewfuse.data.labels import class_positions, normalise_labels
+from viewfuse.data.source import Source
+from viewfuse.errors import DataError
+from viewfuse.inputs.batch import Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.scoring.runner import Runner, run_here
+from viewfuse_training.devices import training_device
+from viewfuse_training.encoders.pieces import InPieces, read_sample
+from viewfuse_training.job import Job, Rows
+from viewfuse_training.prepare.duplicates import find_copies
+from viewfuse_training.prepare.rows import Intake
+from viewfuse_training.prepare.sample import survey
+from viewfuse_training.prepare.specs import describe, extremes_note
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    intake: Intake
+    raw_sample: Batch
+    """`job.sample` before the stems, with large images as thumbnails."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """What an update takes over from its parent."""
+
+    decoder: Decoder
+    classes: tuple[Label, ...]
+    sample: Rows
+
+
+def prepare(
+    source: Source,
+    settings: Settings,
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    runner: Runner = run_here,
+    known: Known | None = None,
+) -> Prepared:
+    progress = progress or Progress()
+    target = training_device(device, progress)
+    found = survey(source, settings.sample_rows, settings.seed, runner)
+    for note in found.sample.notes:
+        progress.repaired(note)
+    classes = _classes(list(found.counts), known)
+    decoder = known.decoder if known else Decoder(*describe(found.sample, settings.encoders))
+    progress.note(_summary(source.rows, decoder.views, found.counts))
+    intake = Intake(decoder, classes, target)
+    try:
+        sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
+    except DataError:
+        if len(found.sample) < source.rows:
+            _raise_first_fault(source, decoder)
+        raise
+    among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
+    for repair, count in repairs.items():
+        progress.repaired(f"{count:,} {repair}{among}")
+    for spec in () if known else decoder.views:
+        if spec.bulk:
+            progress.repaired(extremes_note(spec))
+    copies, keys = find_copies(sample, known.sample if known else None)
+    if copies.all():
+        raise DataError("the model has already learnt every one of these rows")
+    if repeated := int(copies.sum()):
+        progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
+        sample, raw_sample = sample.take(~copies), raw_sample.take((~copies).numpy())
+    rest, first_row = [], 0
+    for part, taken in zip(source.parts, found.taken, strict=True):
+        if len(taken) < part.rows:
+            pieces = InPieces(part, decoder.views)
+            rest.append(partial(intake.rest, pieces, taken, first_row, keys))
+        first_row += part.rows
+    rows = source.rows - repeated
+    job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
+    return Prepared(job, intake, raw_sample)
+
+
+def _raise_first_fault(source: Source, decoder: Decoder) -> None:
+    """A row's place in the sample means nothing to the user, so find it in the source."""
+    first_row = 0
+    for part in source.parts:
+        for chunk in InPieces(part, decoder.views).chunks():
+            align(chunk, decoder, first_row)
+            first_row += len(chunk)
+
+
+def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
+    """The classes in order. An update appends new ones, so that old positions stay valid."""
+    if known is None:
+        if len(labels) < 2:
+            raise DataError(
+                f"training needs two classes or more, and every label is {labels[0]!r}",
+                code="one_class",
+            )
+        return tuple(labels)
+    positions = class_positions(normalise_labels(labels), known.classes)
+    new = [label for label, position in zip(labels, positions, strict=True) if position < 0]
+    if isinstance(known.classes[0], str):
+        return (*known.classes, *map(str, new))
+    try:
+        return (*known.classes, *map(int, new))
+    except ValueError as error:
+        raise DataError(
+            f"the model's classes are whole numbers, and the new labels are not: {new[:5]}"
+        ) from error
+
+
+def _summary(rows: int, views: tuple[ViewSpec, ...], counts: dict[Label, int]) -> str:
+    def size(spec: ViewSpec) -> str:
+        if spec.kind == "vector":
+            return str(spec.width)
+        shape = "×".join(map(str, spec.image_shape or ()))
+        return " ".join(filter(None, (shape, spec.kind))) + f", {spec.encoder}"
+
+    listed = [f"{label} ({count:,})" for label, count in list(counts.items())[:20]]
+    return (
+        f"rows: {rows:,}\n"
+        f"views: {len(views)}: {', '.join(f'{spec.name} ({size(spec)})' for spec in views)}\n"
+        f"classes: {len(counts)}: {', '.join(listed)}{', …' if len(counts) > 20 else ''}"
+    )
