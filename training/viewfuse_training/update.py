@@ -60,7 +60,7 @@ def update(
             source, settings, device=device, progress=progress, runner=runner, known=known
         )
         job = prepared.job
-        if new := prepared.intake.classes[len(manifest.classes) :]:
+        if new := prepared.preprocessor.classes[len(manifest.classes) :]:
             job.progress.note(f"new classes: {', '.join(map(str, new))}")
         started = time.perf_counter()
         fit = update_mgp(job, State.from_arrays(arrays, job.device), old_rows)

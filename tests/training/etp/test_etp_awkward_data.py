@@ -25,7 +25,7 @@ class Trial:
         settings = Settings(method="etp", etp=ETPSettings(draws=8, **etp))
         prepared = prepare(Source.of(dataset(slice(-NEW_ROWS))), settings, device="cpu")
         self.model = fit_etp(prepared.job).model
-        self.rows = prepared.intake.rows(dataset(slice(-NEW_ROWS, None)))[0]
+        self.rows = prepared.preprocessor.rows(dataset(slice(-NEW_ROWS, None)))[0]
         self.fused = self.model(self.rows.features, self.rows.present)
         self.confidence, answers = self.fused.probabilities.max(1)
         self.right = answers == self.rows.labels

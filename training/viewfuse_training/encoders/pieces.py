@@ -11,7 +11,7 @@ from viewfuse.data.source import Part
 from viewfuse.inputs.batch import Batch
 from viewfuse_training.encoders.shapes import LONGEST_SIDE
 from viewfuse_training.job import Rows
-from viewfuse_training.prepare.rows import Intake
+from viewfuse_training.prepare.rows import Preprocessor
 from viewfuse_training.progress import Progress
 
 PIECE_BYTES = 16 * 2**20
@@ -39,17 +39,17 @@ class InPieces:
 
 
 def read_sample(
-    intake: Intake, sample: Dataset, progress: Progress
+    preprocessor: Preprocessor, sample: Dataset, progress: Progress
 ) -> tuple[Rows, Batch, Counter[str]]:
-    """As `Intake.rows`, but of the rows before the stems only thumbnails are kept."""
-    views = intake.decoder.views
+    """As `Preprocessor.rows`, but of the rows before the stems only thumbnails are kept."""
+    views = preprocessor.decoder.views
     pieces = _pieces(len(sample), views)
     if len(pieces) == 1:
-        whole, batch, repairs = intake.rows(sample, progress=progress)
+        whole, batch, repairs = preprocessor.rows(sample, progress=progress)
         return whole, _thumbnails(batch, views), repairs
     features, thumbnails, repairs = [], [], Counter[str]()
     for piece in progress.track(pieces, "reading images"):
-        rows, batch, made = intake.rows(sample.take(piece), piece.start)
+        rows, batch, made = preprocessor.rows(sample.take(piece), piece.start)
         features.append(rows)
         thumbnails.append(_thumbnails(batch, views))
         repairs += made

@@ -16,7 +16,7 @@ OPSET = 18
 IR_VERSION = 8
 
 
-class Graph(nn.Module):
+class ServedModel(nn.Module):
     """From each view's raw input, and last the mask of present views, to every output."""
 
     def __init__(self, stems: Sequence[nn.Module], model: nn.Module, head: Head) -> None:
@@ -35,7 +35,7 @@ class Graph(nn.Module):
         return dict(zip((*OUTPUTS, "variance_parts"), self(*_tensors(batch)), strict=False))
 
 
-def export_graph(module: Graph, example: Batch) -> bytes:
+def export_graph(module: ServedModel, example: Batch) -> bytes:
     """`example` needs two rows or more, since a batch of one gets baked into the graph."""
     inputs = [f"view_{index}" for index in range(len(example.inputs))] + ["present"]
     outputs = module.run(example)

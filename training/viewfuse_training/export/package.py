@@ -13,20 +13,22 @@ from viewfuse.artifact.manifest import Calibration, Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse_training.calibration.head import Head
-from viewfuse_training.export.graph import Graph, export_graph
+from viewfuse_training.export.graph import ServedModel, export_graph
 from viewfuse_training.export.probes import Instance, probe_instances
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
 from viewfuse_training.progress import Progress
 
 _LIBRARIES = ("viewfuse", "torch", "gpytorch", "onnx", "numpy")
+USELESS_NLL_SHARE = 0.98
+"""Fitting to noise alone can take a percent or two off the NLL of a guess."""
 
 
 @dataclass(frozen=True)
 class Trained:
     manifest: Manifest
     files: dict[str, bytes] = field(repr=False)
-    module: Graph = field(repr=False)
+    module: ServedModel = field(repr=False)
     """What was exported."""
     fit_seconds: float = 0.0
     """Fitting and calibration, without reading and export."""
@@ -47,23 +49,23 @@ def package(
     parent: Manifest | None = None,
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
-    job, intake = prepared.job, prepared.intake
-    module = Graph(intake.stems, fit.model, head)
+    job, preprocessor = prepared.job, prepared.preprocessor
+    module = ServedModel(preprocessor.stems, fit.model, head)
 
-    def strangeness(instance: Instance) -> float:
-        answer = module.run(intake.decoder.from_instances([instance]))
+    def flag_score(instance: Instance) -> float:
+        answer = module.run(preprocessor.decoder.from_instances([instance]))
         return float(answer["ood_score"] + answer["conflict_score"])
 
     if parent:
         instances = [probe.instance for probe in parent.probes]
     else:
         labels = job.sample.labels.numpy()
-        instances = probe_instances(job.views, prepared.raw_sample, labels, strangeness)
-    example = intake.decoder.from_instances(instances)
+        instances = probe_instances(job.views, prepared.raw_sample, labels, flag_score)
+    example = preprocessor.decoder.from_instances(instances)
     outputs = module.run(example)
     if not all(torch.isfinite(output).all() for output in outputs.values()):
         raise TrainingError("training ended in a model whose answers are not finite")
-    files = {GRAPH: export_graph(module, example), **intake.decoder.files}
+    files = {GRAPH: export_graph(module, example), **preprocessor.decoder.files}
     if fit.state is not None and job.settings.keep_state:
         files[STATE] = safetensors.numpy.save(fit.state)
     rates = job.settings.model_dump(include={"ood_rate", "conflict_rate", "coverage"})
@@ -71,7 +73,7 @@ def package(
         parent=parent.version if parent else None,
         method=job.settings.method,
         views=job.views,
-        classes=intake.classes,
+        classes=preprocessor.classes,
         calibration=Calibration(rows=len(fit.held_out.labels), **rates),
         seed=job.settings.seed,
         settings=job.settings.model_dump(mode="json", exclude_none=True),
@@ -91,7 +93,7 @@ def package(
 def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
     labels = fit.held_out.labels
     guess = float(torch.special.entr(labels.bincount() / len(labels)).sum())
-    if nll > 0.98 * guess:
+    if nll > USELESS_NLL_SHARE * guess:
         progress.warn(
             f"the model is no better than a guess from how common each class is (NLL {nll:.3f} "
             f"against {guess:.3f}): check that the labels are classes, and belong to these rows"

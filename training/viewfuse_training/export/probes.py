@@ -11,31 +11,35 @@ from viewfuse.inputs.batch import Array, Batch
 Instance = dict[str, Any]
 
 _TEXTS = ("This is an example sentence.", "And here is another one, a little longer than that.")
+FEWEST_ROWS = 5
+"""A mean of fewer rows would give too much of them away."""
+CANDIDATES = 10
+"""The classes whose means are tried as the example, each at the cost of a prediction."""
 
 
 def probe_instances(
     views: Sequence[ViewSpec],
     sample: Batch,
     labels: Array,
-    strangeness: Callable[[Instance], float],
+    flag_score: Callable[[Instance], float],
 ) -> list[Instance]:
     """The mean of a class, the mean of all rows, and one view of the latter.
 
     Means keep single training rows out of the manifest. Of the larger classes' means, the least
-    strange makes the example. The mean of all rows lies between the classes, where probabilities
+    flagged makes the example. The mean of all rows lies between the classes, where probabilities
     are most sensitive to a faulty device.
     """
 
     def mean_of(rows: Array, text: str) -> Instance:
         return {
             spec.name: _mean_value(
-                spec, values[has & rows if (has & rows).sum() > 4 else has], text
+                spec, values[has & rows if (has & rows).sum() >= FEWEST_ROWS else has], text
             )
             for spec, values, has in zip(views, sample.inputs, sample.present.T, strict=True)
         }
 
-    larger = np.argsort(-np.bincount(labels), kind="stable")[:10]
-    typical = min((mean_of(labels == label, _TEXTS[0]) for label in larger), key=strangeness)
+    larger = np.argsort(-np.bincount(labels), kind="stable")[:CANDIDATES]
+    typical = min((mean_of(labels == label, _TEXTS[0]) for label in larger), key=flag_score)
     middle = mean_of(labels >= 0, _TEXTS[1])
     return [typical, middle, {views[0].name: middle[views[0].name]}]
 

@@ -20,7 +20,7 @@ def row_keys(rows: Rows) -> Tensor:
     return _view_keys(rows) + rows.labels
 
 
-def find_copies(sample: Rows, known: Rows | None = None) -> tuple[Tensor, Tensor]:
+def find_duplicates(sample: Rows, known: Rows | None = None) -> tuple[Tensor, Tensor]:
     """Which rows of `sample` repeat an earlier or a `known` one, and the keys to refuse in future.
 
     Rows can also be equal by chance, and then their numbers carry information. So none is a copy

@@ -14,10 +14,10 @@ from viewfuse.scoring.runner import Runner, run_here
 from viewfuse_training.devices import training_device
 from viewfuse_training.encoders.pieces import InPieces, read_sample
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.prepare.duplicates import find_copies
-from viewfuse_training.prepare.rows import Intake
-from viewfuse_training.prepare.sample import survey
-from viewfuse_training.prepare.specs import describe, extremes_note
+from viewfuse_training.prepare.duplicates import find_duplicates
+from viewfuse_training.prepare.rows import Preprocessor
+from viewfuse_training.prepare.sample import draw_sample
+from viewfuse_training.prepare.specs import extremes_note, infer_specs
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -25,7 +25,7 @@ from viewfuse_training.settings import Settings
 @dataclass(frozen=True)
 class Prepared:
     job: Job
-    intake: Intake
+    preprocessor: Preprocessor
     raw_sample: Batch
     """`job.sample` before the stems, with large images as thumbnails."""
 
@@ -50,17 +50,17 @@ def prepare(
 ) -> Prepared:
     progress = progress or Progress()
     target = training_device(device, progress)
-    found = survey(source, settings.sample_rows, settings.seed, runner)
-    for note in found.sample.notes:
+    draw = draw_sample(source, settings.sample_rows, settings.seed, runner)
+    for note in draw.sample.notes:
         progress.repaired(note)
-    classes = _classes(list(found.counts), known)
-    decoder = known.decoder if known else Decoder(*describe(found.sample, settings.encoders))
-    progress.note(_summary(source.rows, decoder.views, found.counts))
-    intake = Intake(decoder, classes, target)
+    classes = _classes(list(draw.counts), known)
+    decoder = known.decoder if known else Decoder(*infer_specs(draw.sample, settings.encoders))
+    progress.note(_summary(source.rows, decoder.views, draw.counts))
+    preprocessor = Preprocessor(decoder, classes, target)
     try:
-        sample, raw_sample, repairs = read_sample(intake, found.sample, progress)
+        sample, raw_sample, repairs = read_sample(preprocessor, draw.sample, progress)
     except DataError:
-        if len(found.sample) < source.rows:
+        if len(draw.sample) < source.rows:
             _raise_first_fault(source, decoder)
         raise
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
@@ -69,21 +69,21 @@ def prepare(
     for spec in () if known else decoder.views:
         if spec.bulk:
             progress.repaired(extremes_note(spec))
-    copies, keys = find_copies(sample, known.sample if known else None)
-    if copies.all():
+    duplicates, keys = find_duplicates(sample, known.sample if known else None)
+    if duplicates.all():
         raise DataError("the model has already learnt every one of these rows")
-    if repeated := int(copies.sum()):
+    if repeated := int(duplicates.sum()):
         progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
-        sample, raw_sample = sample.take(~copies), raw_sample.take((~copies).numpy())
+        sample, raw_sample = sample.take(~duplicates), raw_sample.take((~duplicates).numpy())
     rest, first_row = [], 0
-    for part, taken in zip(source.parts, found.taken, strict=True):
+    for part, taken in zip(source.parts, draw.taken, strict=True):
         if len(taken) < part.rows:
             pieces = InPieces(part, decoder.views)
-            rest.append(partial(intake.rest, pieces, taken, first_row, keys))
+            rest.append(partial(preprocessor.rest, pieces, taken, first_row, keys))
         first_row += part.rows
     rows = source.rows - repeated
     job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
-    return Prepared(job, intake, raw_sample)
+    return Prepared(job, preprocessor, raw_sample)
 
 
 def _raise_first_fault(source: Source, decoder: Decoder) -> None:

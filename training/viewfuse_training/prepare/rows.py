@@ -28,7 +28,7 @@ MEDIA_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Intake:
+class Preprocessor:
     decoder: Decoder
     classes: tuple[Label, ...]
     device: torch.device
@@ -39,7 +39,7 @@ class Intake:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker builds its own stems, since pretrained weights are too large to send with a part.
-        return Intake, (self.decoder, self.classes, self.device)
+        return Preprocessor, (self.decoder, self.classes, self.device)
 
     def rows(
         self, dataset: Dataset, first_row: int = 0, progress: Progress | None = None

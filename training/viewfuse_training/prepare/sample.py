@@ -16,10 +16,11 @@ from viewfuse.scoring.runner import Runner
 RARE_ROWS = 16
 """A class is topped up to this many rows in the sample, if it has them."""
 MOST_CLASSES = 2000
+"""More labels than this are nearly always ids or measurements."""
 
 
 @dataclass(frozen=True)
-class Survey:
+class Draw:
     sample: Dataset
     counts: dict[Label, int]
     """The rows of each class in the whole source, in the order of the classes."""
@@ -27,7 +28,7 @@ class Survey:
     """For each part, the positions of its rows that are in the sample."""
 
 
-def survey(source: Source, most_rows: int, seed: int, runner: Runner) -> Survey:
+def draw_sample(source: Source, most_rows: int, seed: int, runner: Runner) -> Draw:
     if not source.rows:
         raise DataError("the data has no rows")
     size = min(most_rows, source.rows)
@@ -58,7 +59,7 @@ def survey(source: Source, most_rows: int, seed: int, runner: Runner) -> Survey:
     totals = Counter[Label]()
     for label, count in zip(normalise_labels(list(counts)).tolist(), counts.values(), strict=True):
         totals[label] += count
-    return Survey(sample.take(keep), dict(sorted(totals.items())), taken)
+    return Draw(sample.take(keep), dict(sorted(totals.items())), taken)
 
 
 def _scan(task: tuple[Part, Array]) -> list[tuple[Dataset, Array, Counter[Label]]]:

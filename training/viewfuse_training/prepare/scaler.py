@@ -8,14 +8,15 @@ from viewfuse.artifact.manifest import ViewSpec
 
 LIMIT = 1e4
 """Scaled values stop here: far enough to look strange, and near enough to square in float32."""
-BEND, BENT_LIMIT = 4.0, 1e10
+LOG_RATE = 4.0
+"""An excess d beyond the bulk becomes log(1 + 4d) / 4, so that 1,000 bulks count as two."""
 
 
 class Scaler(nn.Module):
     """x ↦ (x − low) / (high − low), with each category spread over columns of 0 and 1.
 
     The subtraction is in float64, since float32 has no digits left for a feature offset by 1e6.
-    A feature with extreme values is first bent: linear in its bulk, and a logarithm outside it.
+    A feature with extreme values is compressed: linear in its bulk, and a logarithm outside it.
     """
 
     low: Tensor
@@ -23,7 +24,7 @@ class Scaler(nn.Module):
     columns: Tensor
     codes: Tensor
     numeric: Tensor
-    bent_gain: Tensor
+    log_gain: Tensor
 
     def __init__(self, spec: ViewSpec) -> None:
         super().__init__()
@@ -37,9 +38,9 @@ class Scaler(nn.Module):
         numeric = [column for column in range(spec.width) if column not in spec.categories]
         self.width = len(numeric) + len(pairs)
         self.has_categories, self.has_extremes = bool(pairs), bool(spec.bulk)
-        first, last = _bent(torch.tensor((np.array([spec.low, spec.high]) - low) * gain))
+        first, last = _compressed(torch.tensor((np.array([spec.low, spec.high]) - low) * gain))
         marks = torch.tensor([column in spec.bulk for column in range(spec.width)])
-        self.register_buffer("bent_gain", torch.where(marks, 1 / (last - first), 0).float())
+        self.register_buffer("log_gain", torch.where(marks, 1 / (last - first), 0).float())
         self.register_buffer("low", torch.tensor(low))
         self.register_buffer("gain", torch.tensor(gain))
         self.register_buffer("numeric", torch.tensor(numeric, dtype=torch.int64))
@@ -49,7 +50,7 @@ class Scaler(nn.Module):
     def forward(self, raw: Tensor) -> Tensor:
         scaled = ((raw - self.low) * self.gain).float()
         if self.has_extremes:
-            scaled = torch.where(self.bent_gain > 0, _bent(scaled) * self.bent_gain, scaled)
+            scaled = torch.where(self.log_gain > 0, _compressed(scaled) * self.log_gain, scaled)
         scaled = scaled.clamp(-LIMIT, LIMIT)
         if not self.has_categories:
             return scaled
@@ -57,7 +58,8 @@ class Scaler(nn.Module):
         return torch.cat([scaled.index_select(1, self.numeric), one_hot], dim=1)
 
 
-def _bent(values: Tensor) -> Tensor:
+def _compressed(values: Tensor) -> Tensor:
     inside = values.clamp(0, 1)
-    outside = BEND * (values - inside).clamp(-BENT_LIMIT, BENT_LIMIT)
-    return inside + ((outside.relu() + 1).log() - (outside.neg().relu() + 1).log()) / BEND
+    # The clamp only keeps float32 finite.
+    outside = LOG_RATE * (values - inside).clamp(-1e10, 1e10)
+    return inside + ((outside.relu() + 1).log() - (outside.neg().relu() + 1).log()) / LOG_RATE

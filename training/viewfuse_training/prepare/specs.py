@@ -13,11 +13,19 @@ from viewfuse.inputs.vectors import LARGEST
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
 
-EXTREME, WIDE_RATIO = 10, 1000
-OUTER_SHARE, FEWEST_DISTINCT = 0.02, 5
+OUTER_SHARE = 0.02
+"""A feature's bulk is its distinct values without this share at each end."""
+EXTREME_RATIO = 10
+"""A range this many times the bulk's would squeeze the bulk into a tenth of the scale."""
+WIDE_RATIO = 1000
+"""Deciles this far apart mark a feature that is read in powers of ten, such as a dose."""
+FEWEST_DISTINCT = 5
+"""With fewer distinct values, no bulk is left once both ends are dropped."""
 
 
-def describe(sample: Dataset, settings: EncoderSettings) -> tuple[list[ViewSpec], dict[str, bytes]]:
+def infer_specs(
+    sample: Dataset, settings: EncoderSettings
+) -> tuple[list[ViewSpec], dict[str, bytes]]:
     """The specs, and the files that they name."""
     for name in settings.views:
         if name not in sample.views:
@@ -27,7 +35,7 @@ def describe(sample: Dataset, settings: EncoderSettings) -> tuple[list[ViewSpec]
     specs, files = [], {}
     for position, (name, view) in enumerate(sample.views.items()):
         if view.kind == "vector":
-            specs.append(_describe_vector(name, view, settings.views.get(name)))
+            specs.append(_vector_spec(name, view, settings.views.get(name)))
         else:
             spec, own_files = describe_media(name, position, view, settings)
             specs.append(spec)
@@ -35,7 +43,7 @@ def describe(sample: Dataset, settings: EncoderSettings) -> tuple[list[ViewSpec]
     return specs, files
 
 
-def _describe_vector(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
+def _vector_spec(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
     values = np.asarray(view.values, dtype=np.float64)
     if values.ndim != 2 or not values.shape[1]:
         raise DataError(f"view '{name}': expected rows × features, got shape {values.shape}")
@@ -87,7 +95,7 @@ def _bulk(column: Array) -> tuple[float, float] | None:
         return float(-small if distinct[0] < 0 else 0), float(small)
     outer = math.ceil(OUTER_SHARE * len(distinct))
     low, high = float(distinct[outer]), float(distinct[-1 - outer])
-    return (low, high) if distinct[-1] - distinct[0] > EXTREME * (high - low) else None
+    return (low, high) if distinct[-1] - distinct[0] > EXTREME_RATIO * (high - low) else None
 
 
 def extremes_note(spec: ViewSpec) -> str:
