@@ -23,7 +23,7 @@ MOST_PARAMETERS = 450_000_000
 _loaded: WeakValueDictionary[str, nn.Module] = WeakValueDictionary()
 
 
-class Checkpoint:
+class ModelFiles:
     """The files of the model `name`, a Hub id or a folder, as the encoder of `view`."""
 
     def __init__(self, view: str, name: str) -> None:

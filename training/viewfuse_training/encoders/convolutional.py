@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.encoders.settings import EncoderSettings
 
+_IMAGES_SEEN = 512
+"""Enough for the mean and the deviation of a channel."""
+
 
 class Pixels(nn.Module):
     """Standardise each channel, and in train mode shift and mirror at random.
@@ -20,7 +23,7 @@ class Pixels(nn.Module):
 
     def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
         super().__init__()
-        levels = example[:: math.ceil(len(example) / 512)].flatten(0, 2).float()
+        levels = example[:: math.ceil(len(example) / _IMAGES_SEEN)].flatten(0, 2).float()
         self.shift, self.mirror = settings.shift, settings.mirror
         self.register_buffer("mean", levels.mean(0))
         self.register_buffer("gain", 1 / levels.std(0, correction=0).clamp(min=1))

@@ -5,8 +5,11 @@ from torch import Tensor, nn
 from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.encoders.settings import EncoderSettings
 
+MIN_DEVIATION = 0.1
+"""A tenth of the range. A feature that varies less is not blown up to the size of the rest."""
 
-class Standardise(nn.Module):
+
+class UnitVariance(nn.Module):
     """Give each feature mean 0 and, unless it hardly varies, variance 1."""
 
     mean: Tensor
@@ -15,7 +18,7 @@ class Standardise(nn.Module):
     def __init__(self, example: Tensor) -> None:
         super().__init__()
         self.register_buffer("mean", example.mean(0))
-        self.register_buffer("gain", 1 / example.std(0, correction=0).clamp(min=0.1))
+        self.register_buffer("gain", 1 / example.std(0, correction=0).clamp(min=MIN_DEVIATION))
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.gain
@@ -29,7 +32,7 @@ class MLP(Encoder):
     def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            Standardise(example),
+            UnitVariance(example),
             nn.Linear(example.shape[1], self.width),
             nn.ReLU(),
             nn.Dropout(0.2),
@@ -51,7 +54,7 @@ class ResidualNetwork(Encoder):
 
     def __init__(self, example: Tensor, settings: EncoderSettings) -> None:
         super().__init__()
-        self.first = nn.Sequential(Standardise(example), nn.Linear(example.shape[1], self.width))
+        self.first = nn.Sequential(UnitVariance(example), nn.Linear(example.shape[1], self.width))
         self.first.requires_grad_(False)
         self.layers = nn.ModuleList(nn.Linear(self.width, self.width) for _ in range(3))
 

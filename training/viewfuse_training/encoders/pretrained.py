@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse.artifact.manifest import ViewKind, ViewSpec
-from viewfuse_training.encoders.checkpoint import POOLING, PREPROCESSOR, Checkpoint
+from viewfuse_training.encoders.checkpoint import POOLING, PREPROCESSOR, ModelFiles
 from viewfuse_training.encoders.tokens import trim_padding
 
 
@@ -70,7 +70,7 @@ class TextStem(nn.Module):
         return _unit(hidden[:, 0] if self.first_token else (hidden * mask.unsqueeze(2)).sum(1))
 
 
-def pretrained_stem(spec: ViewSpec, checkpoint: Checkpoint) -> nn.Module:
+def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
     digest = checkpoint.digest()
     if spec.encoder_sha256 not in (None, digest):
         raise checkpoint.refusal("has changed since this model was trained: train it again")
@@ -86,14 +86,14 @@ def pretrained_stem(spec: ViewSpec, checkpoint: Checkpoint) -> nn.Module:
     return stem
 
 
-def check_kind(checkpoint: Checkpoint, kind: ViewKind) -> None:
+def check_kind(checkpoint: ModelFiles, kind: ViewKind) -> None:
     if kind == "image" and not checkpoint.json(PREPROCESSOR):
         raise checkpoint.refusal(f"is no image model: it has no {PREPROCESSOR}")
     if kind == "text" and "vocab_size" not in checkpoint.json("config.json"):
         raise checkpoint.refusal("is no text model: its config.json has no vocab_size")
 
 
-def native_side(checkpoint: Checkpoint) -> int:
+def native_side(checkpoint: ModelFiles) -> int:
     """The side of the square images that the model was made for."""
     preprocessor = checkpoint.json(PREPROCESSOR)
     size = preprocessor.get("crop_size") or preprocessor.get("size") or 224
@@ -102,7 +102,7 @@ def native_side(checkpoint: Checkpoint) -> int:
     return int(size)
 
 
-def read_tokenizer(checkpoint: Checkpoint) -> tuple[bytes, int]:
+def read_tokenizer(checkpoint: ModelFiles) -> tuple[bytes, int]:
     """The tokenizer as JSON, and the most tokens that the model takes."""
     tokenizer = checkpoint.tokenizer()
     backend = getattr(tokenizer, "backend_tokenizer", None)

@@ -8,6 +8,8 @@ from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import trim_padding
 
 UNITS = 64
+EMBEDDING_GAIN = 10
+"""Adam's steps have one size, so this lets the token vectors learn faster than the LSTM."""
 
 
 class LSTM(Encoder):
@@ -30,6 +32,6 @@ class LSTM(Encoder):
     def forward(self, ids: Tensor) -> Tensor:
         ids = trim_padding(ids)
         mask = (ids >= 0).float().unsqueeze(2)
-        vectors = self.dropout(10 * self.embedding(ids.long().clamp(0, self.unseen)))
+        vectors = self.dropout(EMBEDDING_GAIN * self.embedding(ids.long().clamp(0, self.unseen)))
         states, _ = self.lstm(vectors)
         return (torch.cat([vectors, states], 2) * mask).sum(1) / mask.sum(1).clamp(min=1).sqrt()

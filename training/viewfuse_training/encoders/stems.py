@@ -11,7 +11,7 @@ from viewfuse.errors import DataError, SettingsError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.texts import check_text
 from viewfuse_training.encoders import pretrained
-from viewfuse_training.encoders.checkpoint import Checkpoint
+from viewfuse_training.encoders.checkpoint import ModelFiles
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.shapes import choose_shape
 from viewfuse_training.encoders.tokens import learn_tokenizer
@@ -60,7 +60,7 @@ def build_stem(spec: ViewSpec) -> nn.Module:
     return Scaler(spec) if spec.kind == "vector" else nn.Identity()
 
 
-def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> Checkpoint | None:
+def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> ModelFiles | None:
     """None for an encoder that is trained from scratch. One that does not suit is refused."""
     suitable = [name for name, trainable in TRAINABLE.items() if trainable.kind == kind]
     if encoder in suitable:
@@ -68,7 +68,7 @@ def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> Checkpoint | No
     # A bare word is never sent to the Hub: more likely it is a misspelt name of ours.
     located = "/" in encoder or Path(encoder, "config.json").is_file()
     if kind != "vector" and encoder not in TRAINABLE and located:
-        checkpoint = Checkpoint(view, encoder)
+        checkpoint = ModelFiles(view, encoder)
         pretrained.check_kind(checkpoint, kind)
         return checkpoint
     if kind != "vector":
@@ -80,7 +80,7 @@ def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> Checkpoint | No
 
 
 def _image_shape(
-    view: str, images: Array, side: int | None, checkpoint: Checkpoint | None
+    view: str, images: Array, side: int | None, checkpoint: ModelFiles | None
 ) -> tuple[int, int, int]:
     shape = choose_shape(view, images, side)
     if checkpoint is None:
@@ -90,7 +90,7 @@ def _image_shape(
 
 
 def _tokenizer(
-    view: str, values: Array, tokens: int, checkpoint: Checkpoint | None
+    view: str, values: Array, tokens: int, checkpoint: ModelFiles | None
 ) -> tuple[bytes, int]:
     texts = [check_text(view, row, value, tokens) for row, value in enumerate(values)]
     if not any(texts):

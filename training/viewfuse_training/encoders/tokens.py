@@ -6,6 +6,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
 
 VOCABULARY = 8192
+"""Small enough that a few thousand texts meet most tokens more than once."""
 
 
 def learn_tokenizer(texts: Iterable[str]) -> bytes:

@@ -4,8 +4,6 @@ import math
 
 import gpytorch
 import torch
-from gpytorch.distributions import MultivariateNormal
-from gpytorch.variational import MeanFieldVariationalDistribution, VariationalStrategy
 from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
@@ -13,50 +11,18 @@ from torch.optim.swa_utils import update_bn
 from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.trainable import Encoder
 from viewfuse_training.job import Job
+from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 
 ALPHA_EPSILON = 0.01
 BATCH_ROWS = 64
 LEARNING_RATE = 3e-3
 WIDTH = 32
 """Of the features that the kernel sees."""
+INDUCING_POINTS = 32
+"""Rounded up to as many for each class. The GP only guides the encoder, so few are enough."""
+MIN_EPOCHS, MIN_STEPS = 12, 100
+"""A small set makes few steps in an epoch, so it gets more epochs."""
 _DIVERGED = "the deep kernel's loss is no longer finite: check the view for extreme values"
-
-
-class SparseGP(gpytorch.models.ApproximateGP):
-    """One zero-mean output per class, sharing an RBF kernel and the inducing points.
-
-    Each point starts far from the others and votes for one class. The encoder then has a gradient
-    towards its row's class from the first step; with q(u) at the prior it would have none.
-    """
-
-    def __init__(self, classes: int, height: float) -> None:
-        points = classes * math.ceil(32 / classes)
-        posterior = MeanFieldVariationalDistribution(points, torch.Size([classes]))
-        super().__init__(VariationalStrategy(self, torch.randn(points, WIDTH), posterior))
-        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
-        self.kernel.base_kernel.lengthscale = 0.7 * math.sqrt(WIDTH)
-        self.kernel.outputscale = 4.0
-        votes = height * torch.eye(classes).repeat(1, points // classes)
-        with torch.no_grad():
-            factor = self.kernel(self.variational_strategy.inducing_points).cholesky().to_dense()
-            posterior.variational_mean.copy_(torch.linalg.solve(factor, votes.T).T)
-            posterior._variational_stddev.fill_(0.1)
-        self.variational_strategy.variational_params_initialized.fill_(1)
-
-    def forward(self, features: Tensor) -> MultivariateNormal:
-        return MultivariateNormal(features.new_zeros(features.shape[:-1]), self.kernel(features))
-
-
-def dirichlet_targets(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Classes × rows targets log α − σ²/2 and their noise σ² = log(1/α + 1), α = α_ε + onehot(y).
-
-    After Milios et al. (2018), less the target of a wrong class: the prior then says "none".
-    """
-    alpha = torch.tensor([ALPHA_EPSILON, 1 + ALPHA_EPSILON])
-    noise = torch.log1p(1 / alpha)
-    target = alpha.log() - noise / 2
-    is_class = nn.functional.one_hot(labels, classes).T
-    return (target - target[0])[is_class], noise[is_class]
 
 
 def train_deep_kernel(encoder: Encoder, inputs: Tensor, labels: Tensor, job: Job) -> nn.Module:
@@ -78,14 +44,35 @@ def train_deep_kernel(encoder: Encoder, inputs: Tensor, labels: Tensor, job: Job
     return network.cpu().eval().requires_grad_(False)
 
 
+@torch.no_grad()
+def _initial_gp(classes: int, target: float) -> SparseGP:
+    """Each inducing point lies far from the others, with the value `target` for one class.
+
+    The encoder then has a gradient towards its row's class from the first step; with q(u) at the
+    prior it would have none.
+    """
+    per_class = math.ceil(INDUCING_POINTS / classes)
+    inducing = torch.randn(classes * per_class, WIDTH)
+    gp = SparseGP(inducing, classes, 0.7 * math.sqrt(WIDTH), light=True)
+    gp.covariance.outputscale = 4.0
+    values = target * torch.eye(classes).repeat(1, per_class)
+    factor = gp.covariance(inducing).cholesky().to_dense()
+    gp.posterior.variational_mean.copy_(torch.linalg.solve(factor, values.T).T)
+    gp.posterior._variational_stddev.fill_(0.1)
+    return gp
+
+
 def _maximise_bound(network: nn.Module, inputs: Tensor, labels: Tensor, job: Job) -> None:
     rows, device = len(inputs), job.device
-    targets, noise = (part.to(device) for part in dirichlet_targets(labels, job.classes))
-    gp = SparseGP(job.classes, float(targets.max())).to(device)
+    target, noise = dirichlet_targets(torch.tensor([0.0, 1.0]), ALPHA_EPSILON)
+    member = nn.functional.one_hot(labels, job.classes).T
+    # Less the target of a wrong class, so that the prior says "none of them".
+    targets, noise = (target - target[0])[member].to(device), noise[member].to(device)
+    gp = _initial_gp(job.classes, float(targets.max())).to(device)
     likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise)
     bound = gpytorch.mlls.VariationalELBO(likelihood, gp, num_data=rows)
     batches = math.ceil(rows / BATCH_ROWS)
-    epochs = job.settings.encoders.epochs or max(12, math.ceil(100 / batches))
+    epochs = job.settings.encoders.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / batches))
     optimiser = torch.optim.AdamW(
         [{"params": network.parameters(), "weight_decay": 0.05}, {"params": gp.parameters()}],
         weight_decay=0,

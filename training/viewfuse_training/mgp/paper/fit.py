@@ -14,8 +14,9 @@ from viewfuse_training.method import Fit, Fused, HeldOut
 from viewfuse_training.mgp.draws import SoftmaxMoments
 from viewfuse_training.mgp.encoding import encode
 from viewfuse_training.mgp.expert import Expert
-from viewfuse_training.mgp.paper.svgp import SparseGP, dirichlet_targets, freeze, negative_elbo
+from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
 from viewfuse_training.mgp.settings import PaperSettings
+from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 
 CALIBRATION_SHARE = 0.1
 

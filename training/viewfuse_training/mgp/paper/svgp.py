@@ -1,50 +1,16 @@
-"""A sparse variational GP in GPyTorch, and its frozen form."""
+"""The bound that trains a sparse variational GP, and the GP's frozen form."""
 
 from typing import Any
 
-import gpytorch
 import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from viewfuse_training.mgp.expert import Basis, Expert
 from viewfuse_training.mgp.kernel import Metric, kernel, squared_distances
+from viewfuse_training.mgp.sparse_gp import SparseGP
 
 _BLOCK = 48
-
-
-def dirichlet_targets(member: Tensor, alpha_epsilon: float) -> tuple[Tensor, Tensor]:
-    """Regression targets ỹ and noises σ̃² for one-hot labels (Milios et al., 2018).
-
-    With α = α_ε + member: σ̃² = log(1/α + 1) and ỹ = log α − σ̃²/2.
-    """
-    alpha = alpha_epsilon + member
-    noises = (1 / alpha).log1p()
-    return alpha.log() - noises / 2, noises
-
-
-class SparseGP(gpytorch.models.ApproximateGP):
-    """C independent zero-mean outputs that share inducing points and an ARD RBF kernel."""
-
-    def __init__(self, inducing: Tensor, classes: int, lengthscale: Tensor | float) -> None:
-        posterior = gpytorch.variational.CholeskyVariationalDistribution(
-            len(inducing), batch_shape=torch.Size([classes])
-        )
-        super().__init__(gpytorch.variational.VariationalStrategy(self, inducing, posterior))
-        self.covariance = gpytorch.kernels.ScaleKernel(
-            gpytorch.kernels.RBFKernel(ard_num_dims=inducing.shape[1])
-        )
-        self.covariance.base_kernel.lengthscale = lengthscale
-        # q(u) starts at the prior. Left unmarked, GPyTorch would reset it on the first call.
-        self.variational_strategy.variational_params_initialized.fill_(1)
-
-    @property
-    def posterior(self) -> gpytorch.variational.CholeskyVariationalDistribution:
-        return self.variational_strategy._variational_distribution
-
-    def forward(self, features: Tensor) -> gpytorch.distributions.MultivariateNormal:
-        mean = features.new_zeros(features.shape[:-1])
-        return gpytorch.distributions.MultivariateNormal(mean, self.covariance(features))
 
 
 def negative_elbo(

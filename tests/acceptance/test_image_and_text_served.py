@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tests.encoders.media import CLASSES, captions, file_of, pictures, save_tiny_model
 from tests.support.cuda_operators import without_cuda_kernel
+from tests.support.media import CLASSES, captions, file_of, pictures, save_tiny_model
 from tests.support.server import serving
 from viewfuse import Predictor
 from viewfuse.artifact.store import GRAPH, Artifact

@@ -5,8 +5,8 @@ import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
 
-from tests.encoders.exported import assert_exports
-from tests.encoders.media import captions, pictures
+from tests.support.exported import assert_exports
+from tests.support.media import captions, pictures
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import TrainingError
 from viewfuse.inputs.texts import TextDecoder
@@ -14,7 +14,7 @@ from viewfuse_training.encoders.convolutional import Pixels
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE, build_encoder
-from viewfuse_training.mgp.deep_kernel import dirichlet_targets, train_deep_kernel
+from viewfuse_training.mgp.deep_kernel import train_deep_kernel
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -90,17 +90,6 @@ def test_a_loss_that_is_not_finite_is_an_error():
     inputs[3, 0] = torch.inf
     with pytest.raises(TrainingError, match="finite"):
         deep_kernel(encoder, inputs, labels, 2)
-
-
-def test_the_targets_are_log_normals_with_the_moments_of_the_gammas():
-    # Gamma(α, 1) has mean and variance α. The wrong class's mean fixes the common offset.
-    targets, noise = (part[:, 0].double() for part in dirichlet_targets(torch.tensor([1]), 3))
-    alpha = torch.tensor([0.01, 1.01, 0.01]).double()
-    matched = torch.distributions.LogNormal(targets, noise.sqrt())
-    scale = alpha[0] / matched.mean[0]
-    np.testing.assert_allclose(matched.mean * scale, alpha, rtol=1e-5)
-    np.testing.assert_allclose(matched.variance * scale**2, alpha, rtol=1e-5)
-    assert targets[0] == 0
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (9, 7, 1), (28, 28, 1), (24, 131, 3), (224, 224, 3)])

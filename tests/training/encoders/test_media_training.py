@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.encoders.media import illustrated, save_tiny_model
 from tests.support.cuda_operators import without_cuda_kernel
+from tests.support.media import illustrated, save_tiny_model
 from viewfuse import images
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.source import Source

@@ -9,8 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
-from tests.encoders.exported import assert_exports
-from tests.encoders.media import illustrated, save_tiny_model
+from tests.support.exported import assert_exports
+from tests.support.media import illustrated, save_tiny_model
 from viewfuse.errors import MissingExtraError, SettingsError
 from viewfuse.inputs.decoder import Decoder
 from viewfuse_training.encoders.settings import EncoderSettings

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.encoders.media import file_of
+from tests.support.media import file_of
 from viewfuse import images
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from tests.encoders.media import illustrated
+from tests.support.media import illustrated
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import ArtifactError, DataError, InputError, SettingsError
