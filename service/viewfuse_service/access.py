@@ -5,7 +5,6 @@ import hmac
 import ssl
 
 from viewfuse.errors import SettingsError
-from viewfuse_service.messages import Request
 from viewfuse_service.settings import ServerSettings
 
 _GUARDED = ("/v1", "/v2", "/metrics")
@@ -20,10 +19,10 @@ class ApiKey:
         # Digests have one length, so the comparison does not give away the key's either.
         self._digest = None if key is None else hashlib.sha256(key).digest()
 
-    def allows(self, request: Request) -> bool:
-        if self._digest is None or not needs_key(request.path):
+    def allows(self, path: str, headers: dict[bytes, bytes]) -> bool:
+        if self._digest is None or not needs_key(path):
             return True
-        scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         matches = hmac.compare_digest(hashlib.sha256(token.strip()).digest(), self._digest)
         return matches and scheme.lower() == b"bearer"
 

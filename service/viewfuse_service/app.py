@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from viewfuse.errors import ViewfuseError
+from viewfuse_service.errors import error_response, refusal
 from viewfuse_service.inference.service import Service
-from viewfuse_service.messages import error_response, refusal
 from viewfuse_service.openapi import complete, errors, to_fastapi
 from viewfuse_service.page import add_pages
 from viewfuse_service.v1.routes import v1_routes

@@ -15,8 +15,9 @@ import httptools
 from uvicorn.server import ServerState
 
 from viewfuse_service.buffers import SMALL_BODY
-from viewfuse_service.gateway import Gateway
-from viewfuse_service.messages import Request, Response, refusal
+from viewfuse_service.errors import refusal
+from viewfuse_service.gateway import Gateway, Request
+from viewfuse_service.response import Response
 
 MAX_HEADER_BYTES = 64 * 1024
 IDLE_SECONDS = 75.0
@@ -203,7 +204,7 @@ class Connection(asyncio.Protocol):
     def _write(self, request: Request, response: Response, stay: bool) -> None:
         head = _HEAD % (
             _STATUS_LINES[response.status],
-            response.headers,
+            b"".join(b"%b: %b\r\n" % pair for pair in response.headers),
             len(response.body),
             request.id.encode(),
             self._gateway.date(),

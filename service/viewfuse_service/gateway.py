@@ -6,6 +6,7 @@ import logging
 import re
 import secrets
 import time
+from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -14,8 +15,9 @@ from starlette.types import ASGIApp, Message
 from viewfuse.errors import ViewfuseError
 from viewfuse_service.access import ApiKey
 from viewfuse_service.buffers import Buffers
+from viewfuse_service.errors import error_response, refusal
 from viewfuse_service.inference.service import Service
-from viewfuse_service.messages import Request, Response, error_response, refusal
+from viewfuse_service.response import Response
 from viewfuse_service.telemetry.logs import JsonLog
 from viewfuse_service.telemetry.metrics import INFER_ROUTE, PREDICT_ROUTE
 
@@ -26,6 +28,25 @@ _PROBES = ("/health", "/v2/health", "/metrics")
 _UNAUTHORIZED = refusal("unauthorized", "expected the header 'Authorization: Bearer <API key>'")
 
 logger = logging.getLogger("viewfuse")
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    method: str
+    path: str
+    query: bytes = b""
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    """By lower-case name."""
+    body: bytes = b""
+    id: str = ""
+    started: float = 0.0
+    keep_alive: bool = True
+    route: str = "other"
+    """The route's template, which is a bounded label where the path is not."""
+    target: re.Match[str] | None = None
+    """For a prediction, the model's name and version in the path."""
+    refusal: Response | None = None
+    """The answer, where it was settled before the body had arrived."""
 
 
 class Gateway:
@@ -56,10 +77,10 @@ class Gateway:
                 request.route, request.target = PREDICT_ROUTE, target
             elif target := _INFER.fullmatch(request.path):
                 request.route, request.target = INFER_ROUTE, target
-        if not self._key.allows(request):
+        if not self._key.allows(request.path, request.headers):
             request.refusal = _UNAUTHORIZED
         elif request.target:
-            request.refusal = self.service.screen(request)
+            request.refusal = self.service.screen(request.headers)
 
     async def respond(self, request: Request) -> Response:
         try:
@@ -85,7 +106,7 @@ class Gateway:
         routine = response.status == 200 and request.route.startswith(_PROBES)
         if self.settings.access_log and not routine:
             # An error's text and the query are left out: either could hold a client's data.
-            self._log.add(
+            self._log.enqueue(
                 {
                     "level": "info",
                     "message": "request",
@@ -127,7 +148,7 @@ async def _call_app(app: ASGIApp, request: Request) -> Response:
     return Response(
         start["status"],
         b"".join(part.get("body", b"") for part in parts),
-        b"".join(b"%b: %b\r\n" % (name, value) for name, value in headers),
+        tuple(headers),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
-from viewfuse_service.messages import RequestError
+from viewfuse_service.errors import RequestError
 
 T = TypeVar("T")
 

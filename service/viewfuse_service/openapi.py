@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from viewfuse_service.access import needs_key
-from viewfuse_service.messages import Response
+from viewfuse_service.response import Response
 from viewfuse_service.v1.schemas import Error
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -33,7 +33,7 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def to_fastapi(response: Response) -> fastapi.Response:
-    headers = dict(line.split(": ", 1) for line in response.headers.decode().splitlines())
+    headers = {name.decode(): value.decode() for name, value in response.headers}
     return fastapi.Response(response.body, response.status, headers)
 
 

@@ -12,7 +12,6 @@ from tests.service.wire import INFER, PREDICT, assert_error, client_of, connect,
 from tests.support.server import serving, wait_until
 from viewfuse.errors import SettingsError
 from viewfuse_service.access import ApiKey, tls_context
-from viewfuse_service.messages import Request
 from viewfuse_service.settings import ServerSettings
 
 KEY = "k3y-that-stays-secret"
@@ -78,8 +77,8 @@ def test_a_key_from_a_file(tmp_path):
     (tmp_path / "key").write_text(KEY + "\n")
     key = ApiKey(ServerSettings(path=tmp_path, api_key_file=tmp_path / "key"))
     headers = {b"authorization": f"Bearer {KEY}".encode()}
-    assert key.allows(Request("GET", "/v1/models", headers=headers))
-    assert not key.allows(Request("GET", "/v1/models"))
+    assert key.allows("/v1/models", headers)
+    assert not key.allows("/v1/models", {})
 
 
 def test_a_key_that_is_empty_or_unreadable_never_opens_the_server(tmp_path, monkeypatch):

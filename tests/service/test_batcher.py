@@ -9,8 +9,8 @@ import pytest
 
 from viewfuse.errors import DeviceError
 from viewfuse.inputs.batch import Batch
+from viewfuse_service.errors import RequestError
 from viewfuse_service.inference.batcher import Batcher, Capacity
-from viewfuse_service.messages import RequestError
 
 
 def batch_of(rows):

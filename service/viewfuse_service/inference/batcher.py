@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from viewfuse.inputs.batch import Array, Batch
-from viewfuse_service.messages import RequestError
+from viewfuse_service.errors import RequestError
 from viewfuse_service.telemetry.model_metrics import ModelMetrics
 
 Outputs = dict[str, Array]

@@ -9,19 +9,13 @@ from typing import Any, TypeVar
 from viewfuse import Predictor
 from viewfuse.errors import ArtifactError
 from viewfuse_service.buffers import SMALL_BODY
+from viewfuse_service.errors import RequestError, error_response, quoted, refusal
 from viewfuse_service.inference.batcher import Capacity
 from viewfuse_service.inference.model import ServedModel
 from viewfuse_service.inference.registry import Registry
-from viewfuse_service.messages import (
-    Request,
-    RequestError,
-    Response,
-    error_response,
-    quoted,
-    refusal,
-)
+from viewfuse_service.response import Response
 from viewfuse_service.settings import ServerSettings
-from viewfuse_service.telemetry.metrics import Metrics
+from viewfuse_service.telemetry.metrics import ServerMetrics
 
 T = TypeVar("T")
 
@@ -38,7 +32,9 @@ class Service:
         # Bodies that wait for a thread have a bound of their own, or they would crowd out the rows
         # that are ready to run. Each counts as one row.
         self._undecoded = Capacity(settings.queue_rows, settings.queue_bytes)
-        self.metrics = Metrics(lambda: [model.metrics for model in self.registry.models.values()])
+        self.metrics = ServerMetrics(
+            lambda: [model.metrics for model in self.registry.models.values()]
+        )
         self.registry: Registry = Registry(
             settings.path, self._load, lambda result: self.metrics.reloads.labels(result).inc()
         )
@@ -71,9 +67,9 @@ class Service:
             )
         return model
 
-    def screen(self, request: Request) -> Response | None:
+    def screen(self, headers: dict[bytes, bytes]) -> Response | None:
         """The refusal of a prediction request, where its head is enough to tell."""
-        if request.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
             return refusal("unsupported_encoding", "compressed bodies are not accepted")
         try:
             self.capacity.check(1, 1)

@@ -5,27 +5,30 @@ import os
 import threading
 import time
 import traceback
-from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 from typing import Any
 
 import orjson
 
 _BACKLOG = 20_000
+"""Lines that may wait for a blocked stderr: some seconds at full load, in about 10 MB."""
 _GATHER_SECONDS = 0.05
+"""Waking for each line, as `QueueListener` does, would take the interpreter from each request."""
+_LAST_WRITE_SECONDS = 2
 _LOGGERS = ("viewfuse", "uvicorn", "asyncio")
 
 
-class JsonLog(logging.Handler):
+class JsonLog(QueueHandler):
     """Inside `with`, it also carries the records of viewfuse's and uvicorn's loggers."""
 
+    queue: SimpleQueue[tuple[float, dict[str, Any]] | None]
+
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(SimpleQueue())
         self.dropped = 0
-        self._entries: deque[tuple[float, dict[str, Any]]] = deque()
-        self._waiting = threading.Event()
-        self._stopping = False
         self._thread = threading.Thread(target=self._write, name="log", daemon=True)
 
     def __enter__(self) -> "JsonLog":
@@ -38,37 +41,35 @@ class JsonLog(logging.Handler):
     def __exit__(self, *_: object) -> None:
         for name in _LOGGERS:
             logging.getLogger(name).removeHandler(self)
-        self._stopping = True
-        self._waiting.set()
-        self._thread.join(timeout=2)
+        self.queue.put(None)
+        self._thread.join(_LAST_WRITE_SECONDS)
 
-    def add(self, entry: dict[str, Any]) -> None:
-        if len(self._entries) >= _BACKLOG:
-            self.dropped += 1
-            return
-        self._entries.append((time.time(), entry))
-        if not self._waiting.is_set():
-            self._waiting.set()
-
-    def emit(self, record: logging.LogRecord) -> None:
+    def prepare(self, record: logging.LogRecord) -> dict[str, Any]:
         message = record.getMessage().encode(errors="replace").decode()
         entry = {"level": record.levelname.lower(), "message": message}
         if record.exc_info and record.exc_info[0]:
             # An exception's text can quote a request, so only its type and frames are kept.
             entry["exception"] = record.exc_info[0].__name__
             entry["frames"] = "".join(traceback.format_tb(record.exc_info[2]))
-        self.add(entry | getattr(record, "fields", {}))
+        return entry | getattr(record, "fields", {})
+
+    def enqueue(self, record: Any) -> None:
+        """Take a line's fields. The access log calls this itself, to spare a `LogRecord`."""
+        if self.queue.qsize() < _BACKLOG:
+            self.queue.put((time.time(), record))
+        else:
+            self.dropped += 1
 
     def _write(self) -> None:
-        while self._entries or not self._stopping:
-            if not self._stopping:
-                self._waiting.wait()
-                time.sleep(_GATHER_SECONDS)
-            self._waiting.clear()
-            text = b"".join(_line(*self._entries.popleft()) for _ in range(len(self._entries)))
+        while first := self.queue.get():
+            time.sleep(_GATHER_SECONDS)
+            entries = [first, *(self.queue.get() for _ in range(self.queue.qsize()))]
+            text = b"".join(_line(*entry) for entry in entries if entry)
             with suppress(OSError):
                 while text:
                     text = text[os.write(2, text) :]
+            if None in entries:
+                return
 
 
 def _line(moment: float, entry: dict[str, Any]) -> bytes:

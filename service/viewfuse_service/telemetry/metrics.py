@@ -19,7 +19,7 @@ PREDICT_ROUTE = "/v1/models/{name}:predict"
 INFER_ROUTE = "/v2/models/{name}/infer"
 
 
-class Metrics(Collector):
+class ServerMetrics(Collector):
     def __init__(self, models: Callable[[], Iterable[ModelMetrics]]) -> None:
         self._models = models
         self._registry = CollectorRegistry()

@@ -12,7 +12,7 @@ from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Batch
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.inputs.vectors import LARGEST
-from viewfuse_service import json_text, wording
+from viewfuse_service import errors, json_text
 from viewfuse_service.v1.schemas import Vector
 
 _Features = list[Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]]
@@ -87,13 +87,13 @@ class InstanceReader:
         self._check_size(body)
         instances = json_text.split(body, _BODY, _EXPECTED, nan=b"1e999").instances
         if not instances:
-            raise wording.no_rows()
+            raise errors.no_rows()
         if len(instances) > self._max_rows:
-            raise wording.too_many_rows(self._max_rows)
+            raise errors.too_many_rows(self._max_rows)
         for index, instance in enumerate(instances):
             for name in instance:
                 if name not in self._views:
-                    raise wording.unknown_view(f"instance {index}: ", name, self._views)
+                    raise errors.unknown_view(f"instance {index}: ", name, self._views)
         decoded = {}
         for name, spec in self._views.items():
             texts = [instance.get(name) for instance in instances]
@@ -106,7 +106,7 @@ class InstanceReader:
         commas = json_text.commas_by_depth(body)
         rows = int(commas[2]) + 1
         if rows > self._max_rows + _SPARE_VALUES:
-            raise wording.too_many_rows(self._max_rows)
+            raise errors.too_many_rows(self._max_rows)
         views = self._views.values()
         expected = rows * sum(spec.width for spec in views)
         spare = _SPARE_PIXELS if any(spec.kind == "image" for spec in views) else _SPARE_VALUES
@@ -154,4 +154,4 @@ def _validate(schema: TypeAdapter[Any], text: msgspec.Raw, spec: ViewSpec, index
         return schema.validate_json(bytes(text))
     except ValidationError as error:
         place = f"instance {index}, view '{spec.name}'"
-        raise wording.from_pydantic(error, place, ", feature ") from None
+        raise errors.from_pydantic(error, place, ", feature ") from None

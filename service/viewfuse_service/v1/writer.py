@@ -10,8 +10,8 @@ import msgspec
 from viewfuse.artifact.manifest import Label, Manifest
 from viewfuse.inputs.batch import Array
 from viewfuse.predictions import OUTPUTS, VARIANCE_PARTS
-from viewfuse_service.messages import Response
-from viewfuse_service.wording import require_finite
+from viewfuse_service.errors import require_finite
+from viewfuse_service.response import Response
 
 _STEP = 128
 """Rows encoded in one call, during which no other thread can run."""

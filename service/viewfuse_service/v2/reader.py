@@ -11,9 +11,9 @@ from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.decoder import Decoder
-from viewfuse_service import json_text, wording
+from viewfuse_service import errors, json_text
 from viewfuse_service.buffers import SMALL_BODY
-from viewfuse_service.messages import RequestError
+from viewfuse_service.errors import RequestError
 from viewfuse_service.v2 import tensors
 from viewfuse_service.v2.schemas import InferRequest, Input
 
@@ -99,12 +99,12 @@ class TensorReader:
         try:
             return InferRequest.model_validate_json(outline), data
         except ValidationError as error:
-            raise wording.from_pydantic(error, "request") from None
+            raise errors.from_pydantic(error, "request") from None
 
     def _check(self, tensor: Input, seen: dict[str, Any]) -> ViewSpec:
         spec = self._views.get(tensor.name)
         if spec is None:
-            raise wording.unknown_view("", tensor.name, self._views)
+            raise errors.unknown_view("", tensor.name, self._views)
         place, (rows, *row) = f"input '{spec.name}'", tensor.shape
         if spec.name in seen:
             raise InputError(f"{place} is given twice", code="duplicate_view")
@@ -119,9 +119,9 @@ class TensorReader:
             code = "wrong_width" if spec.kind == "vector" else "wrong_shape"
             raise InputError(f"{place}: expected shape [{expected}], got {tensor.shape}", code=code)
         if rows > self._max_rows:
-            raise wording.too_many_rows(self._max_rows)
+            raise errors.too_many_rows(self._max_rows)
         if not rows:
-            raise wording.no_rows()
+            raise errors.no_rows()
         return spec
 
 

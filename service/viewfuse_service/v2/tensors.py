@@ -10,8 +10,8 @@ import numpy as np
 
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
+from viewfuse_service.errors import RequestError
 from viewfuse_service.json_text import not_json
-from viewfuse_service.messages import RequestError
 from viewfuse_service.v2.schemas import Input
 
 DTYPES = {

@@ -9,14 +9,14 @@ import orjson
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
-from viewfuse_service.messages import Response, quoted
+from viewfuse_service.errors import quoted, require_finite
+from viewfuse_service.response import Response
 from viewfuse_service.v2.schemas import InferRequest
 from viewfuse_service.v2.tensors import DTYPES, LENGTH
-from viewfuse_service.wording import require_finite
 
 _LABELS = ("label", "view_label")
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
-_BINARY = b"content-type: application/octet-stream\r\ninference-header-content-length: %d\r\n"
+_BINARY = (b"content-type", b"application/octet-stream")
 
 
 class TensorWriter:
@@ -73,7 +73,8 @@ class TensorWriter:
         header = orjson.dumps({**head, "outputs": entries})
         if not blobs:
             return Response(200, header)
-        return Response(200, b"".join([header, *blobs]), _BINARY % len(header))
+        length = (b"inference-header-content-length", b"%d" % len(header))
+        return Response(200, b"".join([header, *blobs]), (_BINARY, length))
 
     def _binary(self, name: str, flat: Array) -> bytes:
         if name not in _LABELS:

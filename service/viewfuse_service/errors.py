@@ -1,14 +1,20 @@
-"""Errors that both protocols give. They name the place, and never repeat a value."""
+"""The service's errors, and the one place where any error becomes HTTP.
+
+An error names the place, and never repeats a value from the request.
+"""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+import orjson
 from pydantic import ValidationError
 
 from viewfuse.errors import DeviceError, InputError, ViewfuseError
 from viewfuse.inputs.batch import Array
-from viewfuse_service.messages import RequestError, quoted
+from viewfuse_service.response import JSON, Response
 
+_NAME_LENGTH = 60
+"""Enough to recognise a name, and too little to fill an answer with a client's text."""
 _JSON_TYPES = {
     bool: "a boolean",
     str: "a string",
@@ -18,12 +24,53 @@ _JSON_TYPES = {
 }
 
 
+class RequestError(ViewfuseError):
+    """A request that is refused for a reason other than the content of its rows."""
+
+
+_STATUS = {
+    "bad_http": 400,
+    "bad_json": 400,
+    "bad_binary": 400,
+    "too_deep": 400,
+    "unsupported_encoding": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "unknown_model": 404,
+    "method_not_allowed": 405,
+    "timeout": 408,
+    "too_large": 413,
+    "too_many_rows": 413,
+    "headers_too_large": 431,
+    "not_ready": 503,
+    "overloaded": 503,
+}
+_HEADERS = {401: ((b"www-authenticate", b"Bearer"),), 503: ((b"retry-after", b"1"),)}
+
+
+def error_response(error: ViewfuseError) -> Response:
+    status = _STATUS.get(error.code, 422 if isinstance(error, InputError) else 500)
+    # A name in the message can hold a lone surrogate, which JSON encoders refuse.
+    text = str(error).encode(errors="replace").decode()
+    body = orjson.dumps({"error": text, "code": error.code})
+    return Response(status, body, JSON + _HEADERS.get(status, ()), error.code)
+
+
+def refusal(code: str, message: str) -> Response:
+    return error_response(RequestError(message, code=code))
+
+
+def quoted(name: str) -> str:
+    """A name that a client chose, cut to a length that is safe to send back."""
+    return repr(name[:_NAME_LENGTH])
+
+
 def from_pydantic(error: ValidationError, place: str, step: str = ".") -> ViewfuseError:
     """pydantic's first complaint, at `place`, which `step` joins to the position within it."""
     first = error.errors(include_url=False)[0]
     if first["type"] == "json_invalid":
         return RequestError(f"{place}: {first['msg']}", code="bad_json")
-    place += "".join(f"{step}{str(key)[:60]}" for key in first["loc"])
+    place += "".join(f"{step}{str(key)[:_NAME_LENGTH]}" for key in first["loc"])
     if first["type"] == "finite_number":
         return InputError(f"{place}: {first['msg']}, got NaN or infinity", code="non_finite")
     if first["type"] == "missing":
