@@ -27,6 +27,9 @@ class ViewData:
     features: tuple[str, ...] | None = None
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
+    def feature(self, position: int) -> str:
+        return self.features[position] if self.features else str(position + 1)
+
     def take(self, rows: slice | Array) -> "ViewData":
         return replace(self, values=self.values[rows])
 

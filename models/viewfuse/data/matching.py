@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data.columns.roles import bare
 from viewfuse.data.messages import counted, listed, shown
+from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.errors import DataError
 from viewfuse.inputs.spelling import fold

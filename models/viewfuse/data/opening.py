@@ -9,17 +9,10 @@ from pathlib import Path
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.formats.detect import (
-    FORMS,
-    REMARKS,
-    TABLES,
-    entries_of,
-    form_of,
-    read_table,
-    stem_of,
-)
+from viewfuse.data.formats.detect import FORMS, TABLES, entries_of, form_of, read_table, stem_of
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
+from viewfuse.data.names import REMARKS
 from viewfuse.data.options import Purpose, Reading, ReadOptions, matches
 from viewfuse.data.source import MemoryPart, Source
 from viewfuse.data.splits import choose_splits, group_by_split
@@ -81,7 +74,7 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
             code="unknown_format",
         )
     from viewfuse.data.formats.npz import load_npy, load_npz
-    from viewfuse.data.layouts.variables import dataset_from_variables
+    from viewfuse.data.layouts.variables import ArrayFile, dataset_from_variables
 
     if form == "mat":
         from viewfuse.data.formats.matlab import load_mat
@@ -92,7 +85,7 @@ def _open(path: Path, reading: Reading, allowance: Allowance) -> Source:
     else:
         lone = reading.views[0].name if len(reading.views) == 1 else path.stem
         variables = {lone: load_npy(path)}
-    dataset = dataset_from_variables(variables, path, reading, allowance, matlab=form == "mat")
+    dataset = dataset_from_variables(variables, ArrayFile(path, reading, allowance, form == "mat"))
     return _in_memory(dataset, path, reading)
 
 
@@ -122,18 +115,18 @@ def _open_folder(folder: Path, reading: Reading, allowance: Allowance) -> Source
     ]
     files = [entry for entry in entries if form_of(entry) and not entry.is_dir()]
     by_stem = {stem_of(entry): entry for entry in files or entries}
-    groups = group_by_split(list(by_stem))
-    inner = replace(reading, options=replace(reading.options, split="all"))
-    if groups and all(list(group) == [""] for group in groups.values()):
-        splits, notes = choose_splits(groups, reading, folder)
-        sources = [_open(by_stem[groups[split][""]], inner, allowance) for split in splits]
+    by_split = group_by_split(list(by_stem))
+    inner = reading.given(split="all")
+    if by_split and all(list(own) == [""] for own in by_split.values()):
+        splits, notes = choose_splits(by_split, reading, folder)
+        sources = [_open(by_stem[by_split[split][""]], inner, allowance) for split in splits]
         return _together(sources, notes)
-    shards = [stem for group in groups.values() for stem in group if is_named_as_part(stem)]
+    shards = [stem for own in by_split.values() for stem in own if is_named_as_part(stem)]
     if len(shards) == len(files) and {form_of(file) for file in files} == {"parquet"}:
-        splits, notes = choose_splits(groups, reading, folder)
-        parts = [by_stem[name] for split in splits for name in groups[split].values()]
+        splits, notes = choose_splits(by_split, reading, folder)
+        parts = [by_stem[name] for split in splits for name in by_split[split].values()]
         return open_parquet(folder, parts, inner, allowance, notes)
-    if not groups and (parts := find_parts(entries, reading)):
+    if not by_split and (parts := find_parts(entries, reading)):
         return open_parquet(folder, parts, reading, allowance)
     if len(files) == 1 and not reading.spec(stem_of(files[0])):
         return _open(files[0], reading, allowance)
@@ -162,14 +155,16 @@ def _open_tables(
     from viewfuse.data.layouts.folder import read_folder
 
     files = {stem_of(table): table for table in tables}
-    groups = group_by_split(list(files))
+    by_split = group_by_split(list(files))
     sets = [files]
-    if groups:
-        splits, chosen = choose_splits(groups, reading, folder)
-        marked = {name for group in groups.values() for name in group.values()}
+    if by_split:
+        splits, chosen = choose_splits(by_split, reading, folder)
+        marked = {name for own in by_split.values() for name in own.values()}
         common = {name: path for name, path in files.items() if name not in marked}
-        sets = [common | {s: files[name] for s, name in groups[split].items()} for split in splits]
-        reading = replace(reading, options=replace(reading.options, split="all"))
+        sets = [
+            common | {s: files[name] for s, name in by_split[split].items()} for split in splits
+        ]
+        reading = reading.given(split="all")
         notes = notes + chosen
     datasets = [read_folder(folder, each, reading, allowance) for each in sets]
     return _together([_in_memory(dataset, folder, reading) for dataset in datasets], notes)

@@ -1,9 +1,9 @@
 """What a user can tell a reader, and what a reader knows of the job it reads for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import SettingsError
@@ -93,6 +93,9 @@ class Reading:
     def split(self) -> Split:
         """The part to read, of a file that holds its own split."""
         return self.options.split or ("train" if self.purpose == "train" else "test")
+
+    def given(self, **options: Any) -> "Reading":
+        return replace(self, options=replace(self.options, **options))
 
     def spec(self, name: str) -> ViewSpec | None:
         """The model's view of this name, in any letter case."""

@@ -75,6 +75,10 @@ class Table:
         column = pc.if_else(pc.equal(column, ""), None, column)
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
+    def head(self, name: str, count: int = 200) -> Column:
+        """A column's first filled cells as text: enough to tell what it holds, and cheap."""
+        return self.text(name).drop_null()[:count]
+
     def filled_rows(self) -> Array:
         """Which rows have anything in them."""
         filled = np.zeros(len(self), dtype=bool)

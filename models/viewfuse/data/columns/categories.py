@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from viewfuse.data.columns.numbers import EMPTY_WORDS, without_words
+from viewfuse.data.columns.numbers import without_words
+from viewfuse.data.formats.numerals import EMPTY_WORDS
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Table

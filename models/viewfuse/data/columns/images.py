@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from viewfuse.data.columns.numbers import EMPTY_WORDS, without_words
+from viewfuse.data.columns.numbers import without_words
+from viewfuse.data.formats.numerals import EMPTY_WORDS
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_text
@@ -49,8 +50,7 @@ def read_images(table: Table, name: str, options: ReadOptions) -> Array:
 
 
 def _first_cells(table: Table, name: str) -> list[str]:
-    cells = table.text(name).drop_null()[:200].to_pylist()
-    return [cell for cell in cells if cell.lower() not in EMPTY_WORDS]
+    return [cell for cell in table.head(name).to_pylist() if cell.lower() not in EMPTY_WORDS]
 
 
 def _find(table: Table, cell: str) -> Path | None:

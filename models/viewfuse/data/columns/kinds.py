@@ -10,29 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.artifact.manifest import ViewKind, ViewSpec
-from viewfuse.data.columns.categories import (
-    count_words,
-    encode_words,
-    has_north_america,
-    remarks_on_words,
-    usual_spellings,
-)
+from viewfuse.data.columns import categories
 from viewfuse.data.columns.images import is_image_column, read_images
 from viewfuse.data.columns.leaks import check_id_features
 from viewfuse.data.columns.lists import is_list_column, list_width, read_lists
-from viewfuse.data.columns.numbers import (
-    EMPTY_WORDS,
-    NO_NUMBER_WORDS,
-    looks_numeric,
-    parse_numbers,
-    without_words,
-)
-from viewfuse.data.columns.ranges import check_range
-from viewfuse.data.columns.roles import bare
+from viewfuse.data.columns.numbers import check_range, parse_numbers, without_words
 from viewfuse.data.dataset import ViewData
+from viewfuse.data.formats.numerals import EMPTY_WORDS, NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.labels import whole_number
 from viewfuse.data.matching import column_order
 from viewfuse.data.messages import shown
+from viewfuse.data.names import bare
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Column, Table, is_number, is_text
 from viewfuse.errors import DataError
@@ -40,7 +28,10 @@ from viewfuse.inputs.batch import Array
 
 ColumnKind = Literal["number", "category", "text", "image", "list"]
 
-MOST_CATEGORIES = 1000
+MOST_CATEGORIES = 1000  # Each becomes an input of its own, and more are likely ids or prose.
+_SAMPLE_CELLS = 2000  # Spread over the column, since a file may be sorted by it.
+_SENTENCE_WORDS = 4  # A category's name is seldom as long.
+_MOST_GRADES = 10  # Scales of ratings and counts such as 5+ have no more steps.
 _TEXT_NAMES = ("text", "caption", "description", "sentence", "review", "abstract")
 _GRADE = re.compile(r"[<>≤≥]=? ?[0-9]+|[0-9]+(\+|-[0-9]+|[ -]?(or )?more)")
 
@@ -69,40 +60,39 @@ class ViewColumns:
         if self.list_width is not None:
             matrix = read_lists(table, name, self.list_width, options)
             return ViewData(check_range(matrix, options, lambda row, _: table.at(row, name)))
-        arrays, categories = [], {}
+        arrays, found = [], {}
         for position, name in enumerate(self.columns):
             if position in self.categorical:
-                categories[position], codes = _read_categories(
-                    table, name, options, self.categorical[position], name in self.regions
-                )
+                known, regional = self.categorical[position], name in self.regions
+                found[position], codes = _read_categories(table, name, options, known, regional)
                 arrays.append(pa.array(codes))
             else:
                 arrays.append(_read_numbers(table, name, options))
         matrix = check_range(
-            _stack(arrays), options, lambda row, p: table.at(row, self.columns[p]), list(categories)
+            _stack(arrays), options, lambda row, p: table.at(row, self.columns[p]), list(found)
         )
-        return ViewData(matrix, "vector", self.features, categories)
+        return ViewData(matrix, "vector", self.features, found)
 
     def check(self, view: ViewData, table: Table, options: ReadOptions) -> list[str]:
         """Before training: refuse a feature that is an id, and give notes on what is in doubt."""
         worded = [self.columns[position] for position in self.categorical]
         notes = check_id_features(view, self.columns, table.place, options)
-        return notes + remarks_on_words(table, worded, self.regions, options)
+        return notes + categories.remarks_on_words(table, worded, self.regions, options)
 
 
 def plan_views(
     view: str, columns: Sequence[str], table: Table, reading: Reading
 ) -> dict[str, ViewColumns]:
     """One view of the numbers and categories, and one for each column of text, images or lists."""
-    kinds = {name: column_kind(table, name, reading.options) for name in columns}
+    options = reading.options
+    kinds = {name: column_kind(table, name, options) for name in columns}
     plain = [name for name in columns if kinds[name] in ("number", "category")]
     views = {}
     if plain:
         features = tuple(feature_name(view, name) for name in plain) if table.named else None
         categorical = {p: () for p, name in enumerate(plain) if kinds[name] == "category"}
-        regions = tuple(
-            plain[p] for p in categorical if has_north_america(table, plain[p], reading.options)
-        )
+        worded = [plain[position] for position in categorical]
+        regions = tuple(n for n in worded if categories.has_north_america(table, n, options))
         views[view] = ViewColumns("vector", tuple(plain), features, categorical, regions=regions)
     for name in (name for name in columns if kinds[name] not in ("number", "category")):
         own = view if len(columns) == 1 else f"{view}.{feature_name(view, name)}"
@@ -162,7 +152,7 @@ def column_kind(table: Table, name: str, options: ReadOptions) -> ColumnKind:
             f"leave it out with --ignore {shown(name)}"
         )
     text = without_words(table.text(name), NO_NUMBER_WORDS, options).drop_null()
-    sample = text[:: len(text) // 2000 + 1].to_pylist()
+    sample = text[:: len(text) // _SAMPLE_CELLS + 1].to_pylist()
     numbers = [cell for cell in sample if looks_numeric(cell)]
     distinct = set(sample)
     if (pa.types.is_dictionary(column.type) and not is_text(column)) or _is_graded(sample):
@@ -177,7 +167,7 @@ def column_kind(table: Table, name: str, options: ReadOptions) -> ColumnKind:
     if varied and len(measured) > words / 4:
         return "number"
     named = is_named_as_text(name)
-    if length >= 4 or (length > 2 and varied) or (named and (varied or length > 1)):
+    if length >= _SENTENCE_WORDS or (length > 2 and varied) or (named and (varied or length > 1)):
         return "text"
     if varied or len(text.unique()) > MOST_CATEGORIES:
         raise DataError(
@@ -198,7 +188,7 @@ def _is_graded(sample: list[str]) -> bool:
     counts = Counter(sample)
     words = [cell for cell in counts if whole_number(cell) is None]
     common = all(_GRADE.fullmatch(w) and counts[w] >= max(3, len(sample) / 20) for w in words)
-    return bool(words) and len(counts) <= 10 and common
+    return bool(words) and len(counts) <= _MOST_GRADES and common
 
 
 def _read_numbers(table: Table, name: str, options: ReadOptions) -> Column:
@@ -213,13 +203,12 @@ def _read_numbers(table: Table, name: str, options: ReadOptions) -> Column:
 def _read_categories(
     table: Table, name: str, options: ReadOptions, known: tuple[str, ...], regional: bool
 ) -> tuple[tuple[str, ...], Array]:
-    words, codes = encode_words(table, name, options, ("NA",) if regional else known)
+    words, codes = categories.encode_words(table, name, options, ("NA",) if regional else known)
     if not known and not matches(name, options.categorical):
-        usual = usual_spellings(count_words(words, codes))
+        usual = categories.usual_spellings(categories.count_words(words, codes))
         words = [usual[word] for word in words]
-    categories = tuple(sorted(set(words)))
-    position = {category: code for code, category in enumerate(categories)}
-    return categories, np.array([*(position[word] for word in words), np.nan])[codes]
+    position = {word: code for code, word in enumerate(sorted(set(words)))}
+    return tuple(position), np.array([*(position[word] for word in words), np.nan])[codes]
 
 
 def _stack(columns: list[Column]) -> Array:

@@ -4,17 +4,17 @@ import re
 
 import numpy as np
 
-from viewfuse.data.columns.roles import hints_at_id, is_id_like, label_candidates
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.messages import listed, shown
+from viewfuse.data.names import hints_at_id, is_id_like, label_candidates
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 
-_FEWEST_ROWS = 20
-_SCREEN_ROWS = 64
-_MOST_ROWS = 4000
-_MOST_IDS = 3
+FEWEST_ROWS = 20  # In fewer, a feature may look like ids or labels by chance.
+_SCREEN_ROWS = 64  # Enough to clear nearly every column without a pass over all rows.
+_MOST_ROWS = 4000  # A copy of the labels shows as well in a sample.
+_MOST_IDS = 3  # More such columns are a table of counts, in which only a name can mark an id.
 _ID_ADVICE = "name it with --id or --ignore, or with --numeric if it is a feature"
 
 
@@ -27,7 +27,7 @@ def check_id_features(
     start = view.values[:_SCREEN_ROWS]
     distinct = (np.diff(np.sort(start, axis=0), axis=0) >= 1).all(axis=0)
     doubtful = []
-    for position in np.flatnonzero(distinct) if len(start) >= _FEWEST_ROWS else ():
+    for position in np.flatnonzero(distinct) if len(start) >= FEWEST_ROWS else ():
         name, values = columns[position], np.sort(view.values[:, position])
         steps = np.diff(values)
         meant = matches(name, options.numeric + options.categorical)
@@ -40,7 +40,6 @@ def check_id_features(
                 code="ambiguous",
             )
         doubtful.append(name)
-    # Many such columns are a table of counts, in which only a name can mark an id.
     if len(doubtful) > _MOST_IDS:
         doubtful = [name for name in doubtful if hints_at_id(name)][:_MOST_IDS]
     return [
@@ -53,8 +52,7 @@ def check_id_features(
 def remarks_on_features(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
     """What to know before training. A column of remarks would show among the categories."""
     notes = [
-        f"view {shown(name)} has categories in "
-        + listed(view.features[p] if view.features else p + 1 for p in view.categories)
+        f"view {shown(name)} has categories in {listed(map(view.feature, view.categories))}"
         for name, view in dataset.views.items()
         if view.categories
     ]
@@ -70,7 +68,7 @@ def _empty_features(dataset: Dataset, place: object) -> list[str]:
         likely = np.flatnonzero(np.isnan(view.values[:_SCREEN_ROWS]).all(axis=0)).tolist()
         empty = [p for p in likely if np.isnan(view.values[:, p]).all()]
         if empty:
-            features = listed(view.features[p] if view.features else p + 1 for p in empty)
+            features = listed(map(view.feature, empty))
             notes.append(
                 f"{place}: view {shown(name)} has no value for {features} in any of "
                 f"{len(dataset):,} rows: fill it in, or leave it out with --ignore (a workbook's "
@@ -81,7 +79,7 @@ def _empty_features(dataset: Dataset, place: object) -> list[str]:
 
 def _check_label_copies(dataset: Dataset, place: object, options: ReadOptions) -> list[str]:
     """Notes on features that map one to one onto the labels. One named like labels is refused."""
-    if dataset.labels is None or len(dataset) < _FEWEST_ROWS:
+    if dataset.labels is None or len(dataset) < FEWEST_ROWS:
         return []
     if len(dataset) > _MOST_ROWS:
         rows = np.random.default_rng(0).integers(len(dataset), size=_MOST_ROWS)

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from viewfuse.data.columns.numbers import EMPTY_WORDS, plain_pattern, without_words
+from viewfuse.data.columns.numbers import without_words
+from viewfuse.data.formats.numerals import EMPTY_WORDS, plain_pattern
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_number, is_text, to_mask
@@ -19,7 +20,7 @@ _WHOLE = rf"^\[\s*{_NUMBER}(?:(?:\s*,\s*|\s+){_NUMBER})*\s*\]$"
 def is_list_column(table: Table, name: str) -> bool:
     if not is_text(table[name]):
         return _is_list(table[name])
-    start = table.text(name).drop_null()[:200]
+    start = table.head(name)
     return 2 * int(to_mask(pc.match_substring_regex(start, _STARTED)).sum()) > len(start)
 
 

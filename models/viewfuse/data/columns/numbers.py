@@ -1,61 +1,22 @@
-"""Numbers as people write them: with either decimal mark, grouped digits, or a word for none."""
+"""Read columns of numbers, and hold them to what a model can take."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.data.formats import numerals
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
+from viewfuse.inputs.vectors import LARGEST
 
-_SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-
-EMPTY_WORDS = frozenset(
-    {"", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n", "?", *_SHEET_ERRORS}
-)
-"""What means an empty cell in any column, in lower case."""
-
-NO_NUMBER_WORDS = EMPTY_WORDS | {"none", "nil", "missing", "-", "--", "–", "—", "."}
-"""What also means one among numbers. Elsewhere these can be categories."""
-
-_GAPS = " \u00a0\u202f\u2009'’"
-_OTHER = {".": ",", ",": "."}
 _AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}$"
-
-
-def plain_pattern(mark: str) -> str:
-    """A number that pyarrow can parse as it stands."""
-    return rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?"
-
-
-def _pattern(mark: str) -> str:
-    group = f"[{_OTHER[mark]}{_GAPS}]"
-    grouped = rf"[+-]?[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+(?:[{mark}][0-9]*)?"
-    return rf"^(?:{plain_pattern(mark)}|{grouped}|[+-]?(?i:inf|infinity))$"
-
-
-_WITH = {mark: re.compile(_pattern(mark)) for mark in _OTHER}
-# Spreadsheets export a cell as it is shown, with its currency or per cent sign.
-_SIGNS = "^([+-]?)[$€£¥][ \u00a0]?|[ \u00a0\u202f]?[$€£¥%]$"
-
-
-def looks_numeric(cell: str) -> bool:
-    if _WITH["."].match(cell) or _WITH[","].match(cell):
-        return True
-    cell = re.sub(_SIGNS, r"\1", cell.replace("−", "-"))
-    return bool(_WITH["."].match(cell) or _WITH[","].match(cell))
-
-
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most cells prove: 1,5 proves a comma, and 1,500 proves nothing."""
-    lead = sum(bool(_WITH["."].match(c)) - bool(_WITH[","].match(c)) for c in cells)
-    return None if lead == 0 else "." if lead > 0 else ","
 
 
 def without_words(text: Column, words: Iterable[str], options: ReadOptions) -> Column:
@@ -66,14 +27,15 @@ def without_words(text: Column, words: Iterable[str], options: ReadOptions) -> C
 
 def parse_numbers(table: Table, name: str, options: ReadOptions) -> Array:
     """A column of text as float64. A word or an ambiguous number is refused by its place."""
-    written = without_words(table.text(name), NO_NUMBER_WORDS, options)
-    text = pc.replace_substring_regex(pc.replace_substring(written, "−", "-"), _SIGNS, r"\1")
+    written = without_words(table.text(name), numerals.NO_NUMBER_WORDS, options)
+    text = pc.replace_substring(written, "−", "-")
+    text = pc.replace_substring_regex(text, numerals.SIGNS, r"\1")
     for word, digit in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(pc.utf8_lower(text), word), digit, text)
-    fits = {mark: to_mask(pc.match_substring_regex(text, _pattern(mark))) for mark in _OTHER}
+    fits = {m: to_mask(pc.match_substring_regex(text, numerals.number_pattern(m))) for m in ".,"}
     lead = int(fits["."].sum()) - int(fits[","].sum())
     mark = options.decimal or (table.decimal if lead == 0 else "." if lead > 0 else ",")
-    if mark not in _OTHER:
+    if mark not in numerals.OTHER_MARK:
         _refuse_ambiguous(table, name, text, ".," if mark == "?" else ",")
         mark = "."
     stray = ~fits[mark] & to_mask(text.is_valid())
@@ -82,7 +44,7 @@ def parse_numbers(table: Table, name: str, options: ReadOptions) -> Array:
         word = shown(written[row].as_py())
         advice = (
             f"the column's decimal mark is '{mark}' (see --decimal)"
-            if fits[_OTHER[mark]][row]
+            if fits[numerals.OTHER_MARK[mark]][row]
             else f"pass --missing {word} if that means an empty cell, or train with "
             f"--categorical {shown(name)} if the column holds categories"
         )
@@ -92,7 +54,9 @@ def parse_numbers(table: Table, name: str, options: ReadOptions) -> Array:
                 "are in the order of the first"
             )
         raise DataError(f"{table.at(row, name)}: expected a number, got {word}: {advice}")
-    text = pc.replace_substring_regex(text, f"[{_OTHER[mark]}{_GAPS}]", "")
+    text = pc.replace_substring_regex(
+        text, f"[{numerals.OTHER_MARK[mark]}{numerals.DIGIT_GAPS}]", ""
+    )
     text = pc.replace_substring(text, ",", ".")
     exponent = pc.if_else(pc.ends_with(written, "%"), 100.0, 1.0)
     return np.asarray(pc.divide(text.cast(pa.float64()), exponent))
@@ -107,3 +71,33 @@ def _refuse_ambiguous(table: Table, name: str, text: Column, marks: str) -> None
             "thousands separator: name the decimal mark with --decimal . or --decimal ,",
             code="ambiguous",
         )
+
+
+def check_range(
+    matrix: Array,
+    options: ReadOptions,
+    place: Callable[[int, int], str],
+    coded: Sequence[int] = (),
+) -> Array:
+    """Empty the cells that --missing names, and refuse infinities by their row and column.
+
+    The columns in `coded` hold positions of categories, and are left as they are.
+    """
+    for word in options.missing:
+        with suppress(ValueError):
+            marked = matrix == float(word)
+            marked[:, list(coded)] = False
+            matrix = np.where(marked, np.nan, matrix) if marked.any() else matrix
+    if matrix.dtype.kind != "f" or not matrix.size:
+        return matrix
+    # fmax and fmin pass over NaN, and need no second matrix.
+    high, low = float(np.fmax.reduce(matrix, axis=None)), float(np.fmin.reduce(matrix, axis=None))
+    if high > LARGEST or low < -LARGEST:
+        row, column = np.argwhere(np.abs(matrix) > np.float64(LARGEST))[0]
+        value = matrix[row, column]
+        raise DataError(
+            f"{place(int(row), int(column))}: expected a finite number within float32's range, got "
+            f"{value}: pass --missing={value} if that means an empty cell",
+            code="non_finite",
+        )
+    return matrix

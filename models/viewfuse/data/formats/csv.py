@@ -12,18 +12,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from viewfuse.data.columns.numbers import decimal_mark, looks_numeric, plain_pattern
-from viewfuse.data.columns.roles import is_id_like, label_candidates
+from viewfuse.data.formats import header
 from viewfuse.data.formats.encoding import read_utf8
-from viewfuse.data.formats.header import (
-    Heading,
-    Row,
-    common_width,
-    find_heading,
-    without_repeated_header,
-)
+from viewfuse.data.formats.header import Heading, Row
+from viewfuse.data.formats.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
+from viewfuse.data.names import is_id_like, label_candidates
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Column, Table, clean_name, name_columns
 from viewfuse.errors import DataError
@@ -32,7 +27,7 @@ from viewfuse.inputs.spelling import fold
 # A comma comes late, since it may be the decimal mark of a file with another delimiter.
 _DELIMITERS = "\t;|,"
 _NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?", "-"]
-_LONGEST_CELL = 2**24
+_LONGEST_CELL = 2**24  # The csv module's own limit is too small for a long text or embedding.
 
 
 @dataclass(frozen=True)
@@ -69,16 +64,16 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     content, notes = read_utf8(path, options.encoding, allowance)
     text = _with_delimiter(_Text(str(path), content, options.skip_rows or 0), options)
-    heading = find_heading(text.records(), text.place, reading)
+    heading = header.find_heading(text.records(), text.place, reading)
     text = replace(text, skip=heading.body[0].line - 1)
     names = heading.names or [str(position + 1) for position in range(heading.width)]
     free = [] if as_written else _measurements([clean_name(name) for name in names], reading)
-    regular = [row.cells for row in heading.body if len(row.cells) == heading.width]
-    mark = options.decimal or decimal_mark(cells[p] for cells in regular[:40] for p in free)
+    regular = [r.cells for r in heading.body if len(r.cells) == heading.width][: header.TYPING_ROWS]
+    mark = options.decimal or decimal_mark(cells[p] for cells in regular for p in free)
     # Where semicolons part the cells, 1.234 may well be a thousand and more.
     doubt = "?" if text.delimiter == ";" else None
     plain = re.compile(plain_pattern(mark or ".") + "".join(f"|{re.escape(n)}" for n in _NULLS))
-    numeric = {p for p in free if p and all(plain.fullmatch(cells[p]) for cells in regular[:40])}
+    numeric = {p for p in free if p and all(plain.fullmatch(cells[p]) for cells in regular)}
     columns = _read_regular(text, heading, numeric if mark or not doubt else set(), mark or ".")
     if columns is None:
         columns = _read_by_line(text, heading.width)
@@ -102,7 +97,7 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
         folder=path.parent,
         notes=(*notes, *heading.notes),
     )
-    return without_repeated_header(table)
+    return header.without_repeated_header(table)
 
 
 def _measurements(names: list[str], reading: Reading) -> list[int]:
@@ -149,7 +144,7 @@ def _with_delimiter(text: _Text, options: ReadOptions) -> _Text:
     best, most = None, 0
     for delimiter in (d for d in _DELIMITERS if any(d in line for line in start)):
         rows = [Row(0, cells) for cells in csv.reader(start, delimiter=delimiter) if any(cells)]
-        width, count = common_width(rows) if rows else (0, 0)
+        width, count = header.common_width(rows) if rows else (0, 0)
         if width > 1 and count > most:
             best, most = delimiter, count
     if best is None:

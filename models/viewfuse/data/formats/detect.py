@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from viewfuse.data.columns.roles import natural_order
 from viewfuse.data.formats.encoding import COMPRESSED
 from viewfuse.data.limits import Allowance
+from viewfuse.data.names import natural_order
 from viewfuse.data.options import Reading
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ FORMS = {
     ".mat": "mat",
 }
 TABLES = ("text", "workbook", "parquet")
-REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 
 def form_of(path: Path) -> str | None:

@@ -8,20 +8,19 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-from viewfuse.data.columns.numbers import decimal_mark
-from viewfuse.data.columns.roles import label_candidates
-from viewfuse.data.formats.detect import REMARKS
 from viewfuse.data.formats.header import Row, find_heading, without_repeated_header
+from viewfuse.data.formats.numerals import decimal_mark
 from viewfuse.data.labels import cell_text
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
+from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Column, Table, column_of, name_columns
 from viewfuse.errors import DataError
 from viewfuse.inputs.spelling import fold
 
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")
-_CELL_BYTES = 64
+_CELL_BYTES = 64  # What a cell takes in calamine's grid and in Python's lists together.
 
 Sheets = dict[str, list[list[Any]]]
 
@@ -32,20 +31,14 @@ def read_workbook(path: Path, reading: Reading, allowance: Allowance) -> Table:
 
 def read_sheets(path: Path, reading: Reading, allowance: Allowance) -> Table | dict[str, Table]:
     """The sheets by name, where those are the names of labels or views. Else the one table."""
-    sheets = _load(path, allowance)
-    skipped = (*reading.options.ignore, *REMARKS, "notes")
+    sheets, options = _load(path, allowance), reading.options
+    skipped = (*options.ignore, *REMARKS, "notes")
     names = [name for name, grid in sheets.items() if len(grid) > 1 and not matches(name, skipped)]
     # One column called labels, beside a table that has its own, only lists the classes.
     headers = [str(cell) for name in names for cell in sheets[name][0] if len(sheets[name][0]) > 1]
-    marked = label_candidates(names) or [
-        n for n in names if matches(n, [reading.options.label or ""])
-    ]
+    marked = label_candidates(names) or [n for n in names if matches(n, [options.label or ""])]
     labelled = any(len(sheets[n][0]) > 1 or not label_candidates(headers) for n in marked)
-    if (
-        reading.options.sheet is None
-        and len(names) > 1
-        and (labelled or any(map(reading.spec, names)))
-    ):
+    if options.sheet is None and len(names) > 1 and (labelled or any(map(reading.spec, names))):
         return {name: _table(path, sheets, name, reading) for name in names}
     return _one_table(path, sheets, reading)
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from viewfuse.data.columns.numbers import NO_NUMBER_WORDS, looks_numeric
+from viewfuse.data.formats.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.messages import counted, shown
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Table, clean_name, is_text, is_unnamed, to_mask
 from viewfuse.errors import DataError
 from viewfuse.inputs.spelling import fold
 
-_TITLE_ROWS = 30
-_SAMPLE_CELLS = 10_000
-_SAMPLE_ROWS = 400
+TYPING_ROWS = 40  # Enough to tell a column of numbers, and cheap in a table of many columns.
+_TITLE_ROWS = 30  # Instruments write a preamble of up to about a page.
+_SAMPLE_CELLS, _SAMPLE_ROWS = 10_000, 400  # The first rows are parsed in Python, which is slow.
 
 
 class Row(NamedTuple):
@@ -42,26 +42,26 @@ def find_heading(records: Iterable[Row], place: str, reading: Reading) -> Headin
     rows = [row for row in every if any(row.cells)]
     if not rows:
         raise DataError(f"{place} has no rows", code="no_rows")
-    shape = _Shape(rows, reading)
-    named = shape.named_row() if options.header is not False else None
-    first = 0 if options.skip_rows is not None else shape.first_row() if named is None else named
+    profile = _RowProfile(rows, reading)
+    named = profile.named_row() if options.header is not False else None
+    first = 0 if options.skip_rows is not None else profile.first_row() if named is None else named
     header = options.header
     if header is None:
-        header = first == named or shape.is_header(first, place)
-    while not header and first and shape.fits(rows[first - 1]):
+        header = first == named or profile.is_header(first, place)
+    while not header and first and profile.fits(rows[first - 1]):
         first -= 1  # A sparse row of data can look like a title.
     notes = [f"{place}: skipped the title above row {rows[first].line}"] if first else []
     if header or first:
         body = [row for row in every if row.line >= rows[first].line + header]
     else:
-        body = [row for row in every if row.line >= rows[0].line or len(row.cells) == shape.width]
+        body = [row for row in every if row.line >= rows[0].line or len(row.cells) == profile.width]
     if not any(any(row.cells) for row in body):
         raise DataError(f"{place} has a header and no rows", code="no_rows")
     if not header:
         if options.header is None:
             notes.append(f"{place} has no header: row {body[0].line} is data (see --header)")
-        return Heading(None, shape.width, body, tuple(notes))
-    names = _spread(rows[first], body, shape.width)
+        return Heading(None, profile.width, body, tuple(notes))
+    names = _spread(rows[first], body, profile.width)
     return Heading(names, len(names), body, tuple(notes))
 
 
@@ -111,7 +111,7 @@ def _spread(header: Row, body: list[Row], width: int) -> list[str]:
     return names + [""] * (width - len(names) if used <= len(names) else 0)
 
 
-class _Shape:
+class _RowProfile:
     """What the lower rows show a row of data to be like."""
 
     def __init__(self, rows: list[Row], reading: Reading) -> None:
@@ -123,7 +123,7 @@ class _Shape:
         self.span = sum(any(column) for column in lower)
         self.numeric = []
         for position, column in enumerate(lower):
-            filled = [cell for cell in column[:40] if cell.lower() not in self.empty]
+            filled = [cell for cell in column[:TYPING_ROWS] if cell.lower() not in self.empty]
             if 2 * sum(map(looks_numeric, filled)) > len(filled):
                 self.numeric.append(position)
 
@@ -135,9 +135,8 @@ class _Shape:
         for spec in self.reading.views:
             known |= {fold(f"{spec.name}.{feature}") for feature in spec.features or ()}
         data_rows = 0
-        for index, row in enumerate(
-            self.rows[: 1 if options.skip_rows is not None else _TITLE_ROWS]
-        ):
+        searched = 1 if options.skip_rows is not None else _TITLE_ROWS
+        for index, row in enumerate(self.rows[:searched]):
             if not self._dense(row):
                 continue
             cells = [cell for cell in row.cells if fold(cell) in known and not looks_numeric(cell)]
@@ -192,7 +191,10 @@ class _Shape:
         """Whether numbers such as 0, 1, 2 or wavelengths name the columns; None if in doubt."""
         positions = [p for p in self.numeric if p < len(row.cells) and looks_numeric(row.cells[p])]
         names = [row.cells[p] for p in positions]
-        lower = [[r.cells[p] for r in below[:40] if len(r.cells) == self.width] for p in positions]
+        lower = [
+            [r.cells[p] for r in below[:TYPING_ROWS] if len(r.cells) == self.width]
+            for p in positions
+        ]
         if any(names == [str(first + n) for n in range(len(names))] for first in (0, 1)):
             if len(names) >= 5 or (not row.cells[0] and all(r.cells[0] for r in below)):
                 return True

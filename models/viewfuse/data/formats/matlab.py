@@ -15,7 +15,7 @@ from viewfuse.data.messages import damage_named, shown
 from viewfuse.errors import DataError
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_COMPRESSED = 15
+_COMPRESSED = 15  # miCOMPRESSED, in the MAT-file format.
 _SMALLEST_OBJECT = 1024
 
 
@@ -104,12 +104,8 @@ def _load_hdf5(path: Path, allowance: Allowance) -> dict[str, Any]:
         if "MATLAB_sparse" in node.attrs:
             parts = {name: numbers(part) for name, part in members(node).items()}
             shape = (int(node.attrs["MATLAB_sparse"]), len(parts["jc"]) - 1)
-            stored = (
-                parts.get("data", np.zeros(0)),
-                parts.get("ir", np.zeros(0, int)),
-                parts["jc"],
-            )
-            return sparse.csc_array(stored, shape=shape)
+            values, rows = parts.get("data", np.zeros(0)), parts.get("ir", np.zeros(0, int))
+            return sparse.csc_array((values, rows, parts["jc"]), shape=shape)
         if isinstance(node, h5py.Group):
             return {name: convert(member) for name, member in members(node).items()}
         if node.attrs.get("MATLAB_empty"):

@@ -12,7 +12,7 @@ from viewfuse.data.messages import damage_named
 from viewfuse.data.source import CHUNK_ROWS
 from viewfuse.data.table import Table, clean_name, name_columns
 
-_CHUNK_BYTES = 2**26
+_CHUNK_BYTES = 2**26  # Wide rows come fewer at a time, so that memory stays bounded.
 _FORM = "a Parquet file"
 
 

@@ -1,16 +1,87 @@
-"""Arrays of text or mixed values, read as the columns of a table are."""
+"""One array as a view, or as labels. Text and mixed values are read as a table's columns are."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.columns.kinds import plan_for_model, plan_lone_column, plan_views
+from viewfuse.data.columns.numbers import check_range
 from viewfuse.data.dataset import ViewData
+from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+
+_PROSE_WORDS = 1.5  # A category is seldom more than one word, on average.
+
+
+def dense(values: Any, allowance: Allowance, place: str) -> Array:
+    """Any array, sparse matrix or list as a NumPy array."""
+    if not hasattr(values, "toarray"):
+        return np.asarray(values)
+    shape = " × ".join(f"{length:,}" for length in values.shape)
+    allowance.spend(8.0 * np.prod(values.shape, dtype=float), f"{place}, a sparse {shape} matrix,")
+    try:
+        # scipy trusts a file's indices, and would write past the end of the array.
+        getattr(values, "check_format", lambda: None)()
+    except ValueError as error:
+        raise DataError(f"{place} is damaged: {error}", code="damaged") from error
+    return values.toarray()
+
+
+def views_of_array(
+    name: str, values: Array, place: str, reading: Reading, folder: Path
+) -> dict[str, ViewData]:
+    """Numbers are features, or with three or four axes, images. Text may make several views."""
+    if not values.size:
+        raise DataError(f"{place} is empty: its shape is {values.shape}", code="no_rows")
+    if values.dtype.kind in "USO" or values.dtype.names:
+        return views_of_table(name, table_of_array(values, place, folder), reading)
+    if values.dtype.kind not in "fiub" or not 0 < values.ndim <= 4:
+        raise DataError(
+            f"{place}: expected rows of real numbers, images or text, got {values.dtype} "
+            f"of the shape {values.shape}"
+        )
+    if values.ndim > 2:
+        return {name: ViewData(_as_images(values), "image")}
+    matrix = values.reshape(len(values), -1)
+    matrix = matrix.astype(np.uint8) if matrix.dtype == bool else matrix
+
+    def cell(row: int, column: int) -> str:
+        return f"{place}, row {row + 1:,}, column {column + 1:,}"
+
+    return {name: ViewData(check_range(matrix, reading.options, cell))}
+
+
+def label_column(values: Array, place: str, first: int) -> tuple[Array, list[str]]:
+    """A row or column of labels as it is; one-hot rows as numbers from `first`, NaN if all 0."""
+    if values.size == max(values.shape, default=1):
+        return values.ravel(), []
+    if values.ndim == 2 and values.dtype.kind in "fiub":
+        for matrix in (values, values.T) if len(values) >= values.shape[1] else (values.T, values):
+            hot = matrix == 1
+            if (hot | (matrix == 0) | (matrix == -1)).all() and hot.sum(axis=1).max() == 1:
+                note = f"{place} is one-hot: its classes are numbered from {first}"
+                return np.where(hot.any(axis=1), hot.argmax(axis=1) + first, np.nan), [note]
+    raise DataError(
+        f"{place}: expected one label per row, or one-hot rows with a single 1 each, got an array "
+        f"of the shape {values.shape}; see --label"
+    )
+
+
+def _as_images(values: Array) -> Array:
+    """Channels last, and levels of 0 to 255 that were saved as floats as the bytes they are."""
+    if values.ndim == 4 and values.shape[1] <= 4 < values.shape[3]:
+        values = np.moveaxis(values, 1, 3)
+    if values.dtype == bool:
+        return values * np.uint8(255)
+    if values.dtype.kind == "f" and values.min() >= 0 and 1 < values.max() <= 255:
+        levels = values.astype(np.uint8)
+        return levels if np.array_equal(levels, values) else values
+    return values
 
 
 def table_of_array(values: Array, place: str, folder: Path) -> Table:
@@ -39,5 +110,5 @@ def views_of_table(name: str, table: Table, reading: Reading) -> dict[str, ViewD
 def _is_prose(name: str, table: Table, reading: Reading) -> bool:
     if matches(name, reading.options.categorical) or has_image_files(table, "1"):
         return False
-    lengths = [len(cell.split()) for cell in table.text("1").drop_null()[:1000].to_pylist()]
-    return matches(name, reading.options.text) or float(np.mean(lengths or [0])) > 1.5
+    lengths = [len(cell.split()) for cell in table.head("1", 1000).to_pylist()]
+    return matches(name, reading.options.text) or float(np.mean(lengths or [0])) > _PROSE_WORDS

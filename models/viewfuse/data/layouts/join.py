@@ -7,15 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from viewfuse.data.columns import keys
+from viewfuse.data.columns import roles
 from viewfuse.data.columns.images import has_image_files
-from viewfuse.data.columns.roles import is_id_like
 from viewfuse.data.messages import counted, listed, shown
+from viewfuse.data.names import is_id_like
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import match_spellings
+
+SHARED_IDS = 0.5  # Views may each lack many rows, while unrelated columns share few values.
+_KEY_COLUMNS = 4  # A table this narrow holds little but keys and labels.
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,12 @@ def find_id_columns(
     """Each table's id column among its `free` ones, where it has one."""
     asked = options.id if options.id != "none" else None
     found = {
-        name: keys.find_column(table, asked) if asked else keys.named_id(free[name])
+        name: roles.find_column(table, asked) if asked else roles.named_id(free[name])
         for name, table in tables.items()
     }
     ids = {name: column for name, column in found.items() if column}
     if asked and tables and not ids:
-        keys.require_column(next(iter(tables.values())), asked, "--id")
+        roles.require_column(next(iter(tables.values())), asked, "--id")
     # An id column that went unseen would leave shuffled rows joined by position.
     likely = {n: _likely_ids(tables, n, free[n]) for n in tables if n not in ids}
     seeds = [next(iter(ids.items()))] if ids else [(n, c) for n in likely for c in likely[n]]
@@ -47,14 +50,14 @@ def find_id_columns(
             name: other
             for name in likely
             for other in reversed(likely[name])
-            if name != seed and overlap(tables[name].text(other), known) >= 0.5
+            if name != seed and overlap(tables[name].text(other), known) >= SHARED_IDS
         }
         if ids or others:
             ids |= {seed: column} | others
             break
     for name in tables.keys() - ids.keys():
-        own = [column for column in likely[name] if column not in keys.index_columns(tables[name])]
-        guess = keys.guess_id(tables[name], own)
+        own = [column for column in likely[name] if column not in roles.index_columns(tables[name])]
+        guess = roles.guess_id(tables[name], own)
         ids |= {name: guess} if guess else {}
     return ids if options.id else _with_counters(tables, ids)
 
@@ -100,21 +103,21 @@ def join_rows(
 
 def _likely_ids(tables: Mapping[str, Table], name: str, free: Sequence[str]) -> list[str]:
     table = tables[name]
-    indexes = keys.index_columns(table)
+    indexes = roles.index_columns(table)
     own = [column for column in free if column not in indexes]
     narrowest = min((other.names for other in tables.values()), key=len)
-    shared = narrowest if len(narrowest) <= 4 and table.named else []
+    shared = narrowest if len(narrowest) <= _KEY_COLUMNS and table.named else []
     columns = [c for c in own if c == own[0] or is_id_like(c) or c in shared]
-    columns += [c for c in indexes if not keys.is_counter(table, c)]
-    return [c for c in columns if keys.could_be_ids(table, c) and not has_image_files(table, c)]
+    columns += [c for c in indexes if not roles.is_counter(table, c)]
+    return [c for c in columns if roles.could_be_ids(table, c) and not has_image_files(table, c)]
 
 
 def _with_counters(tables: Mapping[str, Table], ids: dict[str, str]) -> dict[str, str]:
     """A saved index that counts 0, 1, 2 is an id only beside indexes that were shuffled."""
-    indexes = {n: c for n in tables for c in keys.index_columns(tables[n])[:1] if n not in ids}
-    counters = {n: c for n, c in indexes.items() if keys.is_counter(tables[n], c)}
+    indexes = {n: c for n in tables for c in roles.index_columns(tables[n])[:1] if n not in ids}
+    counters = {n: c for n, c in indexes.items() if roles.is_counter(tables[n], c)}
     ids = ids or {
-        n: c for n, c in indexes.items() if n not in counters and keys.could_be_ids(tables[n], c)
+        n: c for n, c in indexes.items() if n not in counters and roles.could_be_ids(tables[n], c)
     }
     orders = [tables[name].text(column).drop_null() for name, column in ids.items()]
     for name, column in counters.items():
@@ -149,7 +152,7 @@ def _checked_ids(table: Table, column: str, filled: Array) -> Column:
         raise DataError(
             f"{table.at(int(to_mask(ids.is_null()).argmax()), column)}: the id is empty"
         )
-    row = keys.first_duplicate(ids)
+    row = roles.first_duplicate(ids)
     if row is not None:
         raise DataError(
             f"{table.at(row, column)}: the id {shown(ids[row].as_py())} is a duplicate of row "

@@ -1,25 +1,96 @@
-"""Load the files of a folder, and find which of them holds the labels."""
+"""Load the files of a folder, and find the labels, ids and split among their columns."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from viewfuse.data.columns import keys
-from viewfuse.data.columns.roles import ID_NAMES, bare, is_id_like, label_candidates
+from viewfuse.data.columns import roles
+from viewfuse.data.columns.kinds import feature_name
 from viewfuse.data.formats.detect import form_of, read_table
 from viewfuse.data.formats.npz import load_npy
-from viewfuse.data.layouts.arrays import table_of_array
-from viewfuse.data.layouts.matrices import label_column
+from viewfuse.data.layouts.arrays import label_column, table_of_array
+from viewfuse.data.layouts.join import find_id_columns
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
+from viewfuse.data.names import ID_NAMES, LABEL_NAMES, bare, is_id_like, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
+
+
+@dataclass(frozen=True)
+class Members:
+    """A folder's files or a workbook's sheets by name, and what their columns are for."""
+
+    folder: Path
+    places: dict[str, str]
+    tables: dict[str, Table]
+    arrays: dict[str, Array]
+    label_table: str | None
+    label: str | None = None
+    labels_in_view: bool = False
+    """Whether the table that has the labels is also a view."""
+    ids: dict[str, str] = field(default_factory=dict)
+    split: tuple[str, str] | None = None
+    free: dict[str, list[str]] = field(default_factory=dict)
+    """Each table's columns that have no role, and so may be features."""
+
+    def labels_first(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda name: name != self.label_table)
+
+
+def find_labels(members: Members, reading: Reading) -> Members:
+    """The column of labels, where --label or a name marks it."""
+    name, label = members.label_table, None
+    if name is None:
+        name, label = _label_in_tables(members.tables, reading) or (None, None)
+    elif reading.needs_labels:
+        label = _named_label_column(members.tables[name], name, reading)
+    if name is None and reading.needs_labels:
+        raise DataError(
+            f"{members.folder} has no labels: expected a table called labels, or a column called "
+            "label; name another table or column with --label",
+            code="no_labels",
+        )
+    return replace(members, label_table=name, label=label, labels_in_view=not members.label_table)
+
+
+def find_roles(members: Members, reading: Reading) -> Members:
+    """The ids and the split; and the labels, if only what is left over shows them."""
+    tables = {name: members.tables[name] for name in members.labels_first(members.tables)}
+    free = {name: _free_columns(members, name, reading) for name in tables}
+    ids, split = find_id_columns(tables, free, reading.options), None
+    for name, table in tables.items():
+        own = roles.find_split(table, free[name])
+        split = split or ((name, own) if own else None)
+        taken = {own, ids.get(name), roles.named_id(table.names)}
+        free[name] = [column for column in free[name] if column not in taken]
+    lead, label, tables = members.label_table, members.label, dict(members.tables)
+    if lead is not None and label is None and reading.needs_labels:
+        others = [c for c in free[lead] if c not in roles.index_columns(tables[lead])]
+        tables[lead], label = _with_label_column(tables[lead], others)
+    return replace(members, tables=tables, label=label, ids=ids, split=split, free=free)
+
+
+def _free_columns(members: Members, name: str, reading: Reading) -> list[str]:
+    """A table's columns, but for those that are ignored or hold labels."""
+    spec, label, ignore = reading.spec(name), members.label, reading.options.ignore
+    features = {fold(feature) for feature in (spec and spec.features) or ()}
+    leaks = set() if name == members.label_table and label is None else set(LABEL_NAMES[0])
+    # A y beside the labels' y may be a coordinate; if it repeats them, that is found later.
+    leaks |= {bare(label)} - {"y"} if label and not label.isdecimal() else set()
+    return [
+        column
+        for column in members.tables[name].names
+        if not (matches(column, ignore) or matches(f"{name}.{column}", ignore))
+        and (name, column) != (members.label_table, label)
+        and (bare(feature_name(name, column)) not in leaks or fold(column) in features)
+    ]
 
 
 def label_file(files: Mapping[str, Path], reading: Reading) -> str | None:
@@ -52,17 +123,15 @@ def load_members(
         if not values.size:
             raise DataError(f"{path} has no rows", code="no_rows")
         if name == labels:
-            cells = name_columns(
-                str(path), ["label"], [column_of(label_column(values, str(path), 0)[0])]
-            )
-            tables[name] = Table(str(path), cells)
+            column = column_of(label_column(values, str(path), 0)[0])
+            tables[name] = Table(str(path), name_columns(str(path), ["label"], [column]))
         elif bare(name) in ID_NAMES:
             table = table_of_array(values, str(path), path.parent)
             tables[name] = replace(table, cells=table.cells.select([0]).rename_columns(["id"]))
         else:
             arrays[name] = values
     if reading.options.header is None:
-        headed = replace(reading, options=replace(reading.options, header=True))
+        headed = reading.given(header=True)
         for name in _headed_by_numbers(tables, arrays, files):
             tables[name] = read_table(files[name], headed, allowance, as_written=name == labels)
     return tables, arrays
@@ -78,7 +147,7 @@ def _headed_by_numbers(
         if not table.named
         and form_of(files[name]) != "npy"
         and [table.text(column)[0].as_py() for column in table.names[:3]] in (["0"], ["0", "1"])
-        and (len(table.names) == 1 or not keys.could_be_ids(table, "1"))
+        and (len(table.names) == 1 or not roles.could_be_ids(table, "1"))
     ]
     sure = {len(table) for name, table in tables.items() if name not in doubtful}
     sure |= set(map(len, arrays.values()))
@@ -91,32 +160,32 @@ def _headed_by_numbers(
     return [name for name in doubtful if sure == {len(tables[name]) - 1}]
 
 
-def label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str, str] | None:
+def _label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str, str] | None:
     """With no file of labels: the narrowest table that has their column, and that column."""
     asked = reading.options.label
     for name in sorted(tables, key=lambda name: len(tables[name].names)):
         table, spec = tables[name], reading.spec(name)
         own = [n for n in table.names if not (spec and matches(n, spec.features or ()))]
-        column = keys.find_column(table, asked) if asked else keys.find_label(table, own)
+        column = roles.find_column(table, asked) if asked else roles.find_label(table, own)
         if column is not None:
             return name, column
     strangers = [name for name in tables if reading.views and not reading.spec(name)]
     if len(strangers) == 1 and len(strangers) + len(reading.views) == len(tables) and not asked:
         table = tables[strangers[0]]
-        own = [n for n in table.names if not is_id_like(n) and n not in keys.index_columns(table)]
+        own = [n for n in table.names if not is_id_like(n) and n not in roles.index_columns(table)]
         return (strangers[0], own[-1]) if len(own) == 1 else None
     return None
 
 
-def named_label_column(table: Table, name: str, reading: Reading) -> str | None:
+def _named_label_column(table: Table, name: str, reading: Reading) -> str | None:
     """The column that --label or its own name marks, in the table of labels called `name`."""
     asked = reading.options.label
     if asked and not re.fullmatch(rf"{re.escape(fold(name))}(\.\w+)*", fold(asked)):
-        return keys.require_column(table, asked, "--label")
-    return keys.find_column(table, name) or keys.find_label(table, table.names)
+        return roles.require_column(table, asked, "--label")
+    return roles.find_column(table, name) or roles.find_label(table, table.names)
 
 
-def with_label_column(table: Table, others: list[str]) -> tuple[Table, str]:
+def _with_label_column(table: Table, others: list[str]) -> tuple[Table, str]:
     """A table of labels whose column no name marks: the only other one, or one-hot ones."""
     if len(others) == 1:
         return table, others[0]

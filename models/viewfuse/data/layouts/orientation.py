@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.data.columns.roles import bare, natural_order
 from viewfuse.data.messages import listed, shown
+from viewfuse.data.names import bare, natural_order
 from viewfuse.data.options import Reading
 from viewfuse.errors import DataError
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from viewfuse.data.columns import keys
+from viewfuse.data.columns import roles
 from viewfuse.data.columns.categories import count_words, encode_words
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
@@ -29,8 +29,8 @@ from viewfuse.errors import DataError
 PART_ROWS = 131_072
 """A file's row groups are gathered into parts of about this many rows."""
 
-_BOMB_RATIO = 1000
-_PLANNING_ROWS = 2000
+_BOMB_RATIO = 1000  # Real data compresses far less.
+_PLANNING_ROWS = 2000  # As many as the kind of a column is judged by.
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ def _count(
     options = reading.options
     present = set[str]()
     for table in (t for span in spans if layout.split for t in span.tables([layout.split or ""])):
-        present.update(keys.read_splits(table, layout.split or ""))
+        present.update(roles.read_splits(table, layout.split or ""))
     splits, notes = choose_splits(present, reading, root)
     layout = replace(layout, splits=tuple(splits))
     columns = [name for name in (layout.label, layout.split) if name]
@@ -184,11 +184,11 @@ def _count(
                 counts.update(count_words(words, codes))
                 absent = int((codes < 0).sum())
                 if absent and not first:
-                    first = keys.unlabelled_place(table, int(codes.argmin()), layout.label)
+                    first = roles.unlabelled_place(table, int(codes.argmin()), layout.label)
                 rows[-1] -= absent
                 missing += absent
     notes += unlabelled(missing, first, options.drop_unlabelled) if missing else []
-    classes, merged = keys.name_classes(counts, layout.label or "", options)
+    classes, merged = roles.name_classes(counts, layout.label or "", options)
     return replace(layout, classes=classes, notes=(*layout.notes, *notes, *merged)), rows
 
 

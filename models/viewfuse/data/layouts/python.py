@@ -11,8 +11,7 @@ from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import normalise_labels
-from viewfuse.data.layouts.arrays import table_of_array, views_of_table
-from viewfuse.data.layouts.matrices import dense, views_of_array
+from viewfuse.data.layouts.arrays import dense, table_of_array, views_of_array, views_of_table
 from viewfuse.data.layouts.wide import plan_layout
 from viewfuse.data.limits import Allowance
 from viewfuse.data.matching import match_views, refuse_unknown_views
@@ -162,11 +161,8 @@ def _read_frame(
     for label in labels:
         name = clean_name(".".join(map(str, label)) if isinstance(label, tuple) else label)
         values = np.asarray(frame[label])
-        first = (
-            next((c for c in values if not _is_missing(c)), None)
-            if values.dtype == object
-            else None
-        )
+        objects = values if values.dtype == object else ()
+        first = next((cell for cell in objects if not _is_missing(cell)), None)
         if _is_image(first) or _length(first) is not None:
             own = name if view is None else view if len(labels) == 1 else f"{view}.{name}"
             found |= _read_view(own, values, reading)
@@ -193,11 +189,8 @@ def _read_frame(
 
 
 def _is_missing(cell: Any) -> bool:
-    return (
-        cell is None
-        or type(cell).__name__ == "NAType"
-        or (isinstance(cell, float) and cell != cell)
-    )
+    nan = isinstance(cell, float) and cell != cell
+    return nan or cell is None or type(cell).__name__ == "NAType"
 
 
 def _is_image(cell: Any) -> bool:

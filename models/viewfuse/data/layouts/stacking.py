@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 
-from viewfuse.data.columns.keys import named_id
-from viewfuse.data.columns.numbers import looks_numeric
-from viewfuse.data.columns.roles import label_candidates
-from viewfuse.data.layouts.join import overlap
+from viewfuse.data.columns.roles import named_id
+from viewfuse.data.formats.numerals import looks_numeric
+from viewfuse.data.layouts.join import SHARED_IDS, overlap
 from viewfuse.data.messages import counted
+from viewfuse.data.names import label_candidates
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column
 from viewfuse.inputs.spelling import fold
@@ -44,7 +44,7 @@ def are_parts(
         return wide or numbered_are_parts
     labelled = bool(label_candidates(first)) or not reading.needs_labels
     shared = overlap(text_of(0, ids[0]), text_of(1, ids[1]))
-    return shared < 0.5 and (wide or numbered_are_parts or (same and labelled))
+    return shared < SHARED_IDS and (wide or numbered_are_parts or (same and labelled))
 
 
 def is_named_as_part(stem: str) -> bool:

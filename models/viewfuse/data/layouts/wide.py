@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.artifact.manifest import Label
-from viewfuse.data.columns import keys
+from viewfuse.data.columns import roles
 from viewfuse.data.columns.kinds import ViewColumns
-from viewfuse.data.columns.roles import is_called_label
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.layouts.grouping import claimed_columns, plan_groups
+from viewfuse.data.layouts.views import claimed_columns, plan_claimed
 from viewfuse.data.messages import counted, listed, shown, unlabelled
+from viewfuse.data.names import is_called_label
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Table
@@ -43,14 +43,14 @@ class Layout:
     def in_split(self, table: Table) -> Table:
         if self.split is None:
             return table
-        return table.keep(np.isin(keys.read_splits(table, self.split), self.splits))
+        return table.keep(np.isin(roles.read_splits(table, self.split), self.splits))
 
     def read(self, table: Table) -> Dataset:
         table, labels, notes = self.in_split(table), None, list[str]()
         if self.label is not None:
-            labels, has, notes = keys.read_labels(table, self.label, self.options, self.classes)
+            labels, has, notes = roles.read_labels(table, self.label, self.options, self.classes)
             if not has.all():
-                first = keys.unlabelled_place(table, int(has.argmin()), self.label)
+                first = roles.unlabelled_place(table, int(has.argmin()), self.label)
                 dropped = unlabelled(int((~has).sum()), first, self.options.drop_unlabelled)
                 # A stream has counted its unlabelled rows beforehand, in one note.
                 notes += dropped if self.classes is None else []
@@ -70,7 +70,7 @@ class Layout:
             return None
         column = table[self.id]
         if self.classes is None:
-            return keys.ids_of(table.text(self.id))
+            return roles.ids_of(table.text(self.id))
         # The chunks of a stream must agree, so there the column's type decides.
         if pa.types.is_integer(column.type) and column.type != pa.uint64():
             if not column.null_count:
@@ -89,7 +89,7 @@ def read_wide(table: Table, reading: Reading) -> Dataset:
     if not len(table):
         raise DataError(f"{table.place} has no rows", code="no_rows")
     layout = plan_layout(table, reading)
-    present = set() if layout.split is None else set(keys.read_splits(table, layout.split))
+    present = set() if layout.split is None else set(roles.read_splits(table, layout.split))
     splits, chosen = choose_splits(present, reading, table.place)
     dataset = replace(layout, splits=tuple(splits)).read(table)
     if not reading.views:
@@ -107,24 +107,24 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     free = [name for name in names if fold(name) not in features and not matches(name, forced)]
     label = _find_label(table, free, reading)
     free = [name for name in free if name != label]
-    id_ = keys.named_id(free)
+    id_ = roles.named_id(free)
     if options.id not in (None, "none"):
-        id_ = keys.require_column(table, options.id or "", "--id")
-    split = keys.find_split(table, free)
-    indexes = [name for name in keys.index_columns(table) if name in free and name != id_]
-    roles = {label, id_, split, keys.named_id(free), *indexes}
-    copies = [n for n in free if is_called_label(n.rpartition(".")[2]) and n not in roles]
+        id_ = roles.require_column(table, options.id or "", "--id")
+    split = roles.find_split(table, free)
+    indexes = [name for name in roles.index_columns(table) if name in free and name != id_]
+    taken = {label, id_, split, roles.named_id(free), *indexes}
+    copies = [n for n in free if is_called_label(n.rpartition(".")[2]) and n not in taken]
     copies = [name for name in copies if not matches(name, options.categorical)]
-    names = [name for name in names if name not in roles and name not in copies]
-    groups = claimed_columns(table, names, reading)
-    claimed = {name for columns in groups.values() for name in columns}
+    names = [name for name in names if name not in taken and name not in copies]
+    claims = claimed_columns(table, names, reading)
+    claimed = {name for columns in claims.values() for name in columns}
     rest = [name for name in names if name not in claimed]
     if id_ is None and options.id is None:
         loose = [name for name in rest if name in free and not matches(name, options.categorical)]
-        id_ = keys.guess_id(table, loose)
-        id_ = id_ or next((name for name in indexes if not keys.is_counter(table, name)), None)
+        id_ = roles.guess_id(table, loose)
+        id_ = id_ or next((name for name in indexes if not roles.is_counter(table, name)), None)
         notes += [f"took the ids from the column {shown(id_)} (see --id)"] if id_ else []
-    views, unused = plan_groups(table, groups, [name for name in rest if name != id_], reading)
+    views, unused = plan_claimed(table, claims, [name for name in rest if name != id_], reading)
     if label is None and reading.needs_labels:
         label = _leftover_label(table, unused)
     if label and reading.needs_labels and not options.label and not is_called_label(label):
@@ -142,20 +142,22 @@ def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
     asked = reading.options.label
     if reading.needs_labels:
         label = (
-            keys.require_column(table, asked, "--label") if asked else keys.find_label(table, free)
+            roles.require_column(table, asked, "--label")
+            if asked
+            else roles.find_label(table, free)
         )
         if label is None and not reading.views:
             raise _no_labels(table)
         return label
     if asked:
-        return keys.find_column(table, asked)
+        return roles.find_column(table, asked)
     return next((name for name in free if is_called_label(name)), None)
 
 
 def _leftover_label(table: Table, unused: list[str]) -> str:
     """With a model at hand, the one column that is not its own holds the labels."""
     named = [name for name in unused if "." not in name]
-    if len(named) != 1 or not keys.is_discrete(table, named[0]):
+    if len(named) != 1 or not roles.is_discrete(table, named[0]):
         raise _no_labels(table)
     return named[0]
 
@@ -171,7 +173,7 @@ def _no_labels(table: Table) -> DataError:
 
 def _duplicates(table: Table, name: str) -> list[str]:
     ids = table.text(name)
-    row = keys.first_duplicate(ids)
+    row = roles.first_duplicate(ids)
     if row is None:
         return []
     return [

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.data.samples import (
+from tests.models.data.samples import (
     AUDIO,
     FEATURES,
     IDS,

@@ -3,16 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from viewfuse.data.columns.kinds import (
-    ViewColumns,
-    column_kind,
-    feature_name,
-    is_named_as_text,
-    plan_for_model,
-    plan_lone_column,
-    plan_views,
-)
-from viewfuse.data.columns.numbers import looks_numeric
+from viewfuse.data.columns import kinds
+from viewfuse.data.columns.kinds import ViewColumns
+from viewfuse.data.formats.numerals import looks_numeric
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import Reading, matches
@@ -20,50 +13,50 @@ from viewfuse.data.table import Table, is_number
 from viewfuse.errors import DataError
 from viewfuse.inputs.spelling import fold
 
-Groups = dict[str, list[str]]
+Claims = dict[str, list[str]]
 
 
-def claimed_columns(table: Table, names: Sequence[str], reading: Reading) -> Groups:
+def claimed_columns(table: Table, names: Sequence[str], reading: Reading) -> Claims:
     """The views that --view, the model or names such as view.feature call for."""
     by_pattern = _by_pattern(table, names, reading)
     if not reading.views:
         return by_pattern or _by_prefix(names)
     known = match_views(list(by_pattern), reading.views)
     refuse_unknown_views(list(by_pattern), known, reading.views, "--view")
-    groups = {known[view]: columns for view, columns in by_pattern.items()}
-    taken = {name for columns in groups.values() for name in columns}
-    return groups | _by_model(table, [n for n in names if n not in taken], reading, set(groups))
+    claims = {known[view]: columns for view, columns in by_pattern.items()}
+    taken = {name for columns in claims.values() for name in columns}
+    return claims | _by_model(table, [n for n in names if n not in taken], reading, set(claims))
 
 
-def plan_groups(
-    table: Table, groups: Groups, rest: list[str], reading: Reading
+def plan_claimed(
+    table: Table, claims: Claims, rest: list[str], reading: Reading
 ) -> tuple[dict[str, ViewColumns], list[str]]:
     """The views, given those that are claimed and the other columns; and the columns left out."""
     if reading.views:
-        return _plan_known(table, groups, rest, reading)
+        return _plan_known(table, claims, rest, reading)
     views: dict[str, ViewColumns] = {}
-    for view, columns in groups.items():
-        views |= plan_views(view, columns, table, reading)
+    for view, columns in claims.items():
+        views |= kinds.plan_views(view, columns, table, reading)
     if reading.options.view:
         return views, rest
     plain = []
     for name in rest:
         try:
-            kind = column_kind(table, name, reading.options)
+            kind = kinds.column_kind(table, name, reading.options)
         except DataError:
-            if not groups:
+            if not claims:
                 raise
             kind = "category"
         # Beside named views, a column of remarks must not become one unasked.
-        meant = is_named_as_text(name) or matches(name, reading.options.text)
-        asked = kind != "text" or not groups or meant
+        meant = kinds.is_named_as_text(name) or matches(name, reading.options.text)
+        asked = kind != "text" or not claims or meant
         if kind in ("text", "image", "list") and asked and name not in views:
-            views[name] = plan_lone_column(table, name, kind)
+            views[name] = kinds.plan_lone_column(table, name, kind)
         else:
             plain.append(name)
-    if not groups:
-        return (plan_views("view1", plain, table, reading) if plain else {}) | views, []
-    if sum(is_number(table[name]) for name in plain) > sum(map(len, groups.values())):
+    if not claims:
+        return (kinds.plan_views("view1", plain, table, reading) if plain else {}) | views, []
+    if sum(is_number(table[name]) for name in plain) > sum(map(len, claims.values())):
         raise DataError(
             f"{table.place}: most columns are not named view.feature, such as {listed(plain, 3)}: "
             "choose the views with --view NAME=PATTERN, or take all as one with --view all='*'",
@@ -72,56 +65,56 @@ def plan_groups(
     return views, plain
 
 
-def _by_pattern(table: Table, names: Sequence[str], reading: Reading) -> Groups:
-    groups, owners = {}, dict[str, str]()
+def _by_pattern(table: Table, names: Sequence[str], reading: Reading) -> Claims:
+    claims, owners = {}, dict[str, str]()
     for view, patterns in reading.options.view_patterns.items():
-        groups[view] = [name for name in names if matches(name, patterns)]
-        if not groups[view]:
+        claims[view] = [name for name in names if matches(name, patterns)]
+        if not claims[view]:
             raise DataError(
                 f"{table.place}: no column fits --view {view}={shown(','.join(patterns))}: "
                 f"the columns are {listed(names)}"
             )
-        for name in groups[view]:
+        for name in claims[view]:
             if owners.setdefault(name, view) != view:
                 raise DataError(
                     f"{table.place}, column {shown(name)}: it fits the patterns of both "
                     f"{shown(owners[name])} and {shown(view)}: narrow one --view"
                 )
-    return groups
+    return claims
 
 
-def _by_prefix(names: Sequence[str]) -> Groups:
-    groups, spellings = defaultdict(list), dict[str, str]()
+def _by_prefix(names: Sequence[str]) -> Claims:
+    claims, spellings = defaultdict(list), dict[str, str]()
     for name in names:
         view, _, feature = (piece.strip() for piece in name.partition("."))
         if view and feature and not looks_numeric(name):
-            groups[spellings.setdefault(fold(view), view)].append(name)
-    return dict(groups)
+            claims[spellings.setdefault(fold(view), view)].append(name)
+    return dict(claims)
 
 
-def _by_model(table: Table, names: list[str], reading: Reading, done: set[str]) -> Groups:
+def _by_model(table: Table, names: list[str], reading: Reading, done: set[str]) -> Claims:
     if not table.named:
         return {}
-    groups: Groups = {}
+    claims: Claims = {}
     free = dict.fromkeys(names)
     # Longer names go first: the view "notes.comment" must get its column before "notes" does.
     specs = sorted((s for s in reading.views if s.name not in done), key=lambda s: -len(s.name))
     for spec in specs:
-        found = [name for name in free if feature_name(spec.name, name) != name]
+        found = [name for name in free if kinds.feature_name(spec.name, name) != name]
         whole = match_names([spec.name], list(free))[0]
         if whole is not None and (spec.kind != "vector" or not found):
             found = [list(free)[whole]]
-        groups |= {spec.name: found} if found else {}
+        claims |= {spec.name: found} if found else {}
         for name in found:
             del free[name]
     # Then by the features' own names, as a table has them that was trained on with --view.
     specs = [
-        spec for spec in specs if spec.features and len(groups.get(spec.name, ())) < spec.width
+        spec for spec in specs if spec.features and len(claims.get(spec.name, ())) < spec.width
     ]
     uses = Counter(fold(feature) for spec in specs for feature in spec.features or ())
     loose = list(free)
     for spec in specs:
-        held = {fold(feature_name(spec.name, name)) for name in groups.get(spec.name, ())}
+        held = {fold(kinds.feature_name(spec.name, name)) for name in claims.get(spec.name, ())}
         wanted = [feature for feature in spec.features or () if fold(feature) not in held]
         found = [loose[p] for p in match_names(wanted, loose) if p is not None]
         shared = [name for name in found if uses[fold(name)] > 1]
@@ -132,15 +125,15 @@ def _by_model(table: Table, names: list[str], reading: Reading, done: set[str]) 
                 code="ambiguous",
             )
         if len(found) > len(shared):
-            groups[spec.name] = groups.get(spec.name, []) + found
-    return groups
+            claims[spec.name] = claims.get(spec.name, []) + found
+    return claims
 
 
 def _plan_known(
-    table: Table, groups: Groups, rest: list[str], reading: Reading
+    table: Table, claims: Claims, rest: list[str], reading: Reading
 ) -> tuple[dict[str, ViewColumns], list[str]]:
     specs = reading.views
-    absent = [spec for spec in specs if spec.name not in groups]
+    absent = [spec for spec in specs if spec.name not in claims]
     others = _by_prefix(rest)
     if absent and others:  # A misspelt view would pass for a missing one.
         refuse_unknown_views(list(others), {}, specs, table.place)
@@ -153,16 +146,18 @@ def _plan_known(
                 f"{sum(widths):,}: give the numbers of the others with --id, --label or --ignore",
                 code="wrong_width",
             )
-        if len(rest) == sum(widths) or not groups:
+        if len(rest) == sum(widths) or not claims:
             for spec, width in zip(absent, widths, strict=True):
                 end = len(rest) if spec is absent[-1] else width
-                groups, rest = groups | {spec.name: rest[:end]}, rest[end:]
-    if not groups:
+                claims, rest = claims | {spec.name: rest[:end]}, rest[end:]
+    if not claims:
         raise DataError(
             f"{table.place} has none of the model's views ({listed(s.name for s in specs)}): name "
             f"its columns view.feature, or choose them with --view; they are {listed(rest, 4)}",
             code="no_views",
         )
-    views = {s.name: plan_for_model(s, groups[s.name], table) for s in specs if s.name in groups}
+    views = {
+        s.name: kinds.plan_for_model(s, claims[s.name], table) for s in specs if s.name in claims
+    }
     used = {name for view in views.values() for name in view.columns}
-    return views, rest + [n for columns in groups.values() for n in columns if n not in used]
+    return views, rest + [n for columns in claims.values() for n in columns if n not in used]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.data.samples import write
+from tests.models.data.samples import write
 from tests.support.cluster import local_cluster
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import arrays, blobs

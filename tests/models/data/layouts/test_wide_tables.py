@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.data.samples import (
+from tests.models.data.samples import (
     AUDIO,
     IDS,
     LABELS,

@@ -5,7 +5,8 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from tests.data.samples import (
+from tests.models.data.formats.test_ordinary_files import save_workbook
+from tests.models.data.samples import (
     AUDIO,
     LABELS,
     ROWS,
@@ -21,7 +22,6 @@ from tests.data.samples import (
     write,
     write_folder,
 )
-from tests.data.test_ordinary_files import save_workbook
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.align import align
 from viewfuse.inputs.decoder import Decoder

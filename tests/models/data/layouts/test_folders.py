@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.data.samples import (
+from tests.models.data.samples import (
     AUDIO,
     IDS,
     LABELS,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.data.samples import (
+from tests.models.data.samples import (
     SPECS,
     assert_refused,
     noted,

@@ -14,7 +14,7 @@ import pytest
 import scipy.io
 from scipy import sparse
 
-from tests.data.samples import AUDIO, LABELS, as_text, assert_refused, read, wide_rows, write
+from tests.models.data.samples import AUDIO, LABELS, as_text, assert_refused, read, wide_rows, write
 
 ZEROS = np.zeros((4000, 1000))
 Y = np.arange(4000) % 2

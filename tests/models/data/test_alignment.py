@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from tests.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
+from tests.models.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.align import align
 from viewfuse.data.dataset import Dataset, ViewData

@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 from scipy import io, sparse
 
-from tests.data.samples import AUDIO, IDS, LABELS, PHOTO, SPECS, assert_clean, assert_refused, read
+from tests.models.data.samples import (
+    AUDIO,
+    IDS,
+    LABELS,
+    PHOTO,
+    SPECS,
+    assert_clean,
+    assert_refused,
+    read,
+)
 from viewfuse.artifact.manifest import ViewSpec
 
 CLASSES = np.arange(24) % 3 + 1.0

@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from tests.data.samples import (
+from tests.models.data.samples import (
     AUDIO,
     IDS,
     PHOTO,

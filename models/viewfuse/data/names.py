@@ -1,0 +1,53 @@
+"""The names by which files and columns say what they hold."""
+
+import re
+from collections.abc import Iterable
+
+LABEL_NAMES = (
+    ("label", "labels"),
+    ("class", "target", "targets", "classlabel", "classlabels", "truelabel", "truelabels"),
+    ("gt", "gnd", "truth", "groundtruth", "y"),
+)
+"""In order of trust. A file with two names of one rank is ambiguous."""
+
+ID_NAMES = ("id", "ids")
+REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
+
+_ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")
+_ID_LIKE = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*)|.*[a-z](Id|ID)")
+_ID_HINT = re.compile(
+    r"(?i)patient|participant|person|customer|user|record|case|serial|sample|subject|accession"
+    r"|code|number|#|(?<![a-z])(no|nr|num|mrn|pid)(?![a-z])"
+)
+
+
+def bare(name: str) -> str:
+    """A name in lower case, without the marks between its words."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def label_candidates(names: Iterable[str]) -> list[str]:
+    """The names of the most trusted rank that any of them has."""
+    forms = {name: bare(name) for name in names}
+    ranked = ([name for name, form in forms.items() if form in rank] for rank in LABEL_NAMES)
+    return next(filter(None, ranked), [])
+
+
+def is_id_like(name: str) -> bool:
+    """Names such as id, patient_id, SampleID and subject."""
+    return bool(_ID_LIKE.fullmatch(name)) or bare(name).removesuffix("id") in _ID_WORDS
+
+
+def hints_at_id(name: str) -> bool:
+    """Names such as patient and Sample No, which a measurement could also have."""
+    return bool(_ID_HINT.search(name))
+
+
+def is_called_label(name: str) -> bool:
+    return bare(name) in LABEL_NAMES[0]
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which part-2 comes before part-10."""
+    pieces = re.split(r"([0-9]+)", name.casefold())
+    return [(int(piece), "") if index % 2 else (-1, piece) for index, piece in enumerate(pieces)]
