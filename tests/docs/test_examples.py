@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.command import VIEWFUSE, viewfuse
+from tests.released.running import demo_folder
+from tests.support.command import VIEWFUSE
 from tests.support.server import serving
 from viewfuse_training.settings import Settings
 
@@ -22,10 +23,7 @@ COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    result = viewfuse("demo", "--no-serve", cwd=folder)
-    assert result.returncode == 0, result.stderr
-    return folder
+    return demo_folder(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
