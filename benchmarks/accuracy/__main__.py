@@ -9,9 +9,10 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from benchmarks.accuracy import page, sets, tables, trials
+from benchmarks import page
+from benchmarks.accuracy import sets, tables, trials
 from benchmarks.accuracy.methods import OURS, TITLES, settings_of
-from benchmarks.accuracy.results import kept, trial_path
+from benchmarks.stored import kept, trial_path
 from viewfuse.errors import ViewfuseError
 
 ROOT = Path(__file__).parents[2]

@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_moons
 
 from benchmarks.accuracy.methods import OURS
-from benchmarks.accuracy.results import kept
 from benchmarks.accuracy.sets import Rows
 from benchmarks.accuracy.trials import train_ours
+from benchmarks.stored import kept
 
 RADII = {"view 1": 1.7, "view 2": 1.0, "view 3": 0.3}
 SHIFT = np.array([0.4, -0.35])

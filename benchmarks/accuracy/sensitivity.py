@@ -9,8 +9,8 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks.accuracy import sets
 from benchmarks.accuracy.methods import settings_of
-from benchmarks.accuracy.results import kept
 from benchmarks.accuracy.trials import train_ours
+from benchmarks.stored import kept
 from viewfuse_training.evaluation.metrics import measure
 
 SWEEPS = {

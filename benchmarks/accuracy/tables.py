@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.accuracy.methods import OURS, TITLES
-from benchmarks.accuracy.results import read_trials
 from benchmarks.accuracy.sets import SETS
 from benchmarks.markdown import table
+from benchmarks.stored import read_trials
 
 
 class Figure(NamedTuple):

@@ -12,9 +12,9 @@ import torch
 from scipy.special import entr
 
 from benchmarks.accuracy import baselines
-from benchmarks.accuracy.results import kept
 from benchmarks.fashion.images import read_digits, read_fashion
 from benchmarks.markdown import table
+from benchmarks.stored import kept
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.images import decode_images
 from viewfuse.inputs.batch import Batch

@@ -15,10 +15,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit, train_test_split
 
-from benchmarks.accuracy.results import kept
 from benchmarks.encoders.fortunes import read_fortunes
 from benchmarks.fashion.images import read_fashion
 from benchmarks.markdown import table
+from benchmarks.stored import kept
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.pipeline import train

@@ -9,10 +9,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import torch
 
-from benchmarks.accuracy.page import rewrite
 from benchmarks.fashion import measure, report
 from benchmarks.fashion.images import read_digits, read_fashion
 from benchmarks.fashion.methods import KINDS, prepare_images, trained_networks
+from benchmarks.page import rewrite
 from viewfuse_training.progress import ConsoleProgress
 
 ROOT = Path(__file__).parents[2]

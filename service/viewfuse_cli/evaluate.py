@@ -13,7 +13,7 @@ from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.shared_options import ArtifactArgument, DataArgument, Device, DeviceOption
 
 if TYPE_CHECKING:
-    from viewfuse_training.evaluation.summary import Table
+    from viewfuse_training.evaluation.summary import TextTable
 
 
 @with_read_options
@@ -75,14 +75,14 @@ def evaluate(
             _print_tables(summarise(found))
 
 
-def _print_tables(tables: "list[Table]") -> None:
+def _print_tables(tables: "list[TextTable]") -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table as Grid
+    from rich.table import Table
 
     console = Console(markup=False, emoji=False, highlight=False)
     for table in tables:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for position, name in enumerate(table.header):
             grid.add_column(name, justify="right" if position else "left", overflow="fold")
         for row in table.rows:

@@ -94,7 +94,12 @@ def _notes_on_labels(scan: Scan) -> list[str]:
 def _robustness(run: Protocols, noisy_rows: int) -> findings.Robustness:
     choices = min(max(noisy_rows // len(run.labels), 1), MOST_CHOICES)
     return findings.Robustness(
-        run.clean(), run.noise(most_choices=choices), run.missing(), run.conflict(), run.far_ood()
+        clean=run.clean(),
+        noise=run.noise(most_choices=choices),
+        missing_views=run.missing(),
+        conflict=run.conflict(),
+        far_ood=run.far_ood(),
+        faults=run.faults(),
     )
 
 

@@ -4,8 +4,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from viewfuse.artifact.manifest import Calibration, Label
-from viewfuse_training.evaluation.metrics import Metrics
-from viewfuse_training.evaluation.protocols import Conflict, Detection, Noise
+from viewfuse_training.evaluation.metrics import AnswerMetrics
+from viewfuse_training.evaluation.protocols import (
+    ConflictResult,
+    Detection,
+    FaultResult,
+    NoiseResult,
+)
 
 
 @dataclass(frozen=True)
@@ -32,19 +37,20 @@ class ViewFindings:
     rows: int
     weight: float | None
     ood_rate: float | None
-    alone: Metrics | None
-    left_out: Metrics | None
+    alone: AnswerMetrics | None
+    left_out: AnswerMetrics | None
 
 
 @dataclass(frozen=True)
 class Robustness:
     """The protocols, on a sample whose undamaged figures are `clean`."""
 
-    clean: Metrics
-    noise: Noise
-    missing_views: Metrics | None
-    conflict: Conflict | None
+    clean: AnswerMetrics
+    noise: NoiseResult
+    missing_views: AnswerMetrics | None
+    conflict: ConflictResult | None
     far_ood: Detection
+    faults: dict[str, FaultResult]
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Evaluation:
     method: str
     classes: tuple[Label, ...]
     promised: Calibration
-    clean: Metrics
+    clean: AnswerMetrics
     """Over every row whose class the model knows."""
     reliability: list[Bin]
     confusion: list[list[int]]

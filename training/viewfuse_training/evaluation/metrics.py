@@ -19,7 +19,7 @@ Outputs = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class Metrics:
+class AnswerMetrics:
     """A figure is None where the model lacks its output, or no row bears on it."""
 
     rows: int
@@ -77,10 +77,10 @@ class Tally:
             self.right.add(outputs["uncertainty"][hit])
             self.wrong.add(outputs["uncertainty"][~hit])
 
-    def metrics(self) -> Metrics:
+    def metrics(self) -> AnswerMetrics:
         rows = self.rows
         mean = {name: self._sums[name] / count for name, count in self._counts.items() if count}
-        return Metrics(
+        return AnswerMetrics(
             rows=rows,
             accuracy=float(self.bin_hits.sum() / rows),
             nll=mean["nll"],
@@ -114,7 +114,7 @@ def answers(outputs: Outputs) -> Array:
     return outputs["label"] if "label" in outputs else outputs["probabilities"].argmax(axis=1)
 
 
-def measure(outputs: Outputs, labels: Array, present: Array | None = None) -> Metrics:
+def measure(outputs: Outputs, labels: Array, present: Array | None = None) -> AnswerMetrics:
     """The figures of one batch of answers. `labels` are positions in the model's classes."""
     tally = Tally()
     tally.add(outputs, labels, present)

@@ -12,20 +12,23 @@ from numpy.random import Generator
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse_training.evaluation import perturbations
-from viewfuse_training.evaluation.metrics import Metrics, Outputs, Tally, answers, measure
+from viewfuse_training.evaluation.faults import FAULTS
+from viewfuse_training.evaluation.metrics import AnswerMetrics, Outputs, Tally, answers, measure
 from viewfuse_training.evaluation.ranking import Scores, auroc, separation
 from viewfuse_training.progress import Progress
 
 NOISE_LEVELS = tuple(np.logspace(-2, 1, 10).tolist())
 MOST_CHOICES = 20
 FAR_NOISE = 1.0
+_NOISE_STREAM, _MISSING_STREAM, _CONFLICT_STREAM, _FAR_STREAM, _FAULT_STREAM = range(5)
+"""Each protocol has its own random numbers, so that none depends on which others ran."""
 
 Model = Callable[[Batch], Outputs]
 """`Predictor.run`, or any function that gives at least `probabilities`."""
 
 
 @dataclass(frozen=True)
-class Noise:
+class NoiseResult:
     accuracy: float
     """The mean of `accuracy_by_level`."""
     levels: tuple[float, ...]
@@ -39,12 +42,27 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Conflict:
+class ConflictResult:
     accuracy: float
     auroc: float | None
     """Of `conflict_score`, for replaced rows against untouched ones."""
     flagged: float | None
     """The share of replaced rows that raise `conflict`."""
+
+
+@dataclass(frozen=True)
+class FaultResult:
+    """The answers to rows with a fault. A view is named by its own `ood` or `conflict`."""
+
+    rows: int
+    named: float
+    """The share of the broken views that are named."""
+    healthy_named: float | None
+    """The same for the other views of those rows."""
+    ood_rate: float
+    accuracy: float
+    undamaged_accuracy: float
+    """Of the same rows before the fault."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +78,8 @@ class Detection:
 
 @dataclass(frozen=True)
 class Ablation:
-    alone: Metrics | None
-    left_out: Metrics | None
+    alone: AnswerMetrics | None
+    left_out: AnswerMetrics | None
 
 
 class Strangeness:
@@ -115,21 +133,21 @@ class Protocols:
     @cached_property
     def far_outputs(self) -> Outputs:
         """The answers with noise of s = 1 on every view."""
-        random = self._random(3)
+        random = self._random(_FAR_STREAM)
         return self.model(perturbations.add_noise(self.views, self.batch, True, FAR_NOISE, random))
 
-    def clean(self) -> Metrics:
+    def clean(self) -> AnswerMetrics:
         return measure(self.outputs, self.labels, self.batch.present)
 
     def noise(
         self, levels: Sequence[float] = NOISE_LEVELS, most_choices: int = MOST_CHOICES
-    ) -> Noise:
+    ) -> NoiseResult:
         """Noise on ⌊V/2⌋ of the V views that the rows have (at least one), at each level.
 
         Every choice of views is tried if there are at most `most_choices`. Otherwise each row
         meets that many random choices of its own, which has the same expectation.
         """
-        random = self._random(0)
+        random = self._random(_NOISE_STREAM)
         used = np.asarray(self.batch.present.any(axis=0))
         count = max(int(used.sum()) // 2, 1)
         masks = list(self._choices(used, count, most_choices, random))
@@ -144,7 +162,7 @@ class Protocols:
                 if "view_weights" in found:
                     weight[step] += (found["view_weights"] * mask).sum(axis=0)
                     weighed[step] += (self.batch.present & mask).sum(axis=0)
-        return Noise(
+        return NoiseResult(
             accuracy=float(accuracy.mean()),
             levels=tuple(levels),
             accuracy_by_level=accuracy.tolist(),
@@ -157,22 +175,22 @@ class Protocols:
             possible_choices=comb(int(used.sum()), count),
         )
 
-    def missing(self, repeats: int = 1) -> Metrics | None:
+    def missing(self, repeats: int = 1) -> AnswerMetrics | None:
         """Each view dropped with probability ½. None if no row has a view to spare.
 
         Repeats draw the damage anew. The ECE's floor treats them as new rows, so it is too low.
         """
         if self.batch.present.sum(axis=1).max() < 2:
             return None
-        random, tally = self._random(1), Tally()
+        random, tally = self._random(_MISSING_STREAM), Tally()
         for _ in range(repeats):
             batch = perturbations.drop_views(self.batch, random)
             tally.add(self.model(batch), self.labels, batch.present)
         return tally.metrics()
 
-    def conflict(self, repeats: int = 1) -> Conflict | None:
+    def conflict(self, repeats: int = 1) -> ConflictResult | None:
         """Views swapped between classes. None if the rows have one view, or one class."""
-        random, hits, flags = self._random(2), [], []
+        random, hits, flags = self._random(_CONFLICT_STREAM), [], []
         replaced, untouched, swaps = Scores(), Scores(), 0
         for _ in range(repeats):
             damaged = perturbations.make_conflict(self.views, self.batch, self.labels, random)
@@ -187,7 +205,17 @@ class Protocols:
         if not swaps:
             return None
         flagged = float(np.concatenate(flags).mean()) if flags else None
-        return Conflict(float(np.mean(hits)), auroc(untouched, replaced), flagged)
+        return ConflictResult(float(np.mean(hits)), auroc(untouched, replaced), flagged)
+
+    def faults(self) -> dict[str, FaultResult]:
+        """Each of `FAULTS` that these rows can have. The model must give viewfuse's flags."""
+        results = {}
+        for number, name in enumerate(self.progress.track(list(FAULTS), "breaking views")):
+            faulty = FAULTS[name](self.views, self.batch, self._random(_FAULT_STREAM + number))
+            hit = faulty.broken.any(axis=1)
+            if hit.any():
+                results[name] = self._fault(faulty.batch.take(hit), faulty.broken[hit], hit)
+        return results
 
     def far_ood(self) -> Detection:
         return Strangeness(self.far_outputs).against(Strangeness(self.outputs))
@@ -199,7 +227,19 @@ class Protocols:
         has_others = self.batch.present[:, ~only].any(axis=1)
         return Ablation(self._with_views(has, only), self._with_views(has & has_others, ~only))
 
-    def _with_views(self, rows: Array, keep: Array) -> Metrics | None:
+    def _fault(self, batch: Batch, broken: Array, rows: Array) -> FaultResult:
+        found, healthy = self.model(batch), batch.present & ~broken
+        named = found["view_ood"] | found.get("view_conflict", False)
+        return FaultResult(
+            rows=len(batch),
+            named=float(named[broken].mean()),
+            healthy_named=float(named[healthy].mean()) if healthy.any() else None,
+            ood_rate=float(found["ood"].mean()),
+            accuracy=float((answers(found) == self.labels[rows]).mean()),
+            undamaged_accuracy=float((answers(self.outputs) == self.labels)[rows].mean()),
+        )
+
+    def _with_views(self, rows: Array, keep: Array) -> AnswerMetrics | None:
         if not rows.any():
             return None
         batch = perturbations.keep_views(self.batch.take(rows), keep)

@@ -8,7 +8,7 @@ from pathlib import Path
 from viewfuse.errors import SettingsError
 from viewfuse_training.evaluation.findings import Evaluation
 from viewfuse_training.evaluation.plots import draw_plots
-from viewfuse_training.evaluation.summary import Table, by_class, printable, summarise
+from viewfuse_training.evaluation.summary import TextTable, by_class, printable, summarise
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -95,7 +95,7 @@ def write_report(path: Path, page: str) -> None:
         raise SettingsError(f"cannot write the report to {path}: {error.strerror}") from error
 
 
-def _section(table: Table) -> str:
+def _section(table: TextTable) -> str:
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
     rows = "\n".join(
         f'<tr><th scope="row">{escape(name)}</th>'

@@ -15,22 +15,30 @@ KINDS = {
     "far_ood": "Noise on every view",
 }
 
+FAULT_TITLES = {
+    "stuck_at_zero": "Stuck at zero",
+    "frozen": "Frozen",
+    "wrong_unit": "Wrong unit",
+    "dead_feature": "One dead feature",
+    "swapped_views": "Two views swapped",
+}
 
-class Table(NamedTuple):
+
+class TextTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
     caption: str = ""
 
 
-def summarise(found: Evaluation) -> list[Table]:
+def summarise(found: Evaluation) -> list[TextTable]:
     tables = [_answers(found), _risk(found), _views(found)]
     if found.protocols:
-        tables.append(_robustness(found.protocols, found.clean.rows))
+        tables += [_robustness(found.protocols, found.clean.rows), _faults(found.protocols)]
     return [table for table in (*tables, _detection(found)) if table.rows]
 
 
-def by_class(found: Evaluation) -> Table:
+def by_class(found: Evaluation) -> TextTable:
     rows = []
     for position, counts in enumerate(found.confusion):
         right, total = counts[position], sum(counts)
@@ -48,7 +56,7 @@ def by_class(found: Evaluation) -> Table:
             ]
         )
     header = ["Class", "Rows", "Recall", "Precision", "Most often taken for", "Times"]
-    return Table("Classes", header, rows)
+    return TextTable("Classes", header, rows)
 
 
 def printable(name: object) -> str:
@@ -61,7 +69,7 @@ def _is_control(character: str) -> bool:
     return kind in ("Cc", "Cs", "Cn", "Zl", "Zp") or direction in _REORDERING
 
 
-def _answers(found: Evaluation) -> Table:
+def _answers(found: Evaluation) -> TextTable:
     clean, promised = found.clean, found.promised
     rows = [
         ["Accuracy", _share(clean.accuracy), ""],
@@ -79,13 +87,13 @@ def _answers(found: Evaluation) -> Table:
         ["Uncertainty AUROC for errors", _number(clean.error_auroc), ""],
     ]
     title = f"{printable(found.method.upper())} {found.version} on {clean.rows:,} rows"
-    return Table(title, ["Figure", "Value", "Compare with"], rows)
+    return TextTable(title, ["Figure", "Value", "Compare with"], rows)
 
 
-def _risk(found: Evaluation) -> Table:
+def _risk(found: Evaluation) -> TextTable:
     curve, shown = found.risk_coverage, (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
     risks = [_share(curve.risk[curve.coverage.index(share)]) for share in shown]
-    return Table(
+    return TextTable(
         "Risk against coverage",
         ["Rows kept", *(f"{share:.0%}" for share in shown)],
         [["Error rate", *risks]],
@@ -93,7 +101,7 @@ def _risk(found: Evaluation) -> Table:
     )
 
 
-def _views(found: Evaluation) -> Table:
+def _views(found: Evaluation) -> TextTable:
     rows = [
         [
             printable(name),
@@ -107,14 +115,14 @@ def _views(found: Evaluation) -> Table:
     ]
     header = ["View", "Rows", "Mean weight", "Flagged", "Alone", "Left out"]
     if found.protocols is None:
-        return Table("Views", header[:-2], [row[:-2] for row in rows])
+        return TextTable("Views", header[:-2], [row[:-2] for row in rows])
     sample = found.protocols.clean
     place = f" on a sample of {sample.rows:,} rows" if sample.rows < found.clean.rows else ""
     caption = f"Alone and left out are accuracies{place}; all views give {_share(sample.accuracy)}."
-    return Table("Views", header, rows, caption)
+    return TextTable("Views", header, rows, caption)
 
 
-def _robustness(run: Robustness, total: int) -> Table:
+def _robustness(run: Robustness, total: int) -> TextTable:
     noise, missing, conflict = run.noise, run.missing_views, run.conflict
     rows = [
         ["Undamaged", _share(run.clean.accuracy), ""],
@@ -142,10 +150,29 @@ def _robustness(run: Robustness, total: int) -> Table:
         captions.append("Missing and conflicting views need rows with two views or more.")
     elif not conflict:
         captions.append("Conflicting views need rows of two classes or more.")
-    return Table("Robustness", ["Protocol", "Accuracy", "Also"], rows, " ".join(captions))
+    return TextTable("Robustness", ["Protocol", "Accuracy", "Also"], rows, " ".join(captions))
 
 
-def _detection(found: Evaluation) -> Table:
+def _faults(run: Robustness) -> TextTable:
+    rows = [
+        [
+            FAULT_TITLES[name],
+            f"{fault.rows:,}",
+            *map(_share, (fault.named, fault.healthy_named, fault.ood_rate)),
+            *map(_share, (fault.accuracy, fault.undamaged_accuracy)),
+        ]
+        for name, fault in run.faults.items()
+    ]
+    return TextTable(
+        "Broken views",
+        ["Fault", "Rows", "View named", "Others named", "Row flagged", "Accuracy", "Before"],
+        rows,
+        "A view is named by its own OOD or conflict flag, and a row is flagged by its OOD flag. "
+        "Before is the accuracy of the same rows without the fault.",
+    )
+
+
+def _detection(found: Evaluation) -> TextTable:
     far = found.protocols.far_ood if found.protocols else None
     kinds = {"ood": found.ood, "unseen_classes": found.unseen_classes, "far_ood": far}
     rows = [
@@ -153,7 +180,7 @@ def _detection(found: Evaluation) -> Table:
         for name, k in kinds.items()
         if k
     ]
-    return Table(
+    return TextTable(
         "Strange rows",
         ["Kind", "Rows", "Flagged", "AUROC", "FPR95"],
         rows,

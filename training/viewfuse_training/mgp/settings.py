@@ -6,6 +6,8 @@ from pydantic import Field
 
 from viewfuse_training.options import Options
 
+FusionRule = Literal["entropy", "product", "mean"]
+
 
 class PaperSettings(Options):
     """The `[mgp.paper]` table: the recipe of Jung et al. (2022)."""
@@ -19,7 +21,7 @@ class PaperSettings(Options):
     final_learning_rate: float = Field(1e-4, gt=0)
     lengthscale: float | None = Field(None, gt=0)
     """Where the lengthscales start; by default at std·√D."""
-    fusion: Literal["entropy", "product"] = "entropy"
+    fusion: FusionRule = "entropy"
 
 
 class MGPSettings(Options):

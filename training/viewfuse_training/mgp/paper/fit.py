@@ -15,7 +15,7 @@ from viewfuse_training.mgp.draws import SoftmaxMoments
 from viewfuse_training.mgp.encoding import encode
 from viewfuse_training.mgp.expert import Expert
 from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
-from viewfuse_training.mgp.settings import PaperSettings
+from viewfuse_training.mgp.settings import FusionRule, PaperSettings
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 
 CALIBRATION_SHARE = 0.1
@@ -24,7 +24,11 @@ CALIBRATION_SHARE = 0.1
 class PaperMGP(nn.Module):
     """A weighted product of experts, per class: 1/σ² = Σ γ_v/σ_v², μ = σ²·Σ γ_v·μ_v/σ_v².
 
-    γ is the softmax over views of minus the entropy, which is ∝ 1/σ_v, or 1 for the plain product.
+    The rule sets the weights γ over the views that are present:
+
+    - "entropy": the softmax of minus the entropy, which is γ_v = (1/σ_v) / Σ 1/σ_w;
+    - "product": γ_v = 1;
+    - "mean": γ_v = σ_v² / Σ σ_w², which makes μ the mean of the μ_v and σ² the mean of the σ_v².
     """
 
     amplitudes: Tensor
@@ -35,11 +39,11 @@ class PaperMGP(nn.Module):
         experts: Sequence[Expert],
         amplitudes: Tensor,
         moments: SoftmaxMoments,
-        by_entropy: bool,
+        rule: FusionRule,
     ) -> None:
         super().__init__()
         self.encoders, self.experts = nn.ModuleList(encoders), nn.ModuleList(experts)
-        self.moments, self.by_entropy = moments, by_entropy
+        self.moments, self.rule = moments, rule
         self.register_buffer("amplitudes", amplitudes[:, None])
 
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
@@ -57,8 +61,8 @@ class PaperMGP(nn.Module):
 
     def fuse(self, means: Tensor, variances: Tensor, distance: Tensor, present: Tensor) -> Fused:
         gamma = present.unsqueeze(2)
-        if self.by_entropy:
-            gamma = gamma / variances.sqrt()
+        if self.rule != "product":
+            gamma = gamma * variances if self.rule == "mean" else gamma / variances.sqrt()
             gamma = gamma / gamma.sum(1, keepdim=True)
         precisions = gamma / variances
         total = precisions.sum(1)
@@ -95,8 +99,7 @@ def fit_paper(job: Job) -> Fit:
         experts.append(freeze(gp))
         amplitudes.append(gp.covariance.outputscale.item())
     moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
-    by_entropy = settings.fusion == "entropy"
-    model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, by_entropy)
+    model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, settings.fusion)
     with torch.no_grad():
         read = model.cpu().eval().read(held.features)
     return Fit(model, HeldOut(lambda mask: model.fuse(*read, mask), held.present, held.labels))

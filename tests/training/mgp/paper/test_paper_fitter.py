@@ -57,12 +57,24 @@ def test_the_frozen_expert_is_gpytorchs_posterior_also_at_the_inducing_points():
     )
 
 
-@pytest.mark.parametrize(("by_entropy", "shares"), [(True, (8, 1)), (False, (4, 1))])
-def test_fusion_weighs_by_precision_and_by_the_softmax_of_minus_the_entropy(by_entropy, shares):
-    model = PaperMGP([], [], torch.ones(2), SoftmaxMoments(8, 2, 0), by_entropy)
+@pytest.mark.parametrize(("rule", "shares"), [("entropy", (8, 1)), ("product", (4, 1))])
+def test_fusion_weighs_by_precision_and_by_the_softmax_of_minus_the_entropy(rule, shares):
+    model = PaperMGP([], [], torch.ones(2), SoftmaxMoments(8, 2, 0), rule)
     variances = torch.tensor([[[1.0, 1.0], [4.0, 4.0]]])
     fused = model.fuse(torch.zeros(1, 2, 2), variances, torch.zeros(1, 2), torch.ones(1, 2))
     assert_close(fused.view_weights[0], torch.tensor(shares) / sum(shares))
+
+
+def test_the_mean_rule_averages_the_means_and_variances_of_the_views_that_are_present():
+    torch.manual_seed(0)
+    means, variances = torch.randn(2, 3, 4), torch.rand(2, 3, 4) + 0.1
+    present, moments = torch.tensor([[1.0, 1, 1], [1, 0, 1]]), SoftmaxMoments(64, 4, 0)
+    fused = PaperMGP([], [], torch.ones(3), moments, "mean").fuse(
+        means, variances, torch.zeros(2, 3), present
+    )
+    mean, variance = (torch.stack([x[0].mean(0), x[1, ::2].mean(0)]) for x in (means, variances))
+    assert_close((fused.probabilities, fused.variance), moments(mean, variance.sqrt()))
+    assert_close(fused.view_weights, present / present.sum(1, keepdim=True))
 
 
 def test_fixed_draws_match_a_large_monte_carlo_run():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.accuracy import baselines, classical, networks, page, sets, tables, trials
-from benchmarks.accuracy.results import kept, trial_path
+from benchmarks import page
+from benchmarks.accuracy import baselines, classical, networks, sets, tables, trials
+from benchmarks.stored import kept, trial_path
 from tests.support.synthetic import arrays, blobs
 from viewfuse.errors import DataError
 

@@ -35,7 +35,15 @@ def test_tables_need_no_torch_and_no_unicode_terminal(mgp_artifact, data):
     environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
     result = viewfuse("evaluate", mgp_artifact, data, env=environment)
     assert result.returncode == 0, result.stderr
-    for phrase in ("on 90 rows", "Brier", "floor", "caption", "Left out", "Conflicting views"):
+    for phrase in (
+        "on 90 rows",
+        "Brier",
+        "floor",
+        "caption",
+        "Left out",
+        "Conflicting views",
+        "Frozen",
+    ):
         assert phrase in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
