@@ -1,33 +1,44 @@
-"""The answers for a batch of rows."""
+"""The answers for a batch of rows. This is the one place that lists an answer's fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress, repeat
+from typing import Annotated, Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import Label
 from viewfuse.inputs.batch import Array
 
-OUTPUTS = (
-    "label",
-    "probabilities",
-    "variance",
-    "uncertainty",
-    "view_weights",
-    "ood",
-    "ood_score",
-    "conflict",
-    "conflict_score",
-    "prediction_set",
-    "view_label",
-    "view_ood",
-    "view_ood_score",
-)
-"""Every graph has these outputs. There, `label` and `view_label` are positions in `classes`."""
-
 VARIANCE_PARTS = ("reducible", "irreducible", "data")
-"""The columns of the optional output `variance_parts`."""
+
+Form = Literal["value", "per_class", "per_view", "per_part", "class_mask", "view_answer"]
+"""How a row of an array stands in a JSON record.
+
+| form        | the array's columns | in a record                                       |
+|-------------|---------------------|---------------------------------------------------|
+| value       | none                | as it is                                          |
+| per_class   | the classes         | a list                                            |
+| per_view    | the views           | an object, by view                                |
+| per_part    | `VARIANCE_PARTS`    | an object, by part                                |
+| class_mask  | the classes         | a list of the classes that are marked             |
+| view_answer | the views           | under `views.NAME`, and only for the present ones |
+"""
+
+
+class AnswerField(NamedTuple):
+    name: str
+    """Of the graph's output, and of the array in `Predictions`."""
+    form: Form
+    cell: Any
+    """The type of one value in a record."""
+    meaning: str
+
+    @property
+    def key(self) -> str:
+        """The name in a record."""
+        return self.name.removeprefix("view_") if self.form == "view_answer" else self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,25 +46,37 @@ class Predictions:
     """Arrays with one row per instance. Columns follow `classes` or `view_names`.
 
     Where `present` is false a view has weight 0, no flag, a score of 0 and the fused label.
+    A field is annotated with the form, cell and meaning of its `AnswerField`.
     """
 
     classes: tuple[Label, ...]
     view_names: tuple[str, ...]
     present: Array
-    label: Array
-    probabilities: Array
-    variance: Array
-    uncertainty: Array
-    view_weights: Array
-    ood: Array
-    ood_score: Array
-    conflict: Array
-    conflict_score: Array
-    prediction_set: Array
-    view_label: Array
-    view_ood: Array
-    view_ood_score: Array
-    variance_parts: Array | None = None
+    label: Annotated[Array, "value", Label, "The predicted class."]
+    probabilities: Annotated[Array, "per_class", float, "E[π], in the order of `classes`."]
+    variance: Annotated[Array, "per_class", float, "V[π], in the order of `classes`."]
+    uncertainty: Annotated[Array, "value", float, "The sum of `variance`."]
+    view_weights: Annotated[
+        Array, "per_view", float, "Each view's share. They add up to 1, and a missing view has 0."
+    ]
+    ood: Annotated[Array, "value", bool, "The views, together, do not look like the training data."]
+    ood_score: Annotated[
+        Array, "value", float, "−log₁₀ of the share of in-distribution rows that look this strange."
+    ]
+    conflict: Annotated[Array, "value", bool, "The views are each sure, and disagree."]
+    conflict_score: Annotated[Array, "value", float, "As `ood_score`, for disagreement."]
+    prediction_set: Annotated[
+        Array,
+        "class_mask",
+        Label,
+        "Holds the true class in the share of rows that `coverage` gives.",
+    ]
+    view_label: Annotated[Array, "view_answer", Label, "The class that this view alone favours."]
+    view_ood: Annotated[Array, "view_answer", bool, "This view does not look like training data."]
+    view_ood_score: Annotated[Array, "view_answer", float, "As `ood_score`, for this view."]
+    variance_parts: Annotated[
+        Array | None, "per_part", float, "Where the variance comes from. ETP only."
+    ] = None
 
     @classmethod
     def from_outputs(
@@ -66,8 +89,7 @@ class Predictions:
         """Name the classes in the graph's outputs, and make the arrays read-only."""
         names = np.asarray(classes)
         arrays = dict(outputs, present=present.view())
-        arrays["label"] = names[outputs["label"]]
-        arrays["view_label"] = names[outputs["view_label"]]
+        arrays |= {name: names[outputs[name]] for name in LABELS}
         for array in arrays.values():
             array.flags.writeable = False
         return cls(tuple(classes), tuple(view_names), **arrays)
@@ -77,26 +99,54 @@ class Predictions:
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dict per row, as in the `predictions` of an HTTP answer."""
-        columns = {name: getattr(self, name).tolist() for name in (*OUTPUTS, "present")}
-        records = [self._record(columns, row) for row in range(len(self))]
-        if self.variance_parts is not None:
-            for record, parts in zip(records, self.variance_parts.tolist(), strict=True):
-                record["variance_parts"] = dict(zip(VARIANCE_PARTS, parts, strict=True))
-        return records
+        maker = RecordMaker(self.classes, self.view_names)
+        return msgspec.to_builtins(maker.records(vars(self), self.present))
 
-    def _record(self, columns: Mapping[str, list[Any]], row: int) -> dict[str, Any]:
-        record = {name: columns[name][row] for name in OUTPUTS if not name.startswith("view_")}
-        record["view_weights"] = dict(
-            zip(self.view_names, columns["view_weights"][row], strict=True)
-        )
-        record["prediction_set"] = [
-            label
-            for label, kept in zip(self.classes, record["prediction_set"], strict=True)
-            if kept
-        ]
-        record["views"] = {
-            name: {key: columns[f"view_{key}"][row][view] for key in ("label", "ood", "ood_score")}
-            for view, name in enumerate(self.view_names)
-            if columns["present"][row][view]
+
+FIELDS = tuple(
+    AnswerField(name, *hint.__metadata__)
+    for name, hint in Predictions.__annotations__.items()
+    if hasattr(hint, "__metadata__")
+)
+ROW_FIELDS = tuple(f for f in FIELDS if f.form != "view_answer")
+VIEW_FIELDS = tuple(f for f in FIELDS if f.form == "view_answer")
+OUTPUTS = tuple(f.name for f in FIELDS if f.form != "per_part")
+"""Every graph has these outputs."""
+LABELS = tuple(f.name for f in FIELDS if f.cell is Label and f.form != "class_mask")
+"""The outputs that a graph gives as positions in `classes`."""
+
+
+def _struct(name: str, keys: Iterable[str]) -> Any:
+    """Structs are made and encoded several times faster than dicts. What is unset is left out."""
+    return msgspec.defstruct(name, [(key, Any, msgspec.UNSET) for key in keys], gc=False)
+
+
+_ViewRecord = _struct("ViewRecord", (f.key for f in VIEW_FIELDS))
+_Record = _struct("Record", (*(f.key for f in ROW_FIELDS), "views"))
+_UNSET = repeat(msgspec.UNSET)
+
+
+class RecordMaker:
+    """From arrays by field name to one struct per row, which msgspec encodes as its JSON."""
+
+    def __init__(self, classes: Sequence[Label], views: Sequence[str]) -> None:
+        shapes: dict[str, Callable[[list[Any]], Any]] = {
+            "per_view": lambda row: dict(zip(views, row, strict=False)),
+            "per_part": lambda row: dict(zip(VARIANCE_PARTS, row, strict=False)),
+            "class_mask": lambda row: list(compress(classes, row)),
         }
-        return record
+        self._views = views
+        self._shapes = [(f.name, shapes.get(f.form)) for f in ROW_FIELDS]
+
+    def records(self, arrays: Mapping[str, Any], present: Array) -> list[Any]:
+        columns: list[Iterable[Any]] = []
+        for name, shape in self._shapes:
+            if (values := arrays.get(name)) is None:
+                columns.append(_UNSET)
+            else:
+                columns.append(map(shape, values.tolist()) if shape else values.tolist())
+        own = [arrays[f.name].tolist() for f in VIEW_FIELDS]
+        return list(map(_Record, *columns, map(self._by_view, present.tolist(), *own)))
+
+    def _by_view(self, present: list[bool], *own: list[Any]) -> dict[str, Any]:
+        return dict(compress(zip(self._views, map(_ViewRecord, *own), strict=False), present))

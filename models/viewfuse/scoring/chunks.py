@@ -1,22 +1,48 @@
-"""Predict for a source a chunk at a time, here or on workers, in row order."""
+"""Decode and score a source a chunk at a time, here or on workers, in row order."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from viewfuse.artifact.manifest import Manifest
+from viewfuse.artifact.manifest import Manifest, ViewSpec
 from viewfuse.data.align import align
+from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import MemoryPart, Part, Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.decoder import Decoder
 from viewfuse.predictions import Predictions
 from viewfuse.predictor import Predictor
 
-_IMAGE_BYTES = 16 * 2**20
+IMAGE_BYTES = 16 * 2**20
 """Of images decoded at once. At 224 × 224, a whole chunk of them would take gigabytes."""
+
+
+class Decoded(NamedTuple):
+    dataset: Dataset
+    batch: Batch
+    repairs: Counter[str]
+
+
+def piece_rows(views: Sequence[ViewSpec], most: int) -> int:
+    """How many rows, up to `most`, may be decoded at once."""
+    row_bytes = sum(spec.width for spec in views if spec.kind == "image")
+    return max(1, min(most, IMAGE_BYTES // row_bytes) if row_bytes else most)
+
+
+def decode_chunks(
+    chunks: Iterable[Dataset], decoder: Decoder, first_row: int = 0, most: int | None = None
+) -> Iterator[Decoded]:
+    """The rows in order, in pieces of bounded memory. They start at `first_row` of the source."""
+    for chunk in chunks:
+        step = piece_rows(decoder.views, most or len(chunk))
+        for start in range(0, len(chunk), step):
+            piece = chunk.take(slice(start, start + step))
+            yield Decoded(piece, *align(piece, decoder, first_row + start))
+        first_row += len(chunk)
 
 
 class Scored(NamedTuple):
@@ -45,16 +71,14 @@ class Scorer:
         return Predictor(self.manifest, self.files, device=self.device)
 
     def score(self, part: Part, first_row: int) -> Iterator[Scored]:
-        row_bytes = sum(spec.width for spec in self.manifest.views if spec.kind == "image")
-        step = max(1, _IMAGE_BYTES // max(row_bytes, 1))
-        pieces = (c.take(slice(s, s + step)) for c in part.chunks() for s in range(0, len(c), step))
-        for chunk in pieces:
-            try:
-                batch, repairs = align(chunk, self.predictor.decoder, first_row)
-            except DataError as error:
-                raise DataError(f"{part.name}: {error}", code=error.code) from None
-            yield Scored(self.predictor.predict_batch(batch), chunk.ids, chunk.notes, repairs)
-            first_row += len(chunk)
+        pieces = decode_chunks(part.chunks(), self.predictor.decoder, first_row)
+        try:
+            for rows, batch, repairs in pieces:
+                yield Scored(self.predictor.predict_batch(batch), rows.ids, rows.notes, repairs)
+        except DataError as error:
+            if str(error).startswith(part.name):
+                raise
+            raise DataError(f"{part.name}: {error}", code=error.code) from None
 
 
 def score_source(

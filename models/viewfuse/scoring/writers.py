@@ -14,7 +14,7 @@ from viewfuse.data.formats.detect import form_of
 from viewfuse.data.messages import shown
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.inputs.batch import Array
-from viewfuse.predictions import VARIANCE_PARTS, Predictions
+from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, Predictions
 
 Answers = Iterable[tuple[Predictions, Array | None]]
 """Chunks of predictions, each with its ids."""
@@ -121,21 +121,18 @@ def _columns(
     import pyarrow as pa
 
     columns = {} if ids is None else {"id": pa.array(guard(ids))}
-    columns["label"] = pa.array(guard(predictions.label))
-    for name in ("uncertainty", "ood", "ood_score", "conflict", "conflict_score"):
-        columns[name] = getattr(predictions, name)
+    for field in (field for field in ROW_FIELDS if field.form == "value"):
+        columns[field.key] = pa.array(guard(getattr(predictions, field.name)))
     columns["prediction_set"] = _sets(predictions)
-    for name, keys in (
-        ("probabilities", predictions.classes),
-        ("variance", predictions.classes),
-        ("variance_parts", VARIANCE_PARTS if predictions.variance_parts is not None else ()),
-        ("view_weights", predictions.view_names),
-    ):
-        columns |= {f"{name}.{key}": getattr(predictions, name)[:, p] for p, key in enumerate(keys)}
-    for position, view in enumerate(predictions.view_names):
-        for name in ("label", "ood", "ood_score"):
-            values = getattr(predictions, f"view_{name}")[:, position].copy()
-            columns[f"views.{view}.{name}"] = pa.array(
+    classes, views = predictions.classes, predictions.view_names
+    for form, keys in (("per_class", classes), ("per_part", VARIANCE_PARTS), ("per_view", views)):
+        for field in (field for field in ROW_FIELDS if field.form == form):
+            if (values := getattr(predictions, field.name)) is not None:
+                columns |= {f"{field.key}.{key}": values[:, p] for p, key in enumerate(keys)}
+    for position, view in enumerate(views):
+        for field in VIEW_FIELDS:
+            values = getattr(predictions, field.name)[:, position].copy()
+            columns[f"views.{view}.{field.key}"] = pa.array(
                 guard(values), mask=~predictions.present[:, position]
             )
     return columns

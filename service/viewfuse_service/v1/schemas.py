@@ -1,10 +1,12 @@
 """What the routes under /v1 take and give."""
 
-from typing import Annotated, Literal
+from types import GenericAlias
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictStr
+from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictStr, create_model
 
 from viewfuse.artifact.manifest import Calibration, Label, ViewKind
+from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, AnswerField
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Vector = Annotated[list[Number], FailFast()]
@@ -32,48 +34,32 @@ class PredictRequest(BaseModel):
     )
 
 
-class ViewAnswer(Schema):
-    label: Label
-    ood: bool
-    ood_score: float
+def _schema(name: str, fields: dict[str, Any]) -> Any:
+    return create_model(name, __base__=Schema, **fields)
 
 
-class VarianceParts(Schema):
-    reducible: float
-    irreducible: float
-    data: float
+VarianceParts = _schema("VarianceParts", dict.fromkeys(VARIANCE_PARTS, (float, ...)))
 
 
-class Prediction(Schema):
-    label: Label
-    probabilities: list[float]
-    """E[π], in the order of `classes`."""
-    variance: list[float]
-    """V[π], in the order of `classes`."""
-    uncertainty: float
-    """The sum of `variance`."""
-    view_weights: dict[str, float]
-    """Each view's share in the answer. They add up to 1, and a missing view has 0."""
-    ood: bool
-    """The views given, together, do not look like the training data."""
-    ood_score: float
-    """−log₁₀ of the share of in-distribution rows that look at least this strange."""
-    conflict: bool
-    """The views are each sure, and disagree."""
-    conflict_score: float
-    prediction_set: list[Label] = Field(min_length=1)
-    """Holds the true class in the share of in-distribution rows that `coverage` gives."""
-    views: dict[str, ViewAnswer]
-    """Each present view's own answer."""
-    variance_parts: VarianceParts | None = None
-    """ETP only."""
+def _declared(field: AnswerField) -> tuple[Any, Any]:
+    if field.form == "per_part":
+        return VarianceParts | None, Field(None, description=field.meaning)
+    cells: Any = GenericAlias(list, field.cell)
+    by_view: Any = GenericAlias(dict, (str, field.cell))
+    kinds = {"per_class": cells, "class_mask": cells, "per_view": by_view}
+    return kinds.get(field.form, field.cell), Field(description=field.meaning)
+
+
+ViewAnswer = _schema("ViewAnswer", {field.key: _declared(field) for field in VIEW_FIELDS})
+_VIEWS = GenericAlias(dict, (str, ViewAnswer)), Field(description="Each present view's own answer.")
+Prediction = _schema("Prediction", {f.key: _declared(f) for f in ROW_FIELDS} | {"views": _VIEWS})
 
 
 class PredictResponse(Schema):
     model: str
     version: str
     classes: list[Label]
-    predictions: list[Prediction]
+    predictions: list[Prediction]  # type: ignore[valid-type]
 
 
 class View(Schema):

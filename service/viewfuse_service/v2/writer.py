@@ -9,12 +9,12 @@ import orjson
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
+from viewfuse.predictions import LABELS
 from viewfuse_service.errors import quoted, require_finite
 from viewfuse_service.response import Response
 from viewfuse_service.v2.schemas import InferRequest
 from viewfuse_service.v2.tensors import DTYPES, LENGTH
 
-_LABELS = ("label", "view_label")
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
 _BINARY = (b"content-type", b"application/octet-stream")
 
@@ -31,7 +31,7 @@ class TensorWriter:
         )
         self._packed = np.array([LENGTH.pack(len(t)) + t for t in map(str.encode, texts)], "O")
         self._datatypes = {output: _DATATYPES[values.dtype] for output, values in sample.items()}
-        self._datatypes |= dict.fromkeys(_LABELS, "INT64" if self._numbered else "BYTES")
+        self._datatypes |= dict.fromkeys(LABELS, "INT64" if self._numbered else "BYTES")
         self.described = [
             {"name": output, "datatype": self._datatypes[output], "shape": [-1, *values.shape[1:]]}
             for output, values in sample.items()
@@ -65,7 +65,7 @@ class TensorWriter:
                 blobs.append(self._binary(name, flat))
                 entry["parameters"] = {"binary_data_size": len(blobs[-1])}
             else:
-                values = self._classes[flat].tolist() if name in _LABELS else flat
+                values = self._classes[flat].tolist() if name in LABELS else flat
                 text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
                 entry["data"] = orjson.Fragment(text)
             entries.append(entry)
@@ -77,6 +77,6 @@ class TensorWriter:
         return Response(200, b"".join([header, *blobs]), (_BINARY, length))
 
     def _binary(self, name: str, flat: Array) -> bytes:
-        if name not in _LABELS:
+        if name not in LABELS:
             return flat.tobytes()
         return self._classes[flat].tobytes() if self._numbered else b"".join(self._packed[flat])

@@ -8,11 +8,11 @@ import numpy as np
 
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Label, ViewSpec
-from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse.scoring.chunks import decode_chunks, piece_rows
 from viewfuse_training.evaluation.metrics import Outputs, Tally
 from viewfuse_training.evaluation.protocols import Strangeness
 from viewfuse_training.progress import Progress
@@ -85,21 +85,15 @@ def read_pieces(
     """Decoded rows and their labels, in order. What the reader decided is added to `notes`."""
     if not source.rows:
         raise DataError(f"{title} has no rows")
-    step = min(PIECE_ROWS, rows_that_fit(predictor.manifest.views))
-    pieces = (
-        chunk.take(slice(start, start + step))
-        for chunk in source.chunks()
-        for start in range(0, len(chunk), step)
-    )
+    views = predictor.manifest.views
+    step = piece_rows(views, min(PIECE_ROWS, rows_that_fit(views)))
+    pieces = decode_chunks(source.chunks(), predictor.decoder, most=step)
     total = sum(math.ceil(part.rows / step) for part in source.parts)
-    said: dict[str, None] = {}
-    repairs, first_row = Counter[str](), 0
+    said, repairs = dict[str, None](), Counter[str]()
     for piece in progress.track(pieces, f"scoring {title}", total):
-        aligned = align(piece, predictor.decoder, first_row)
-        said.update(dict.fromkeys(piece.notes))
-        repairs.update(aligned.repairs)
-        first_row += len(piece)
-        yield aligned.batch, piece.labels
+        said.update(dict.fromkeys(piece.dataset.notes))
+        repairs.update(piece.repairs)
+        yield piece.batch, piece.dataset.labels
     notes += [f"{title}: {note}" for note in said]
     notes += [f"{title}: {count:,} {repair}" for repair, count in repairs.items()]
 

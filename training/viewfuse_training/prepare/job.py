@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from viewfuse.artifact.manifest import Label, ViewSpec
-from viewfuse.data.align import align
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Batch
 from viewfuse.inputs.decoder import Decoder
+from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import Runner, run_here
 from viewfuse_training.devices import training_device
-from viewfuse_training.encoders.pieces import InPieces, read_sample
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.prepare.duplicates import find_duplicates
 from viewfuse_training.prepare.rows import Preprocessor
@@ -58,10 +57,12 @@ def prepare(
     progress.note(_summary(source.rows, decoder.views, draw.counts))
     preprocessor = Preprocessor(decoder, classes, target)
     try:
-        sample, raw_sample, repairs = read_sample(preprocessor, draw.sample, progress)
+        sample, raw_sample, repairs = preprocessor.rows(draw.sample, progress)
     except DataError:
         if len(draw.sample) < source.rows:
-            _raise_first_fault(source, decoder)
+            # A row's place in the sample means nothing to the user, so find it in the source.
+            for _ in decode_chunks(source.chunks(), decoder):
+                pass
         raise
     among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
     for repair, count in repairs.items():
@@ -78,21 +79,11 @@ def prepare(
     rest, first_row = [], 0
     for part, taken in zip(source.parts, draw.taken, strict=True):
         if len(taken) < part.rows:
-            pieces = InPieces(part, decoder.views)
-            rest.append(partial(preprocessor.rest, pieces, taken, first_row, keys))
+            rest.append(partial(preprocessor.rest, part, taken, first_row, keys))
         first_row += part.rows
     rows = source.rows - repeated
     job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
     return Prepared(job, preprocessor, raw_sample)
-
-
-def _raise_first_fault(source: Source, decoder: Decoder) -> None:
-    """A row's place in the sample means nothing to the user, so find it in the source."""
-    first_row = 0
-    for part in source.parts:
-        for chunk in InPieces(part, decoder.views).chunks():
-            align(chunk, decoder, first_row)
-            first_row += len(chunk)
 
 
 def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:

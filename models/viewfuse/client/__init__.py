@@ -13,9 +13,9 @@ import httpx
 import numpy as np
 import orjson
 
+from viewfuse.client.codec import decode_answers, encode_instances, without_rows
 from viewfuse.errors import InputError, SettingsError, ViewfuseError
 from viewfuse.predictions import Predictions
-from viewfuse.wire import decode_answers, encode_instances, without_rows
 
 __all__ = ["AsyncClient", "Client"]
 

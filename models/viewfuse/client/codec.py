@@ -11,7 +11,7 @@ import orjson
 
 from viewfuse.errors import InputError
 from viewfuse.inputs.frames import as_rows, check_row_order
-from viewfuse.predictions import VARIANCE_PARTS, Predictions
+from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
 
 
 def encode_instances(
@@ -45,34 +45,28 @@ def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
     records = [record for answer in answers for record in answer["predictions"]]
     classes, names = answers[0]["classes"], list(records[0]["view_weights"])
     position = {label: index for index, label in enumerate(classes)}
-    own = [
-        [
-            r["views"].get(name, {"label": r["label"], "ood": False, "ood_score": 0})
-            for name in names
-        ]
-        for r in records
-    ]
-    numbers = {
-        field: [record[field] for record in records]
-        for field in ("probabilities", "variance", "uncertainty", "ood_score", "conflict_score")
-    }
-    numbers["view_weights"] = [[r["view_weights"][name] for name in names] for r in records]
-    numbers["view_ood_score"] = [[view["ood_score"] for view in row] for row in own]
-    if "variance_parts" in records[0]:
-        parts = [record["variance_parts"] for record in records]
-        numbers["variance_parts"] = [[part[name] for name in VARIANCE_PARTS] for part in parts]
-    others = {
-        "label": [position[record["label"]] for record in records],
-        "ood": [record["ood"] for record in records],
-        "conflict": [record["conflict"] for record in records],
-        "prediction_set": [[label in r["prediction_set"] for label in classes] for r in records],
-        "view_label": [[position[view["label"]] for view in row] for row in own],
-        "view_ood": [[view["ood"] for view in row] for row in own],
-    }
-    outputs = {name: np.array(values, dtype=np.float32) for name, values in numbers.items()}
-    outputs |= {name: np.array(values) for name, values in others.items()}
+    outputs = {}
+    for field in FIELDS:
+        if field.form == "view_answer" or field.key in records[0]:
+            values = np.array([_cells(field, record, classes, names) for record in records], object)
+            if field.name in LABELS:
+                outputs[field.name] = np.vectorize(position.get, [np.int64])(values)
+            else:
+                outputs[field.name] = values.astype(np.float32 if field.cell is float else bool)
     present = np.array([[name in record["views"] for name in names] for record in records])
     return Predictions.from_outputs(outputs, present, classes, names)
+
+
+def _cells(field: AnswerField, record: Any, classes: Sequence[Any], views: Sequence[str]) -> Any:
+    """One row of a field's array."""
+    if field.form == "view_answer":
+        absent = record["label"] if field.name in LABELS else 0
+        return [record["views"].get(view, {}).get(field.key, absent) for view in views]
+    value = record[field.key]
+    if field.form == "class_mask":
+        return [label in value for label in classes]
+    keys = {"per_view": views, "per_part": VARIANCE_PARTS}.get(field.form)
+    return value if keys is None else [value[key] for key in keys]
 
 
 def without_rows(predictions: Predictions) -> Predictions:
