@@ -74,6 +74,10 @@ class Predictions:
     view_label: Annotated[Array, "view_answer", Label, "The class that this view alone favours."]
     view_ood: Annotated[Array, "view_answer", bool, "This view does not look like training data."]
     view_ood_score: Annotated[Array, "view_answer", float, "As `ood_score`, for this view."]
+    refer: Annotated[Array, "value", bool, "A person should decide."]
+    view_conflict: Annotated[
+        Array, "view_answer", bool, "This view is sure, and contradicts the rest."
+    ]
     variance_parts: Annotated[
         Array | None, "per_part", float, "Where the variance comes from. ETP only."
     ] = None
@@ -88,7 +92,7 @@ class Predictions:
     ) -> "Predictions":
         """Name the classes in the graph's outputs, and make the arrays read-only."""
         names = np.asarray(classes)
-        arrays = dict(outputs, present=present.view())
+        arrays = dict(complete_outputs(outputs, present), present=present.view())
         arrays |= {name: names[outputs[name]] for name in LABELS}
         for array in arrays.values():
             array.flags.writeable = False
@@ -110,10 +114,23 @@ FIELDS = tuple(
 )
 ROW_FIELDS = tuple(f for f in FIELDS if f.form != "view_answer")
 VIEW_FIELDS = tuple(f for f in FIELDS if f.form == "view_answer")
-OUTPUTS = tuple(f.name for f in FIELDS if f.form != "per_part")
-"""Every graph has these outputs."""
+OUTPUTS = tuple(
+    f.name for f in FIELDS if f.name not in ("refer", "view_conflict", "variance_parts")
+)
+"""Every graph has these outputs, whatever its format."""
 LABELS = tuple(f.name for f in FIELDS if f.cell is Label and f.form != "class_mask")
 """The outputs that a graph gives as positions in `classes`."""
+
+
+def complete_outputs(outputs: Mapping[str, Array], present: Array) -> dict[str, Array]:
+    """Add the outputs that a graph of format 1 lacks, worked out from those that it has."""
+    whole = dict(outputs)
+    if "refer" not in whole:
+        whole["refer"] = whole["ood"] | (whole["prediction_set"].sum(axis=1) > 1)
+    if "view_conflict" not in whole:
+        dissents = whole["view_label"] != whole["label"][:, None]
+        whole["view_conflict"] = dissents & present & whole["conflict"][:, None]
+    return whole
 
 
 def _struct(name: str, keys: Iterable[str]) -> Any:

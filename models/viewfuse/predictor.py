@@ -11,7 +11,7 @@ from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.errors import ArtifactError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.decoder import Decoder
-from viewfuse.predictions import Predictions
+from viewfuse.predictions import Predictions, complete_outputs
 from viewfuse.runtime.session import Session
 
 PROBE_TOLERANCE = 1e-3
@@ -76,10 +76,9 @@ class Predictor:
         """The graph's outputs, by name. Long batches run in pieces, which bounds memory."""
         step = self._run_rows
         if len(batch) <= step:
-            return self._session.run(batch)
+            return complete_outputs(self._session.run(batch), batch.present)
         pieces = [
-            self._session.run(batch.take(slice(start, start + step)))
-            for start in range(0, len(batch), step)
+            self.run(batch.take(slice(start, start + step))) for start in range(0, len(batch), step)
         ]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 

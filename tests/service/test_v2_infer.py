@@ -10,8 +10,10 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.service.wire import INFER, assert_error
 from viewfuse.images import encode_image
-from viewfuse.predictions import OUTPUTS
+from viewfuse.predictions import FIELDS
 from viewfuse_service.v2.schemas import InferResponse
+
+OUTPUTS = [field.name for field in FIELDS if field.name != "variance_parts"]
 
 
 @pytest.fixture

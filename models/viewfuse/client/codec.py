@@ -45,9 +45,10 @@ def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
     records = [record for answer in answers for record in answer["predictions"]]
     classes, names = answers[0]["classes"], list(records[0]["view_weights"])
     position = {label: index for index, label in enumerate(classes)}
-    outputs = {}
+    outputs, first_view = {}, next(iter(records[0]["views"].values()))
     for field in FIELDS:
-        if field.form == "view_answer" or field.key in records[0]:
+        # An MGP has no variance parts, and an older server lacks the newer fields.
+        if field.key in (first_view if field.form == "view_answer" else records[0]):
             values = np.array([_cells(field, record, classes, names) for record in records], object)
             if field.name in LABELS:
                 outputs[field.name] = np.vectorize(position.get, [np.int64])(values)

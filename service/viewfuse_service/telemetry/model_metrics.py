@@ -22,10 +22,13 @@ _COUNTERS = {
     "predictions": (None, "Rows answered."),
     "ood": (None, "Rows flagged as out of distribution."),
     "conflict": (None, "Rows whose views conflict."),
+    "refer": (None, "Rows referred to a person."),
     "class_predictions": ("class", "Rows answered, by the predicted class."),
     "view_weight": ("view", "The sum of a view's weights over all rows."),
     "view_missing": ("view", "Rows that lack a view."),
     "view_ood": ("view", "Rows in which a view is flagged as out of distribution."),
+    "view_conflict": ("view", "Rows in which a view is sure, and contradicts the rest."),
+    "view_filled": ("view", "Cells of a view that were empty or unknown, and were filled."),
 }
 _HISTOGRAMS = {
     "queue_wait_seconds": (SECONDS, "Time from a request's entering the queue to its first run."),
@@ -33,7 +36,9 @@ _HISTOGRAMS = {
     "batch_size": (tuple(2**power for power in range(13)), "Rows in one run of the graph."),
     "uncertainty": ((1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3), "Each row's uncertainty."),
 }
-_OUTPUTS = ("label", "ood", "conflict", "uncertainty", "view_weights", "view_ood")
+_FLAGS = ("ood", "conflict", "refer", "view_ood", "view_conflict")
+"""Outputs that are counted under their own names."""
+_OUTPUTS = ("label", "uncertainty", "view_weights", *_FLAGS)
 _PENDING_ROWS = 256
 
 
@@ -67,6 +72,10 @@ class ModelMetrics:
         if self._pending_rows >= _PENDING_ROWS or self._replaced:
             self._settle()
 
+    def count_fills(self, cells: Sequence[int]) -> None:
+        """`cells` has a count for each view."""
+        self._add("view_filled", cells)
+
     def collect(self) -> Iterator[Metric]:
         self._settle()
         model, manifest = {"model": self._name}, self._manifest
@@ -96,12 +105,11 @@ class ModelMetrics:
         found = {name: np.concatenate([run[name] for run in runs]) for name in _OUTPUTS}
         present = np.concatenate(masks)
         self._add("predictions", [len(present)])
-        self._add("ood", [int(found["ood"].sum())])
-        self._add("conflict", [int(found["conflict"].sum())])
+        for flag in _FLAGS:
+            self._add(flag, np.atleast_1d(found[flag].sum(axis=0)).tolist())
         self._add("class_predictions", np.bincount(found["label"]).tolist())
         self._add("view_weight", np.nansum(found["view_weights"], axis=0, dtype=float).tolist())
         self._add("view_missing", (~present).sum(axis=0).tolist())
-        self._add("view_ood", found["view_ood"].sum(axis=0).tolist())
         self._observe("queue_wait_seconds", [wait for run in waits for wait in run])
         self._observe("run_duration_seconds", seconds)
         self._observe("batch_size", [len(mask) for mask in masks])

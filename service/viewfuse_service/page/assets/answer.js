@@ -27,11 +27,14 @@ export function summarise(prediction) {
   return { tone, text: `Answer: ${prediction.label} (${chance}). ${text}` };
 }
 
-function verdict({ ood, conflict, views, prediction_set: set }) {
+function verdict({ ood, conflict, refer, views, prediction_set: set }) {
   const strange = Object.keys(views).filter((name) => views[name].ood);
+  const against = Object.keys(views).filter((name) => views[name].conflict);
   const warnings = [
+    refer && "A person should decide.",
     ood && "Do not rely on this answer: the row does not look like the training data.",
     conflict && "The views are each sure, and they disagree.",
+    against.length > 0 && `Against the rest: ${list.format(against)}.`,
     !ood && strange.length > 0 && `Check ${list.format(strange)}: unlike the training data.`,
     set.length > 1 && `${set.length} classes remain plausible.`,
   ].filter(Boolean);

@@ -59,6 +59,7 @@ export class ViewCard {
     this.node.classList.toggle("strange", Boolean(own.ood));
     fill(this.outcome,
       own.ood && element("span.badge.bad", { title: `OOD score ${own.ood_score.toFixed(2)}` }, "unfamiliar"),
+      own.conflict && element("span.badge.bad", {}, "contradicts the rest"),
       element(own && own.label !== label ? "span.badge.warn" : "span.badge", {},
         own ? ["says ", element("bdi", {}, String(own.label))] : "missing"));
     fill(this.weight,
