@@ -25,6 +25,7 @@ _FLAGS: tuple[tuple[str, Any, str | None, str, str], ...] = (
     ("--split", _Split | None, None, _WHAT, "The part to read, where a file has its own split."),
     ("--label", str | None, "NAME", _WHAT, "The column, variable or table of labels."),
     ("--id", str | None, "NAME", _WHAT, "The column of ids; 'none' takes rows by position."),
+    ("--group", str | None, "COLUMN", _WHAT, "What rows belong together by, such as a subject."),
     ("--view", _Many, "NAME=PATTERN", _WHAT, "A view and its columns, as in audio='mfcc_*'."),
     ("--ignore", _Many, "PATTERN", _WHAT, "Columns, variables or tables to leave out."),
     ("--numeric", _Many, "PATTERN", _WHAT, "Columns that are numeric features."),

@@ -69,6 +69,8 @@ class Dataset:
     ids: Array | None = None
     notes: tuple[str, ...] = ()
     """What the reader decided or repaired, for the user to see."""
+    groups: Array | None = None
+    """One str or int per row. Rows that share one, such as a subject's, are not independent."""
 
     def __post_init__(self) -> None:
         if not self.views:
@@ -78,6 +80,8 @@ class Dataset:
             lengths["the labels"] = len(self.labels)
         if self.ids is not None:
             lengths["the ids"] = len(self.ids)
+        if self.groups is not None:
+            lengths["the groups"] = len(self.groups)
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{length:,} in {name}" for name, length in lengths.items())
             raise DataError(f"the numbers of rows differ: {counts}", code="unequal_rows")
@@ -91,6 +95,7 @@ class Dataset:
             None if self.labels is None else self.labels[rows],
             None if self.ids is None else self.ids[rows],
             self.notes,
+            None if self.groups is None else self.groups[rows],
         )
 
     @classmethod
@@ -104,9 +109,11 @@ class Dataset:
             raise DataError(f"parts of the data differ in their views: {shapes[0]} against {other}")
         labels = [piece.labels for piece in pieces if piece.labels is not None]
         ids = [piece.ids for piece in pieces if piece.ids is not None]
+        groups = [piece.groups for piece in pieces if piece.groups is not None]
         return cls(
             {name: ViewData.join([p.views[name] for p in pieces]) for name in pieces[0].views},
             np.concatenate(labels) if labels else None,
             np.concatenate(ids) if len(ids) == len(pieces) else None,
             tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
+            np.concatenate(groups) if len(groups) == len(pieces) else None,
         )

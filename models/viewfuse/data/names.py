@@ -15,6 +15,11 @@ REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 _ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")
 _ID_LIKE = re.compile(r"(?i:(.*[\W_])?ids?|id[\W_].*)|.*[a-z](Id|ID)")
+# No plurals but these two: "sessions" and "persons" are counts.
+_GROUP_LIKE = re.compile(
+    "(subject|subj|patient|participant|person|volunteer|donor|animal|speaker|user|customer|session"
+    "|recording)(id|ids|no|nr|num|number|code|name)?|subjects|groups|groupids?"
+)
 _ID_HINT = re.compile(
     r"(?i)patient|participant|person|customer|user|record|case|serial|sample|subject|accession"
     r"|code|number|#|(?<![a-z])(no|nr|num|mrn|pid)(?![a-z])"
@@ -36,6 +41,11 @@ def label_candidates(names: Iterable[str]) -> list[str]:
 def is_id_like(name: str) -> bool:
     """Names such as id, patient_id, SampleID and subject."""
     return bool(_ID_LIKE.fullmatch(name)) or bare(name).removesuffix("id") in _ID_WORDS
+
+
+def is_group_like(name: str) -> bool:
+    """Names such as subject, patient_id and Session No."""
+    return bool(_GROUP_LIKE.fullmatch(bare(name)))
 
 
 def hints_at_id(name: str) -> bool:

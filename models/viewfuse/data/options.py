@@ -43,6 +43,8 @@ class ReadOptions:
     transpose: bool | None = None
     size_limit: float = 2.0
     """The GiB that a compressed or sparse input may expand to."""
+    group: str | None = None
+    """The column, variable or table that says which rows belong together, as a subject's do."""
 
     def __post_init__(self) -> None:
         for name in ("view", "ignore", "numeric", "categorical", "text", "missing"):
@@ -88,6 +90,11 @@ class Reading:
     @property
     def needs_labels(self) -> bool:
         return self.purpose != "predict"
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether the column that --group names must be there. Rows to be scored may lack it."""
+        return self.purpose in ("train", "update")
 
     @property
     def split(self) -> Split:

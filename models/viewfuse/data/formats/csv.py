@@ -103,7 +103,8 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
 def _measurements(names: list[str], reading: Reading) -> list[int]:
     """The columns whose spelling cannot matter. In any other, 007 must stay as it is written."""
     options = reading.options
-    asked = (*options.categorical, *options.text, options.label or "", options.id or "")
+    keys = filter(None, (options.label, options.id, options.group))
+    asked = (*options.categorical, *options.text, *keys)
     spelled = {
         fold(name)
         for spec in reading.views

@@ -131,7 +131,8 @@ class _RowProfile:
         """The first row that names a column which is looked for."""
         options = self.reading.options
         known = {"id", "label", "labels"}
-        known |= {fold(name) for name in (options.label, options.id) if name and name != "none"}
+        asked = (options.label, options.id, options.group)
+        known |= {fold(name) for name in asked if name and name != "none"}
         for spec in self.reading.views:
             known |= {fold(f"{spec.name}.{feature}") for feature in spec.features or ()}
         data_rows = 0

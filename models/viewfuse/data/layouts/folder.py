@@ -6,13 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from viewfuse.data.columns import roles
+from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import feature_name, plan_for_model, plan_views
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import class_positions
 from viewfuse.data.layouts.arrays import views_of_array
 from viewfuse.data.layouts.join import Joined, join_rows
-from viewfuse.data.layouts.members import Members, find_labels, find_roles, label_file, load_members
+from viewfuse.data.layouts.members import (
+    Members,
+    find_groups,
+    find_labels,
+    find_roles,
+    label_file,
+    load_members,
+    settle_labels,
+)
 from viewfuse.data.layouts.stacking import are_parts, stacked_note
 from viewfuse.data.layouts.wide import read_wide
 from viewfuse.data.limits import Allowance
@@ -54,6 +62,7 @@ def _read(members: Members, reading: Reading, notes: list[str]) -> Dataset:
     """Each step adds what it decided to `notes`."""
     members = _without_predictions(members, notes)
     members = find_roles(find_labels(members, reading), reading)
+    members = settle_labels(find_groups(members, reading, notes), reading)
     views = _read_views(members, reading, notes)
     sources = {name for name, _ in views.values()}
     joined = _join(members, sources, reading, notes)
@@ -69,7 +78,8 @@ def _read(members: Members, reading: Reading, notes: list[str]) -> Dataset:
         if absent := int((rows < 0).sum()):
             notes.append(f"view {shown(view)} is missing for {counted(absent, 'row')}")
     ids = None if joined.ids is None else roles.ids_of(joined.ids)[keep]
-    return Dataset(found, labels, ids, tuple(notes))
+    own = _read_groups(members, joined, keep, reading, notes)
+    return Dataset(found, labels, ids, tuple(notes), own)
 
 
 def _without_predictions(members: Members, notes: list[str]) -> Members:
@@ -136,7 +146,8 @@ def _table_views(
 
 def _join(members: Members, sources: set[str], reading: Reading, notes: list[str]) -> Joined:
     tables, lead = members.tables, members.label_table
-    used = sources | {lead} | {name for name in tables if not members.free[name]}
+    used = sources | {lead, members.group and members.group[0]}
+    used |= {name for name in tables if not members.free[name]}
     filled = {
         n: tables[n].filled_rows() if n in tables else np.ones(len(members.arrays[n]), bool)
         for n in members.labels_first(name for name in members.places if name in used)
@@ -194,6 +205,18 @@ def _read_labels(
         notes += unlabelled(int((keep & ~has).sum()), first, options.drop_unlabelled)
     notes += _check_label_copies(members, joined, labels, keep & has, reading)
     return labels[keep & has], keep & has
+
+
+def _read_groups(
+    members: Members, joined: Joined, keep: Array, reading: Reading, notes: list[str]
+) -> Array | None:
+    if members.group is None or not reading.needs_labels:
+        return None
+    name, column = members.group
+    own, _ = groups.read_groups(members.tables[name], column, reading.options)
+    own = np.append(own, "")[joined.rows[name][keep]]
+    notes += groups.empty_note(own, column if members.tables[name].named else name)
+    return own
 
 
 def _check_label_copies(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from viewfuse.data.columns import roles
+from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import feature_name
 from viewfuse.data.formats.detect import form_of, read_table
 from viewfuse.data.formats.npz import load_npy
@@ -15,8 +15,16 @@ from viewfuse.data.layouts.arrays import label_column, table_of_array
 from viewfuse.data.layouts.join import find_id_columns
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
-from viewfuse.data.names import ID_NAMES, LABEL_NAMES, bare, is_id_like, label_candidates
+from viewfuse.data.names import (
+    ID_NAMES,
+    LABEL_NAMES,
+    bare,
+    is_group_like,
+    is_id_like,
+    label_candidates,
+)
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.splits import group_by_split
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
@@ -37,6 +45,7 @@ class Members:
     """Whether the table that has the labels is also a view."""
     ids: dict[str, str] = field(default_factory=dict)
     split: tuple[str, str] | None = None
+    group: tuple[str, str] | None = None
     free: dict[str, list[str]] = field(default_factory=dict)
     """Each table's columns that have no role, and so may be features."""
 
@@ -61,7 +70,7 @@ def find_labels(members: Members, reading: Reading) -> Members:
 
 
 def find_roles(members: Members, reading: Reading) -> Members:
-    """The ids and the split; and the labels, if only what is left over shows them."""
+    """The ids and the split."""
     tables = {name: members.tables[name] for name in members.labels_first(members.tables)}
     free = {name: _free_columns(members, name, reading) for name in tables}
     ids, split = find_id_columns(tables, free, reading.options), None
@@ -70,11 +79,52 @@ def find_roles(members: Members, reading: Reading) -> Members:
         split = split or ((name, own) if own else None)
         taken = {own, ids.get(name), roles.named_id(table.names)}
         free[name] = [column for column in free[name] if column not in taken]
-    lead, label, tables = members.label_table, members.label, dict(members.tables)
-    if lead is not None and label is None and reading.needs_labels:
-        others = [c for c in free[lead] if c not in roles.index_columns(tables[lead])]
-        tables[lead], label = _with_label_column(tables[lead], others)
-    return replace(members, tables=tables, label=label, ids=ids, split=split, free=free)
+    return replace(members, ids=ids, split=split, free=free)
+
+
+def find_groups(members: Members, reading: Reading, notes: list[str]) -> Members:
+    """The groups that --group names. Those and any that only look so are no features."""
+    asked, found, free = reading.options.group, list[tuple[str, str]](), {}
+    for name in members.labels_first(members.tables):
+        table = members.tables[name]
+        own = [c for c in members.free[name] if c not in roles.index_columns(table)]
+        lone = len(own) == 1 and name != members.label_table
+        named = own[0] if lone and _is_named(name, asked) else None
+        # A number stands for a column of the labels' table alone.
+        if asked and not named and (name == members.label_table or not asked.isdecimal()):
+            named = roles.find_column(table, asked)
+        found += [(name, named)] if named else []
+        titles = {c: name if lone and is_group_like(name) else c for c in own if c != named}
+        alike = [c for c in titles if groups.looks_like_groups(table, c, reading, titles[c])]
+        for column in alike:
+            left_out = [f"{table.place}: left out {shown(titles[column])}, which looks like groups"]
+            notes += groups.unnamed_note(table.place, titles[column], reading) or left_out
+        free[name] = [column for column in members.free[name] if column not in (named, *alike)]
+    if asked and not found:
+        if reading.needs_groups:
+            raise DataError(
+                f"{members.folder} has no column or table {shown(asked)} for --group: its tables "
+                f"are {listed(members.places)}"
+            )
+        notes += groups.absent_note(members.folder, reading)
+    return replace(members, group=next(iter(found), None), free=free)
+
+
+def settle_labels(members: Members, reading: Reading) -> Members:
+    """The column of labels, where no name marks it and only what is left over shows it."""
+    name = members.label_table
+    if name is None or members.label is not None or not reading.needs_labels:
+        return members
+    others = [c for c in members.free[name] if c not in roles.index_columns(members.tables[name])]
+    table, label = _with_label_column(members.tables[name], others)
+    return replace(members, tables=members.tables | {name: table}, label=label)
+
+
+def _is_named(name: str, asked: str | None) -> bool:
+    """Whether an option names a table, perhaps by its file's name or with the mark of a split."""
+    stems = [] if asked is None else [asked, asked.partition(".")[0]]
+    stems += [stem for own in group_by_split(stems[1:]).values() for stem in own]
+    return fold(name) in map(fold, stems)
 
 
 def _free_columns(members: Members, name: str, reading: Reading) -> list[str]:
@@ -111,11 +161,12 @@ def label_file(files: Mapping[str, Path], reading: Reading) -> str | None:
 def load_members(
     files: Mapping[str, Path], labels: str | None, reading: Reading, allowance: Allowance
 ) -> tuple[dict[str, Table], dict[str, Array]]:
-    """The tables and the arrays by name. An array of labels or ids becomes a table."""
+    """The tables and the arrays by name. An array of labels, ids or groups becomes a table."""
     tables, arrays = {}, {}
     for name, path in files.items():
         if form_of(path) != "npy":
-            tables[name] = read_table(path, reading, allowance, as_written=name == labels)
+            keys = name == labels or _is_named(name, reading.options.group)
+            tables[name] = read_table(path, reading, allowance, as_written=keys)
             if not len(tables[name]):
                 raise DataError(f"{path} has no rows", code="no_rows")
             continue
@@ -128,6 +179,10 @@ def load_members(
         elif bare(name) in ID_NAMES:
             table = table_of_array(values, str(path), path.parent)
             tables[name] = replace(table, cells=table.cells.select([0]).rename_columns(["id"]))
+        elif values.size == len(values) and (
+            is_group_like(name) or _is_named(name, reading.options.group)
+        ):
+            tables[name] = table_of_array(values, str(path), path.parent)
         else:
             arrays[name] = values
     if reading.options.header is None:

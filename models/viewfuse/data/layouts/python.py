@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data.columns.groups import read_groups
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import normalise_labels
@@ -27,24 +29,32 @@ _FRAME_ADVICE = ": drop or rename columns, give them a numeric or category dtype
 
 
 def dataset_from_python(
-    X: Any, y: Any = None, *, views: Sequence[ViewSpec] | None = None
+    X: Any, y: Any = None, *, views: Sequence[ViewSpec] | None = None, groups: Any = None
 ) -> Dataset:
     """`X` is a dict or list of views, a wide data frame, or one view alone. Rows go by position.
 
     A view is an array, a sparse matrix, a data frame, or a list of strings, images or rows, with
     None for a missing one. `views` are a model's, by which columns are then found and typed.
+    `groups` has one entry per row, or names a column of the wide frame.
     """
-    reading = Reading(ReadOptions(), "predict", tuple(views or ()))
+    if isinstance(groups, str):
+        if not _is_frame(X) or groups not in _column_names(X):
+            raise DataError(f"groups: X is no data frame with a column {shown(groups)}")
+        groups, column = X[groups], groups
+    else:
+        column = None if groups is None else str(getattr(groups, "name", None) or "groups")
+    reading = Reading(ReadOptions(group=column), "predict", tuple(views or ()))
     labels = None if y is None else normalise_labels(y)
+    own, empty = (None, []) if groups is None else _read_groups(groups)
     if _is_frame(X):
-        _check_order({"X": X}, y)
+        _check_order({"X": X, "the groups": groups}, y)
         found, notes = _read_frame(X, None, reading)
-        return Dataset(found, labels, notes=notes)
+        return Dataset(found, labels, notes=(*notes, *empty), groups=own)
     if not isinstance(X, Mapping):
         several = _is_list_of_views(X, labels, reading)
         X = _name_views(list(X) if several else [X], reading)
     given = {str(name): values for name, values in X.items() if values is not None}
-    _check_order(given, y)
+    _check_order({**given, "the groups": groups}, y)
     if reading.views:
         refuse_unknown_views(
             list(given), match_views(list(given), reading.views), reading.views, "X"
@@ -52,7 +62,19 @@ def dataset_from_python(
     found = {}
     for name, values in given.items():
         found |= _read_view(name, values, reading)
-    return Dataset(found, labels)
+    return Dataset(found, labels, notes=tuple(empty), groups=own)
+
+
+def _read_groups(groups: Any) -> tuple[Array, list[str]]:
+    values = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
+    if values.ndim == 0 or values.size != len(values):
+        raise DataError(f"expected one group per row, got an array of shape {values.shape}")
+    table = Table("groups", name_columns("groups", ["group"], [column_of(values.ravel())]))
+    return read_groups(table, "group", ReadOptions())
+
+
+def _column_names(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", frame.columns))
 
 
 def _is_frame(values: Any) -> bool:
@@ -155,7 +177,7 @@ def _read_frame(
     place = "the data frame" if view is None else f"view {shown(view)}"
     found: dict[str, ViewData] = {}
     names, columns, categorical = [], [], []
-    labels = list(getattr(frame, "column_names", frame.columns))
+    labels = [label for label in _column_names(frame) if label != reading.options.group]
     if len(set(labels)) < len(labels):
         raise DataError(f"{place} has two columns of one name")
     for label in labels:
@@ -174,7 +196,7 @@ def _read_frame(
         return found, ()
     table = Table(place, name_columns(place, names, columns))
     # In a frame, every column is there on purpose: none is guessed to be an id.
-    options = ReadOptions(id="none", categorical=tuple(categorical))
+    options = replace(reading.options, id="none", categorical=tuple(categorical))
     reading = Reading(options, "predict", tuple(s for s in reading.views if s.name not in found))
     if view is None and not reading.views and 0 < 2 * sum("." in n for n in names) < len(names):
         view = "view1"  # A few names such as temp.max make no views.

@@ -8,14 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.data.columns import groups
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import cell_text, normalise_labels
-from viewfuse.data.layouts.arrays import dense, label_column, views_of_array
+from viewfuse.data.layouts.arrays import dense, label_column, table_of_array, views_of_array
 from viewfuse.data.layouts.orientation import NUMBERED, find_views, plain_value, rows_first
 from viewfuse.data.limits import Allowance
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views, select_views
 from viewfuse.data.messages import listed, shown, unlabelled
-from viewfuse.data.names import ID_NAMES, bare, is_called_label, is_id_like, label_candidates
+from viewfuse.data.names import (
+    ID_NAMES,
+    bare,
+    is_called_label,
+    is_group_like,
+    is_id_like,
+    label_candidates,
+)
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS, choose_splits, group_by_split
 from viewfuse.errors import DataError
@@ -70,12 +78,13 @@ def dataset_from_variables(variables: Mapping[str, Any], file: ArrayFile) -> Dat
 
 def _read(variables: dict[str, Any], file: ArrayFile, chosen: Any = None) -> Dataset:
     """Each `_take` step removes its variables, and what is left makes the views."""
+    own = _take_groups(variables, file)
     ids = _take_ids(variables, file)
     labels = _take_labels(variables, file)
     views = _read_views(variables, None if labels is None else len(labels), file)
     labels = labels if file.reading.needs_labels else None
     try:
-        dataset = Dataset(views, labels, ids)
+        dataset = Dataset(views, labels, ids, groups=own)
     except DataError as error:
         raise DataError(f"{file.path}: {error}", code=error.code) from None
     rows = np.arange(len(dataset)) if chosen is None else _positions(chosen, len(dataset), file)
@@ -99,6 +108,29 @@ def _take_split(variables: dict[str, Any]) -> dict[str, Array]:
                 del variables[name]
                 return {split: marks == split for split in np.unique(marks).tolist()}
     return {}
+
+
+def _take_groups(variables: dict[str, Any], file: ArrayFile) -> Array | None:
+    """The groups that --group names. Those and any that only look so are no views."""
+    reading, asked, found = file.reading, file.reading.options.group, None
+    named = _find(variables, asked, "--group", file, required=reading.needs_groups)
+    file.notes.extend(groups.absent_note(file.path, reading) if asked and not named else [])
+    for name, value in list(variables.items()):
+        meant = name in (reading.options.label, reading.options.id)
+        if name != named and (meant or not (is_group_like(name) and _is_vector(value))):
+            continue
+        table = table_of_array(file.dense(value, name).ravel(), str(file.path), file.path.parent)
+        if name == named:
+            found = groups.read_groups(table, "1", reading.options)[0]
+            file.notes.extend(groups.empty_note(found, name))
+        elif groups.looks_like_groups(table, "1", reading, name):
+            file.left_out([name])
+            file.notes.extend(groups.unnamed_note(file.path, name, reading))
+        else:
+            continue
+        if not meant:
+            del variables[name]
+    return found if reading.needs_labels else None
 
 
 def _take_ids(variables: dict[str, Any], file: ArrayFile) -> Array | None:
@@ -213,10 +245,13 @@ def _find(
     return names[found[0]] if found else None
 
 
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and 0 < value.size == max(value.shape, default=0)
+
+
 def _could_be_ids(name: str, value: Any) -> bool:
-    flat = isinstance(value, np.ndarray) and value.size == max(value.shape, default=0)
-    named = is_id_like(name) or name == "index"
-    return named and flat and value.dtype.kind in "iuUS" and len(np.unique(value)) == value.size
+    named = (is_id_like(name) or name == "index") and _is_vector(value)
+    return named and value.dtype.kind in "iuUS" and len(np.unique(value)) == value.size
 
 
 def _is_remark(name: str, value: Array, rows: int | None) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.artifact.manifest import Label
-from viewfuse.data.columns import roles
+from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.layouts.views import claimed_columns, plan_claimed
@@ -34,11 +34,13 @@ class Layout:
     splits: tuple[str, ...] = ()
     """The values of the split column whose rows are read."""
     classes: Mapping[str, Label] | None = None
+    group: str | None = None
 
     @property
     def columns(self) -> list[str]:
         features = [name for view in self.views.values() for name in view.columns]
-        return [name for name in (self.label, self.id, self.split) if name] + features
+        keys = filter(None, (self.label, self.id, self.split, self.group))
+        return list(dict.fromkeys([*keys, *features]))
 
     def in_split(self, table: Table) -> Table:
         if self.split is None:
@@ -56,7 +58,10 @@ class Layout:
                 notes += dropped if self.classes is None else []
                 table, labels = table.keep(has), labels[has]
         views = {name: view.read(table, self.options) for name, view in self.views.items()}
-        return Dataset(views, labels, self._ids(table), (*self.notes, *notes))
+        own, empty = (
+            groups.read_groups(table, self.group, self.options) if self.group else (None, [])
+        )
+        return Dataset(views, labels, self._ids(table), (*self.notes, *notes, *empty), own)
 
     def check(self, dataset: Dataset, table: Table) -> list[str]:
         return [
@@ -94,14 +99,15 @@ def read_wide(table: Table, reading: Reading) -> Dataset:
     dataset = replace(layout, splits=tuple(splits)).read(table)
     if not reading.views:
         notes += layout.check(dataset, table)
-    if layout.id is not None:
+    if layout.id is not None and layout.id != layout.group:
         notes += _duplicates(table, layout.id)
     return replace(dataset, notes=(*notes, *chosen, *dataset.notes))
 
 
 def plan_layout(table: Table, reading: Reading) -> Layout:
-    options, notes = reading.options, list[str]()
-    names = [name for name in table.names if not matches(name, options.ignore)]
+    options = reading.options
+    group, notes = groups.find_group(table, reading)
+    names = [name for name in table.names if not matches(name, options.ignore) and name != group]
     features = {fold(name) for spec in reading.views for name in spec.features or ()}
     forced = options.numeric + options.text
     free = [name for name in names if fold(name) not in features and not matches(name, forced)]
@@ -118,7 +124,13 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     names = [name for name in names if name not in taken and name not in copies]
     claims = claimed_columns(table, names, reading)
     claimed = {name for columns in claims.values() for name in columns}
-    rest = [name for name in names if name not in claimed]
+    alike = [
+        name for name in (*names, id_) if name and groups.looks_like_groups(table, name, reading)
+    ]
+    for name in alike[:1]:
+        notes += groups.unnamed_note(table.place, name, reading, feature=name in claimed)
+    aside = [name for name in alike if name not in claimed and name != id_]
+    rest = [name for name in names if name not in claimed and name not in aside]
     if id_ is None and options.id is None:
         loose = [name for name in rest if name in free and not matches(name, options.categorical)]
         id_ = roles.guess_id(table, loose)
@@ -129,13 +141,14 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
         label = _leftover_label(table, unused)
     if label and reading.needs_labels and not options.label and not is_called_label(label):
         notes.append(f"took the labels from the column {shown(label)} (see --label)")
-    unused = [name for name in unused + copies if name != label]
+    unused = [name for name in unused + aside + copies if name != label]
     if unused:
         notes.append(f"left out {counted(len(unused), 'column')} of no view: {listed(unused)}")
     if not views:
         raise DataError(f"{table.place} has no feature columns", code="no_views")
-    label = label if reading.needs_labels else None
-    return Layout(views, label, None if options.id == "none" else id_, split, options, tuple(notes))
+    label, group = (label, group) if reading.needs_labels else (None, None)
+    id_ = None if options.id == "none" else id_
+    return Layout(views, label, id_, split, options, tuple(notes), group=group)
 
 
 def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
@@ -177,5 +190,6 @@ def _duplicates(table: Table, name: str) -> list[str]:
     if row is None:
         return []
     return [
-        f"{table.at(row, name)}: the id {shown(ids[row].as_py())} is a duplicate; every row is kept"
+        f"{table.at(row, name)}: the id {shown(ids[row].as_py())} is a duplicate; every row is "
+        f"kept (if the rows of an id belong together, pass --group {shown(name)})"
     ]
