@@ -28,12 +28,12 @@ def update(
     parent = Artifact.open(artifact)
     check_destination(out)
 
-    from viewfuse_training import update as updating
+    from viewfuse_training import pipeline
     from viewfuse_training.progress import ConsoleProgress
 
-    updating.check_updatable(parent)
+    pipeline.check_updatable(parent)
     source = open_source(data, read_options, purpose="update", views=parent.manifest.views)
-    trained = updating.update(
+    trained = pipeline.update(
         parent, source, device=device.value, progress=ConsoleProgress(), scheduler=scheduler
     )
     print(saved_line(trained.save(out)))

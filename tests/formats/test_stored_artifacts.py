@@ -10,7 +10,7 @@ from viewfuse import Predictor
 from viewfuse.artifact.manifest import FORMAT
 from viewfuse.artifact.store import Artifact
 from viewfuse_cli.summary import summary
-from viewfuse_training.update import update
+from viewfuse_training.pipeline import update
 
 HERE = Path(__file__).parent
 STORED = [f"{number}/{method}" for number in range(1, FORMAT + 1) for method in ("mgp", "etp")]

@@ -1,24 +1,30 @@
-"""Train a model: the same steps for every method and every size of data."""
+"""Train a model, or update one: the same steps for every method and every size of data."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
+import safetensors.numpy
 import torch
 
+from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
-from viewfuse.errors import TrainingError
+from viewfuse.errors import ArtifactError, TrainingError
+from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.runner import open_runner
 from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
-from viewfuse_training.prepare.job import prepare
+from viewfuse_training.mgp.closed_form.state import State
+from viewfuse_training.mgp.closed_form.update import update_mgp
+from viewfuse_training.prepare.job import Known, prepare
 from viewfuse_training.progress import Progress
-from viewfuse_training.settings import Settings
+from viewfuse_training.settings import Settings, parse_settings
 
-__all__ = ["Trained", "prepare", "seeded", "train"]
+__all__ = ["Trained", "check_updatable", "prepare", "seeded", "train", "update"]
 
 
 def train(
@@ -28,17 +34,55 @@ def train(
     device: str = "auto",
     progress: Progress | None = None,
     scheduler: str | None = None,
+    parent: Artifact | None = None,
 ) -> Trained:
+    """Prepare the rows, fit the method, calibrate, and export. With a `parent`, add to it."""
     settings = settings or Settings()
     source = Source.of(data) if isinstance(data, Dataset) else data
+    fitter, known = _resume(parent) if parent else (_fitter(settings), None)
     with open_runner(scheduler) as runner, seeded(settings.seed):
-        prepared = prepare(source, settings, device=device, progress=progress, runner=runner)
-        job = prepared.job
+        prepared = prepare(
+            source, settings, device=device, progress=progress, runner=runner, known=known
+        )
+        if known and (new := prepared.preprocessor.classes[len(known.classes) :]):
+            prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
         started = time.perf_counter()
-        fit = _fitter(settings)(job)
-        head = calibrate(fit.held_out, settings, job.progress)
+        fit = fitter(prepared.job)
+        head = calibrate(fit.held_out, settings, prepared.job.progress)
         seconds = time.perf_counter() - started
-    return package(prepared, fit, head, fit_seconds=seconds)
+    return package(prepared, fit, head, fit_seconds=seconds, parent=parent and parent.manifest)
+
+
+def update(
+    parent: Artifact,
+    data: Dataset | Source,
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    scheduler: str | None = None,
+) -> Trained:
+    """A new version of an MGP, with the same settings, that has also learnt `data`."""
+    check_updatable(parent)
+    settings = parse_settings(parent.manifest.settings, f"the manifest of {parent.path}")
+    return train(
+        data, settings, device=device, progress=progress, scheduler=scheduler, parent=parent
+    )
+
+
+def check_updatable(parent: Artifact) -> None:
+    if STATE in parent.manifest.files:
+        return
+    if parent.manifest.method != "mgp":
+        reason = f"it is an {parent.manifest.method.upper()}, and only an MGP can be updated"
+    else:
+        reason = (
+            "it keeps no update state (it was trained with --no-state, by the paper's fitter, or "
+            "with an encoder trained from scratch)"
+        )
+    raise ArtifactError(
+        f"cannot update {parent.path}: {reason}. Retrain it on the old and new rows together",
+        code="not_updatable",
+    )
 
 
 @contextmanager
@@ -67,3 +111,13 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
     from viewfuse_training.mgp.closed_form.fit import fit_mgp
 
     return fit_mgp
+
+
+def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
+    """The fitter that goes on from the parent's state, and what preparing takes over from it."""
+    manifest = parent.manifest
+    arrays = safetensors.numpy.load(parent.read(STATE))
+    tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
+    sample = State.sample_of(arrays)
+    known = Known(Decoder(manifest.views, tokenizers), manifest.classes, sample)
+    return partial(update_mgp, arrays=arrays, old_rows=manifest.figures["rows"]), known

@@ -16,7 +16,7 @@ from viewfuse_training.encoders import pieces
 from viewfuse_training.job import Rows
 from viewfuse_training.pipeline import prepare, train
 from viewfuse_training.settings import parse_settings
-from viewfuse_training.update import update
+from viewfuse_training.pipeline import update
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*calibration rows")
 

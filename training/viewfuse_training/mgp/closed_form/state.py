@@ -46,6 +46,12 @@ class State:
             tensors[f"gram.{expert}"], tensors[f"moment.{expert}"] = pack(sums)
         return {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
 
+    @staticmethod
+    def sample_of(arrays: Mapping[str, Array]) -> Rows:
+        features = [arrays[f"features.{view}"] for view in range(len(arrays["roots"]))]
+        present, labels = (torch.tensor(arrays[name]) for name in ("present", "labels"))
+        return Rows([*map(torch.tensor, features)], present, labels)
+
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
         stored = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
@@ -54,7 +60,6 @@ class State:
             for view, root in enumerate(stored["roots"].tolist())
         ]
         shapes = [_SHAPES[index] for index in stored["shapes"].tolist()]
-        features = [stored[f"features.{view}"] for view in range(len(metrics))]
         others = [
             unpack(stored[f"gram.{expert}"], stored[f"moment.{expert}"])
             for expert in range(len(shapes))
@@ -62,7 +67,7 @@ class State:
         ]
         return cls(
             Design(metrics, shapes, stored["noises"].tolist(), stored.get("mix")),
-            Rows(features, stored["present"], stored["labels"]),
+            cls.sample_of(arrays).to(device),
             int(stored["points"]),
             others or None,
             {k.removeprefix("trust."): v for k, v in stored.items() if k.startswith("trust.")},

@@ -1,8 +1,12 @@
 """Fold new rows into an MGP's posterior, with its kernels unchanged."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
+from viewfuse.inputs.batch import Array
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit
 from viewfuse_training.mgp.closed_form.basis import basis_size, covering_order
@@ -16,8 +20,9 @@ GROWTH = 0.25
 
 
 @torch.no_grad()
-def update_mgp(job: Job, state: State, old_rows: int) -> Fit:
-    """`job` holds the new rows, and `state` stands for `old_rows` earlier ones."""
+def update_mgp(job: Job, arrays: Mapping[str, Array], old_rows: int) -> Fit:
+    """`job` holds the new rows, and the state in `arrays` stands for `old_rows` earlier ones."""
+    state = State.from_arrays(arrays, job.device)
     pool = Rows.join([state.sample, job.sample.to(job.device)])
     old, everything = len(state.sample.labels), len(pool.labels)
     before = Layout.of(state.design, state.sample.take(slice(state.points)))
@@ -38,7 +43,8 @@ def update_mgp(job: Job, state: State, old_rows: int) -> Fit:
         sums = add_sums(sums, sum_rows(layout, job.classes, [pool.take(others[room:])]))
     sums = add_sums(sums, sum_rest(layout, job, job.rest))
     judged = torch.randperm(len(sample.labels)).to(job.device)
-    return finish(job, [nn.Identity() for _ in job.views], layout, sample, sums, judged, state)
+    fit = finish(job, [nn.Identity() for _ in job.views], layout, sample, sums, judged, state)
+    return replace(fit, figures={**fit.figures, "rows": old_rows + job.rows})
 
 
 def _grown_basis(pool: Rows, old: int, before: Layout, job: Job, rows: int) -> Tensor:
