@@ -8,9 +8,8 @@ import numpy as np
 
 from benchmarks.accuracy.sets import load
 from benchmarks.markdown import table
-from viewfuse_training.pipeline import train
+from viewfuse_training.pipeline import train, update
 from viewfuse_training.settings import Settings
-from viewfuse_training.pipeline import update
 
 NEW_ROWS = 30
 

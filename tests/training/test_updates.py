@@ -7,9 +7,8 @@ from tests.support.synthetic import arrays, blobs, dataset_of, nll
 from viewfuse import ViewfuseError
 from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.dataset import Dataset
-from viewfuse_training.pipeline import train
+from viewfuse_training.pipeline import train, update
 from viewfuse_training.settings import parse_settings
-from viewfuse_training.pipeline import update
 
 BIRDS = ("gull", "tern", "wren", "auk")
 STREAMED = {"sample_rows": 400, "mgp": {"basis_points": 150}}

@@ -22,19 +22,21 @@ class Rows(NamedTuple):
     """Rows × views, as floats."""
     labels: Tensor
     """Positions in the classes, as int64."""
+    groups: Tensor
+    """An int64 key for each row. Rows with one key are held out together: a subject, or copies."""
 
     def take(self, rows: Tensor | slice) -> "Rows":
-        return Rows([f[rows] for f in self.features], self.present[rows], self.labels[rows])
+        return Rows([f[rows] for f in self.features], *(column[rows] for column in self[1:]))
 
     def to(self, device: torch.device) -> "Rows":
         features = [f.to(device) for f in self.features]
-        return Rows(features, self.present.to(device), self.labels.to(device))
+        return Rows(features, *(column.to(device) for column in self[1:]))
 
     @classmethod
     def join(cls, pieces: Sequence["Rows"]) -> "Rows":
-        features, present, labels = zip(*pieces, strict=True)
+        features, *columns = zip(*pieces, strict=True)
         by_view = [torch.cat(tensors) for tensors in zip(*features, strict=True)]
-        return cls(by_view, torch.cat(present), torch.cat(labels))
+        return cls(by_view, *map(torch.cat, columns))
 
 
 RestPart = Callable[[], Iterator[Rows]]
@@ -55,3 +57,5 @@ class Job:
     device: torch.device
     progress: Progress
     runner: Runner
+    grouped: bool = False
+    """Whether the user named groups. Rows of `rest` may then share a group with the sample."""

@@ -14,9 +14,8 @@ from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse_training.encoders import pieces
 from viewfuse_training.job import Rows
-from viewfuse_training.pipeline import prepare, train
+from viewfuse_training.pipeline import prepare, train, update
 from viewfuse_training.settings import parse_settings
-from viewfuse_training.pipeline import update
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*calibration rows")
 

@@ -20,7 +20,7 @@ def numbered(start, stop):
     ids = torch.arange(start, stop)
     pixels = (ids % 256).to(torch.uint8).view(-1, 1, 1, 1).expand(-1, 2, 3, 1)
     present = torch.stack([torch.ones(len(ids)), ids % 2], dim=1)
-    return Rows([ids.float().unsqueeze(1), pixels], present, ids // 1000)
+    return Rows([ids.float().unsqueeze(1), pixels], present, ids // 1000, ids)
 
 
 def job_of(sample, rest=()):

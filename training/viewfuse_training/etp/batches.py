@@ -88,8 +88,10 @@ class FileBatches:
             count = len(range(index, len(self), buffers))
             for order in torch.randperm(len(records)).tensor_split(count):
                 picked = records[order.numpy()]
-                *features, present, labels = (torch.tensor(picked[n].copy()) for n in self._names)
-                yield Minibatch(Rows(features, present, labels), torch.ones(1, len(labels)))
+                *features, present, labels, groups = (
+                    torch.tensor(picked[n].copy()) for n in self._names
+                )
+                yield Minibatch(Rows(features, present, labels, groups), torch.ones(1, len(labels)))
 
 
 @contextmanager
@@ -115,4 +117,4 @@ def open_batches(job: Job, learns: Tensor) -> Iterator[Batches]:
 
 
 def _columns(rows: Rows) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in (*rows.features, rows.present, rows.labels)]
+    return [tensor.numpy() for tensor in (*rows.features, *rows[1:])]

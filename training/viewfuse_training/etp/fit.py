@@ -72,7 +72,7 @@ def _encoder(job: Job, view: int) -> Encoder:
 def _conditioner(job: Job, view: int, encoder: Encoder, folds: Folds) -> nn.Module:
     if not isinstance(encoder, Standardise):
         return nn.Identity()
-    features, present, labels = job.sample
+    features, present, labels, _ = job.sample
     return Conditioner(encoder(features[view]), labels, folds.learns * present[:, view])
 
 

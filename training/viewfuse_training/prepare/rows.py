@@ -81,7 +81,8 @@ class Preprocessor:
             self._through_stem(view, values, progress)
             for view, values in enumerate(piece.batch.inputs)
         ]
-        return Rows(features, torch.tensor(piece.batch.present).float(), torch.tensor(positions))
+        present, labels = torch.tensor(piece.batch.present).float(), torch.tensor(positions)
+        return Rows(features, present, labels, torch.arange(len(labels)))
 
     @torch.no_grad()
     def _through_stem(self, view: int, values: Array, progress: Progress) -> Tensor:

@@ -36,6 +36,7 @@ class State:
             "roots": torch.tensor([metric.root for metric in design.metrics]),
             "present": self.sample.present,
             "labels": self.sample.labels,
+            "groups": self.sample.groups,
             **({} if design.mix is None else {"mix": design.mix}),
             **{f"trust.{name}": value for name, value in self.trust.items()},
         }
@@ -50,7 +51,9 @@ class State:
     def sample_of(arrays: Mapping[str, Array]) -> Rows:
         features = [arrays[f"features.{view}"] for view in range(len(arrays["roots"]))]
         present, labels = (torch.tensor(arrays[name]) for name in ("present", "labels"))
-        return Rows([*map(torch.tensor, features)], present, labels)
+        # Format 1 has no groups, so each of its rows stands alone.
+        groups = torch.tensor(arrays.get("groups", -1 - np.arange(len(labels))))
+        return Rows([*map(torch.tensor, features)], present, labels, groups)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
