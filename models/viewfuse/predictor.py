@@ -34,7 +34,7 @@ class Predictor:
         self.manifest = manifest
         self.view_names = tuple(spec.name for spec in manifest.views)
         tokenizers = {v.tokenizer: files[v.tokenizer] for v in manifest.views if v.tokenizer}
-        self.decoder = Decoder(manifest.views, tokenizers)
+        self.decoder = Decoder(manifest.views, tokenizers, manifest.columns)
         self._session = Session(files[GRAPH], device, threads)
         vectors_only = all(spec.kind == "vector" for spec in manifest.views)
         self._run_rows = (_RUN_ROWS if vectors_only else _MEDIA_RUN_ROWS)[self.device]

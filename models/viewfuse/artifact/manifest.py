@@ -44,6 +44,11 @@ class ViewSpec(Record):
     encoder_sha256: str | None = None
     """The digest of a pretrained encoder's weights, which `update` and workers must find again."""
 
+    missing: tuple[str, ...] = ()
+    """The words that --missing named at training. They mean an empty cell ever after."""
+    decimal: Literal[".", ","] | None = None
+    """The training data's decimal mark. It settles a cell such as 2,831 if nothing else does."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one row of the graph input."""
@@ -52,6 +57,15 @@ class ViewSpec(Record):
     @property
     def dtype(self) -> str:
         return {"vector": "float64", "image": "uint8", "text": "int64"}[self.kind]
+
+
+class ColumnRoles(Record):
+    """The columns of the training table that are in no view. A row by name may have them."""
+
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    unused: tuple[str, ...] = ()
 
 
 class Calibration(Record):
@@ -84,6 +98,7 @@ class Manifest(Record):
     method: str
     views: tuple[ViewSpec, ...] = Field(min_length=1)
     classes: tuple[Label, ...] = Field(min_length=2)
+    columns: ColumnRoles = ColumnRoles()
     calibration: Calibration
     seed: int
     settings: dict[str, Any]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewKind
+from viewfuse.artifact.manifest import ColumnRoles, ViewKind
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import match_spellings
@@ -26,6 +26,9 @@ class ViewData:
     kind: ViewKind = "vector"
     features: tuple[str, ...] | None = None
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    """With `missing`, how the cells were read, which a model remembers."""
 
     def feature(self, position: int) -> str:
         return self.features[position] if self.features else str(position + 1)
@@ -71,6 +74,7 @@ class Dataset:
     """What the reader decided or repaired, for the user to see."""
     groups: Array | None = None
     """One str or int per row. Rows that share one, such as a subject's, are not independent."""
+    columns: ColumnRoles = field(default_factory=ColumnRoles)
 
     def __post_init__(self) -> None:
         if not self.views:
@@ -96,6 +100,7 @@ class Dataset:
             None if self.ids is None else self.ids[rows],
             self.notes,
             None if self.groups is None else self.groups[rows],
+            self.columns,
         )
 
     @classmethod
@@ -116,4 +121,5 @@ class Dataset:
             np.concatenate(ids) if len(ids) == len(pieces) else None,
             tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
             np.concatenate(groups) if len(groups) == len(pieces) else None,
+            pieces[0].columns,
         )

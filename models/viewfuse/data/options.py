@@ -87,6 +87,11 @@ class Reading:
     purpose: Purpose = "train"
     views: tuple[ViewSpec, ...] = ()
 
+    def __post_init__(self) -> None:
+        learnt = (word for spec in self.views for word in spec.missing)
+        missing = tuple(dict.fromkeys((*self.options.missing, *learnt)))
+        object.__setattr__(self, "options", replace(self.options, missing=missing))
+
     @property
     def needs_labels(self) -> bool:
         return self.purpose != "predict"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.frames import as_rows, check_row_order
@@ -19,13 +19,19 @@ ViewDecoder = Callable[[Any], tuple[Array, Array]]
 class Decoder:
     """Checks and decodes the views of one model. `files` holds its tokenizers, by role."""
 
-    def __init__(self, views: Sequence[ViewSpec], files: Mapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        views: Sequence[ViewSpec],
+        files: Mapping[str, bytes],
+        columns: ColumnRoles | None = None,
+    ) -> None:
         self.views = tuple(views)
         self.files = dict(files)
+        self.columns = columns or ColumnRoles()
         self.by_view = {spec.name: _view_decoder(spec, files) for spec in views}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self.views, self.files)
+        return Decoder, (self.views, self.files, self.columns)
 
     def from_views(self, views: Mapping[str, Any]) -> Batch:
         """A batch from one array or list per view. A view that is left out or None is missing."""

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
+from viewfuse.inputs.numerals import TRUTH_WORDS
+
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 
 
@@ -14,7 +16,7 @@ def fold(text: str) -> str:
 
 
 class Spellings:
-    """Known texts. An exact match wins; else 7.0 finds 7, and "Wren " finds the only "wren"."""
+    """Known texts. An exact match wins; else 7.0 finds 7, 1 True, and "Wren " the only "wren"."""
 
     def __init__(self, known: Sequence[str]) -> None:
         self._exact = {text: position for position, text in enumerate(known)}
@@ -34,4 +36,5 @@ def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
 
 def _key(text: str) -> object:
     folded = fold(text)
+    folded = TRUTH_WORDS.get(folded, folded)
     return Decimal(folded) if _NUMBER.fullmatch(folded) else folded

@@ -73,6 +73,7 @@ def package(
         parent=parent.version if parent else None,
         method=job.settings.method,
         views=job.views,
+        columns=(parent or preprocessor.decoder).columns,
         classes=preprocessor.classes,
         calibration=Calibration(rows=len(fit.held_out.labels), **rates),
         seed=job.settings.seed,

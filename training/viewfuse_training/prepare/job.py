@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
@@ -53,7 +54,7 @@ def prepare(
     for note in draw.sample.notes:
         progress.repaired(note)
     classes = _classes(list(draw.counts), known)
-    decoder = known.decoder if known else Decoder(*infer_specs(draw.sample, settings.encoders))
+    decoder = known.decoder if known else _decoder(draw.sample, settings)
     progress.note(_summary(source.rows, decoder.views, draw.counts))
     preprocessor = Preprocessor(decoder, classes, target)
     try:
@@ -84,6 +85,13 @@ def prepare(
     rows = source.rows - repeated
     job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
     return Prepared(job, preprocessor, raw_sample)
+
+
+def _decoder(sample: Dataset, settings: Settings) -> Decoder:
+    """It remembers how the cells were read, so that later rows are read alike."""
+    specs, files = infer_specs(sample, settings.encoders)
+    learnt = {n: {"missing": v.missing, "decimal": v.decimal} for n, v in sample.views.items()}
+    return Decoder([s.model_copy(update=learnt[s.name]) for s in specs], files, sample.columns)
 
 
 def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from viewfuse.data.columns.numbers import without_words
-from viewfuse.data.formats.numerals import EMPTY_WORDS
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_text
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.numerals import EMPTY_WORDS
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 

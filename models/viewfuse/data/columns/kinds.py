@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,6 @@ from viewfuse.data.columns.leaks import check_id_features
 from viewfuse.data.columns.lists import is_list_column, list_width, read_lists
 from viewfuse.data.columns.numbers import check_range, parse_numbers, without_words
 from viewfuse.data.dataset import ViewData
-from viewfuse.data.formats.numerals import EMPTY_WORDS, NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.labels import whole_number
 from viewfuse.data.matching import column_order
 from viewfuse.data.messages import shown
@@ -25,6 +24,7 @@ from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Column, Table, is_number, is_text
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.numerals import EMPTY_WORDS, NO_NUMBER_WORDS, looks_numeric
 
 ColumnKind = Literal["number", "category", "text", "image", "list"]
 
@@ -49,8 +49,14 @@ class ViewColumns:
     """Set where one column holds a list of numbers in each cell."""
     regions: tuple[str, ...] = ()
     """The columns in which NA is North America, and no empty cell."""
+    decimal: str | None = None
+    """The decimal mark that a model learnt."""
 
     def read(self, table: Table, options: ReadOptions) -> ViewData:
+        mark = options.decimal or (None if table.decimal == "?" else table.decimal)
+        return replace(self._read(table, options), missing=options.missing, decimal=mark)
+
+    def _read(self, table: Table, options: ReadOptions) -> ViewData:
         name = self.columns[0]
         if self.kind == "image":
             return ViewData(read_images(table, name, options), "image", self.features)
@@ -67,7 +73,7 @@ class ViewColumns:
                 found[position], codes = _read_categories(table, name, options, known, regional)
                 arrays.append(pa.array(codes))
             else:
-                arrays.append(_read_numbers(table, name, options))
+                arrays.append(_read_numbers(table, name, options, self.decimal))
         matrix = check_range(
             _stack(arrays), options, lambda row, p: table.at(row, self.columns[p]), list(found)
         )
@@ -126,7 +132,8 @@ def plan_for_model(spec: ViewSpec, columns: Sequence[str], table: Table) -> View
         order = column_order(spec, features, len(columns))
     except DataError as error:
         raise DataError(f"{table.place}: {error}", code=error.code) from None
-    return ViewColumns("vector", tuple(columns[p] for p in order), spec.features, spec.categories)
+    ordered = tuple(columns[p] for p in order)
+    return ViewColumns("vector", ordered, spec.features, spec.categories, decimal=spec.decimal)
 
 
 def feature_name(view: str, column: str) -> str:
@@ -191,13 +198,13 @@ def _is_graded(sample: list[str]) -> bool:
     return bool(words) and len(counts) <= _MOST_GRADES and common
 
 
-def _read_numbers(table: Table, name: str, options: ReadOptions) -> Column:
+def _read_numbers(table: Table, name: str, options: ReadOptions, learnt: str | None) -> Column:
     column = table[name]
     if column.type in (pa.float32(), pa.float64()):
         return column
     if is_number(column) or column.type in (pa.bool_(), pa.null()):
         return column.cast(pa.float64(), safe=False)
-    return pa.array(parse_numbers(table, name, options))
+    return pa.array(parse_numbers(table, name, options, learnt))
 
 
 def _read_categories(

@@ -1,22 +1,19 @@
 """Read columns of numbers, and hold them to what a model can take."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from viewfuse.data.formats import numerals
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
+from viewfuse.inputs import numerals
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
 from viewfuse.inputs.vectors import LARGEST
-
-_AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[%s][0-9]{3}$"
 
 
 def without_words(text: Column, words: Iterable[str], options: ReadOptions) -> Column:
@@ -25,52 +22,58 @@ def without_words(text: Column, words: Iterable[str], options: ReadOptions) -> C
     return pc.if_else(pc.is_in(pc.utf8_lower(text), listed), None, text)
 
 
-def parse_numbers(table: Table, name: str, options: ReadOptions) -> Array:
-    """A column of text as float64. A word or an ambiguous number is refused by its place."""
-    written = without_words(table.text(name), numerals.NO_NUMBER_WORDS, options)
-    text = pc.replace_substring(written, "−", "-")
-    text = pc.replace_substring_regex(text, numerals.SIGNS, r"\1")
-    for word, digit in (("true", "1"), ("false", "0")):
-        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), digit, text)
-    fits = {m: to_mask(pc.match_substring_regex(text, numerals.number_pattern(m))) for m in ".,"}
-    lead = int(fits["."].sum()) - int(fits[","].sum())
-    mark = options.decimal or (table.decimal if lead == 0 else "." if lead > 0 else ",")
-    if mark not in numerals.OTHER_MARK:
-        _refuse_ambiguous(table, name, text, ".," if mark == "?" else ",")
-        mark = "."
-    stray = ~fits[mark] & to_mask(text.is_valid())
+def parse_numbers(
+    table: Table, name: str, options: ReadOptions, learnt: str | None = None
+) -> Array:
+    """A column of text as float64. A word or an ambiguous number is refused by its place.
+
+    `learnt` is a model's decimal mark, which settles what the table itself leaves in doubt.
+    """
+    text = without_words(table.text(name), numerals.NO_NUMBER_WORDS, options)
+    # Cells such as 12 and 0.5 are left to pyarrow, for speed. Each other spelling is read once.
+    plain = _fits(text, numerals.plain_pattern(".")) & ~_fits(text, numerals.AMBIGUOUS)
+    pointed = plain & to_mask(pc.match_substring(text, "."))
+    others = pc.if_else(plain, None, text).dictionary_encode()
+    cells, codes = others.dictionary.to_pylist(), np.asarray(pc.fill_null(others.indices, -1))
+    counts = np.bincount(codes + 1)[1:]
+    lead = int(pointed.sum() + np.dot(counts, list(map(numerals.proof_of_point, cells))))
+    mark = options.decimal or numerals.decimal_mark((), lead) or table.decimal
+    if mark is None or mark == "?":
+        doubtful = [c for c in cells if numerals.is_ambiguous(c) and (mark or "," in c)]
+        if doubtful and learnt is None:
+            raise DataError(
+                f"{table.at(pc.index(text, doubtful[0]).as_py(), name)}: {shown(doubtful[0])} may "
+                "have a decimal mark or a thousands separator: name the decimal mark with "
+                "--decimal . or --decimal ,",
+                code="ambiguous",
+            )
+        mark = learnt if doubtful and learnt else "."
+    read = np.array([*(numerals.read_number(cell, mark) for cell in cells), None], dtype=float)
+    values = np.where(plain, pc.if_else(plain, text, None).cast(pa.float64()), read[codes])
+    stray = (np.isnan(values) & (codes >= 0)) | (pointed & (mark == ","))
     if stray.any():
         row = int(stray.argmax())
-        word = shown(written[row].as_py())
-        advice = (
-            f"the column's decimal mark is '{mark}' (see --decimal)"
-            if fits[numerals.OTHER_MARK[mark]][row]
-            else f"pass --missing {word} if that means an empty cell, or train with "
-            f"--categorical {shown(name)} if the column holds categories"
-        )
-        if table.named and fold(written[row].as_py()) in map(fold, table.names):
-            advice = (
-                "the row looks like a second header: remove it, and see that the columns below it "
-                "are in the order of the first"
-            )
-        raise DataError(f"{table.at(row, name)}: expected a number, got {word}: {advice}")
-    text = pc.replace_substring_regex(
-        text, f"[{numerals.OTHER_MARK[mark]}{numerals.DIGIT_GAPS}]", ""
+        raise _no_number(table, name, row, text[row].as_py(), mark)
+    return values
+
+
+def _fits(text: Column, pattern: str) -> Array:
+    return to_mask(pc.match_substring_regex(text, f"^{pattern}$"))
+
+
+def _no_number(table: Table, name: str, row: int, cell: str, mark: str) -> DataError:
+    advice = (
+        f"the column's decimal mark is '{mark}' (see --decimal)"
+        if numerals.looks_numeric(cell)
+        else f"pass --missing {shown(cell)} if that means an empty cell, or train with "
+        f"--categorical {shown(name)} if the column holds categories"
     )
-    text = pc.replace_substring(text, ",", ".")
-    exponent = pc.if_else(pc.ends_with(written, "%"), 100.0, 1.0)
-    return np.asarray(pc.divide(text.cast(pa.float64()), exponent))
-
-
-def _refuse_ambiguous(table: Table, name: str, text: Column, marks: str) -> None:
-    doubtful = to_mask(pc.match_substring_regex(text, _AMBIGUOUS % marks))
-    if doubtful.any():
-        row = int(doubtful.argmax())
-        raise DataError(
-            f"{table.at(row, name)}: {shown(text[row].as_py())} may have a decimal mark or a "
-            "thousands separator: name the decimal mark with --decimal . or --decimal ,",
-            code="ambiguous",
+    if table.named and fold(cell) in map(fold, table.names):
+        advice = (
+            "the row looks like a second header: remove it, and see that the columns below it "
+            "are in the order of the first"
         )
+    return DataError(f"{table.at(row, name)}: expected a number, got {shown(cell)}: {advice}")
 
 
 def check_range(
@@ -83,11 +86,10 @@ def check_range(
 
     The columns in `coded` hold positions of categories, and are left as they are.
     """
-    for word in options.missing:
-        with suppress(ValueError):
-            marked = matrix == float(word)
-            marked[:, list(coded)] = False
-            matrix = np.where(marked, np.nan, matrix) if marked.any() else matrix
+    for number in numerals.marked_numbers(options.missing):
+        marked = matrix == number
+        marked[:, list(coded)] = False
+        matrix = np.where(marked, np.nan, matrix) if marked.any() else matrix
     if matrix.dtype.kind != "f" or not matrix.size:
         return matrix
     # fmax and fmin pass over NaN, and need no second matrix.

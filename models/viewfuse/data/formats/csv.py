@@ -15,13 +15,13 @@ import pyarrow.csv
 from viewfuse.data.formats import header
 from viewfuse.data.formats.encoding import read_utf8
 from viewfuse.data.formats.header import Heading, Row
-from viewfuse.data.formats.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.names import is_id_like, label_candidates
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Column, Table, clean_name, name_columns
 from viewfuse.errors import DataError
+from viewfuse.inputs.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.inputs.spelling import fold
 
 # A comma comes late, since it may be the decimal mark of a file with another delimiter.

@@ -9,7 +9,6 @@ from typing import Any
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from viewfuse.data.formats.header import Row, find_heading, without_repeated_header
-from viewfuse.data.formats.numerals import decimal_mark
 from viewfuse.data.labels import cell_text
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
@@ -17,6 +16,7 @@ from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Column, Table, column_of, name_columns
 from viewfuse.errors import DataError
+from viewfuse.inputs.numerals import decimal_mark
 from viewfuse.inputs.spelling import fold
 
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")

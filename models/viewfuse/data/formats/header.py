@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from viewfuse.data.formats.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.data.messages import counted, shown
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Table, clean_name, is_text, is_unnamed, to_mask
 from viewfuse.errors import DataError
+from viewfuse.inputs.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.inputs.spelling import fold
 
 TYPING_ROWS = 40  # Enough to tell a column of numbers, and cheap in a table of many columns.

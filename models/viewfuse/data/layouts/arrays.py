@@ -53,7 +53,8 @@ def views_of_array(
     def cell(row: int, column: int) -> str:
         return f"{place}, row {row + 1:,}, column {column + 1:,}"
 
-    return {name: ViewData(check_range(matrix, reading.options, cell))}
+    values = check_range(matrix, reading.options, cell)
+    return {name: ViewData(values, missing=reading.options.missing)}
 
 
 def label_column(values: Array, place: str, first: int) -> tuple[Array, list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data.columns.groups import read_groups
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.dataset import Dataset, ViewData
@@ -48,8 +48,10 @@ def dataset_from_python(
     own, empty = (None, []) if groups is None else _read_groups(groups)
     if _is_frame(X):
         _check_order({"X": X, "the groups": groups}, y)
-        found, notes = _read_frame(X, None, reading)
-        return Dataset(found, labels, notes=(*notes, *empty), groups=own)
+        found, notes, unused = _read_frame(X, None, reading)
+        label = None if getattr(y, "name", None) is None else str(y.name)
+        roles = ColumnRoles(label=label, group=column, unused=unused)
+        return Dataset(found, labels, notes=(*notes, *empty), groups=own, columns=roles)
     if not isinstance(X, Mapping):
         several = _is_list_of_views(X, labels, reading)
         X = _name_views(list(X) if several else [X], reading)
@@ -172,8 +174,8 @@ def _stack_rows(cells: Array, first: Any, place: str) -> Array:
 
 def _read_frame(
     frame: Any, view: str | None, reading: Reading
-) -> tuple[dict[str, ViewData], tuple[str, ...]]:
-    """The views of a wide frame, or if `view` is given, of a frame that holds that view alone."""
+) -> tuple[dict[str, ViewData], tuple[str, ...], tuple[str, ...]]:
+    """The views, notes and unused columns of a wide frame, or of one that holds `view` alone."""
     place = "the data frame" if view is None else f"view {shown(view)}"
     found: dict[str, ViewData] = {}
     names, columns, categorical = [], [], []
@@ -193,7 +195,7 @@ def _read_frame(
         columns.append(column_of(values))
         categorical += [name] if str(getattr(frame[label], "dtype", "")) == "category" else []
     if not columns:
-        return found, ()
+        return found, (), ()
     table = Table(place, name_columns(place, names, columns))
     # In a frame, every column is there on purpose: none is guessed to be an id.
     options = replace(reading.options, id="none", categorical=tuple(categorical))
@@ -202,12 +204,12 @@ def _read_frame(
         view = "view1"  # A few names such as temp.max make no views.
     try:
         if view is not None:
-            return views_of_table(view, table, reading) | found, ()
+            return views_of_table(view, table, reading) | found, (), ()
         layout = plan_layout(table, reading)
         plain = {name: plan.read(table, options) for name, plan in layout.views.items()}
     except DataError as error:
         raise DataError(_FLAG_ADVICE.sub(_FRAME_ADVICE, str(error)), code=error.code) from None
-    return plain | found, layout.notes
+    return plain | found, layout.notes, layout.unused
 
 
 def _is_missing(cell: Any) -> bool:

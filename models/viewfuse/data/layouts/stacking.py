@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 
 from viewfuse.data.columns.roles import named_id
-from viewfuse.data.formats.numerals import looks_numeric
 from viewfuse.data.layouts.join import SHARED_IDS, overlap
 from viewfuse.data.messages import counted
 from viewfuse.data.names import label_candidates
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column
+from viewfuse.inputs.numerals import looks_numeric
 from viewfuse.inputs.spelling import fold
 
 _PART = re.compile(r"(?i)(.*[\W_])?(part|chunk|shard|batch)[\W_]*[0-9].*|.*[0-9]-of-[0-9]+")

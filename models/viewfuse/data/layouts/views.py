@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from viewfuse.data.columns import kinds
 from viewfuse.data.columns.kinds import ViewColumns
-from viewfuse.data.formats.numerals import looks_numeric
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number
 from viewfuse.errors import DataError
+from viewfuse.inputs.numerals import looks_numeric
 from viewfuse.inputs.spelling import fold
 
 Claims = dict[str, list[str]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from viewfuse.artifact.manifest import Label
+from viewfuse.artifact.manifest import ColumnRoles, Label
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.dataset import Dataset
@@ -35,6 +35,8 @@ class Layout:
     """The values of the split column whose rows are read."""
     classes: Mapping[str, Label] | None = None
     group: str | None = None
+    unused: tuple[str, ...] = ()
+    """The table's columns that are in no view, and are not the label, the id or the group."""
 
     @property
     def columns(self) -> list[str]:
@@ -61,7 +63,8 @@ class Layout:
         own, empty = (
             groups.read_groups(table, self.group, self.options) if self.group else (None, [])
         )
-        return Dataset(views, labels, self._ids(table), (*self.notes, *notes, *empty), own)
+        named = ColumnRoles(label=self.label, id=self.id, group=self.group, unused=self.unused)
+        return Dataset(views, labels, self._ids(table), (*self.notes, *notes, *empty), own, named)
 
     def check(self, dataset: Dataset, table: Table) -> list[str]:
         return [
@@ -148,7 +151,9 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
         raise DataError(f"{table.place} has no feature columns", code="no_views")
     label, group = (label, group) if reading.needs_labels else (None, None)
     id_ = None if options.id == "none" else id_
-    return Layout(views, label, id_, split, options, tuple(notes), group=group)
+    used = {label, id_, group, *(name for view in views.values() for name in view.columns)}
+    others = tuple(name for name in table.names if name not in used)
+    return Layout(views, label, id_, split, options, tuple(notes), group=group, unused=others)
 
 
 def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
