@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -26,6 +28,13 @@ def parse_arguments():
     add("--methods", nargs="*", choices=TITLES, default=list(TITLES), help="default: all")
     add("--sets", nargs="+", choices=sets.SETS, default=list(sets.SETS), help="default: all")
     add("--seeds", nargs="+", type=int, default=range(5), help="default: 0 to 4")
+    add(
+        "--near-ood",
+        nargs="*",
+        choices=sets.UNSEEN,
+        default=list(sets.UNSEEN),
+        help="default: both",
+    )
     add("--epoch-scale", type=float, default=1.0, help="the share of the paper's epochs to run")
     add("--figures", nargs="*", choices=("moons", "sensitivity"), default=[], help="also draw")
     add("--fresh", action="store_true", help="repeat the chosen work, even if it is finished")
@@ -39,9 +48,15 @@ def run_ours(rows, method, name, options):
 
     def trial(seed):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(trials.try_ours, rows, settings, seed, method != "paper").result()
+            return process.submit(trials.try_ours, rows, settings, seed).result()
 
     run_seeds(trial, settings, method, name, options)
+    if method != "paper":
+        for choice, seed in product(options.near_ood, options.seeds):
+            path = trial_path(options.results / f"near_ood_{choice}", method, name, seed)
+            compute = partial(trials.try_near_ood, rows, settings, seed, choice)
+            auroc = kept(path, settings, compute, options.fresh)["auroc"]
+            print(f"{method} on {name}, seed {seed}, {choice} unseen: {auroc:.3f}", file=sys.stderr)
 
 
 def run_baseline(rows, method, name, options):
@@ -63,7 +78,7 @@ def run_baseline(rows, method, name, options):
 def run_seeds(trial, inputs, method, name, options):
     for seed in options.seeds:
         path = trial_path(options.results, method, name, seed)
-        result = kept(path, inputs, lambda seed=seed: trial(seed), options.fresh)
+        result = kept(path, inputs, partial(trial, seed), options.fresh)
         print(
             f"{method} on {name}, seed {seed}: accuracy {result['clean']['accuracy']:.2%}, "
             f"NLL {result['clean']['nll']:.3f}, under noise {result['noise']['accuracy']:.2%}, "

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_moons
 
 from benchmarks.accuracy.methods import OURS
-from benchmarks.accuracy.sets import Rows
+from benchmarks.accuracy.sets import LabelledViews
 from benchmarks.accuracy.trials import train_ours
 from benchmarks.stored import kept
 
@@ -28,7 +28,7 @@ def make_rows():
     views["view 3"] += RADII["view 3"] * SHIFT * (1 - 2 * labels[:, None])
     random = np.random.default_rng(0)
     cluster = {name: random.normal(r * CLUSTER, 0.04, (200, 2)) for name, r in RADII.items()}
-    return Rows(views, labels), cluster
+    return LabelledViews(views, labels), cluster
 
 
 def surfaces(rows, cluster, settings):

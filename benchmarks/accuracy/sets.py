@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.random import default_rng
 from scipy.io import loadmat
 from sklearn.model_selection import train_test_split
 
@@ -49,16 +50,24 @@ SETS = {
     ),
 }
 
+UNSEEN = {
+    "last": lambda classes, count, seed: np.arange(classes - count, classes),
+    "random": lambda classes, count, seed: default_rng(seed).choice(classes, count, replace=False),
+}
+"""The ways to choose the classes that the near-OOD protocol leaves out of training."""
+
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledViews:
     """Complete vector views, with labels that count from 0."""
 
     views: dict[str, np.ndarray]
     labels: np.ndarray
 
     def take(self, rows):
-        return Rows({name: view[rows] for name, view in self.views.items()}, self.labels[rows])
+        return LabelledViews(
+            {name: view[rows] for name, view in self.views.items()}, self.labels[rows]
+        )
 
     def split(self, seed):
         """Training and test rows: stratified, 80/20."""
@@ -81,7 +90,7 @@ class Rows:
         ]
 
 
-def load(folder: Path, name: str) -> Rows:
+def load(folder: Path, name: str) -> LabelledViews:
     about = SETS[name]
     path = folder / about.file
     if not path.is_file():
@@ -93,4 +102,4 @@ def load(folder: Path, name: str) -> Rows:
     labels = np.unique(content["Y" if "Y" in content else "gt"].ravel(), return_inverse=True)[1]
     views = [view if len(view) == len(labels) else view.T for view in content["X"].ravel()]
     arrays = [np.ascontiguousarray(view, dtype=np.float64) for view in views]
-    return Rows(dict(zip(about.views, arrays, strict=True)), labels)
+    return LabelledViews(dict(zip(about.views, arrays, strict=True)), labels)

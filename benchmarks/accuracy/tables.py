@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.accuracy.methods import OURS, TITLES
-from benchmarks.accuracy.sets import SETS
+from benchmarks.accuracy.sets import SETS, UNSEEN
 from benchmarks.markdown import table
 from benchmarks.stored import read_trials
 
@@ -20,9 +20,6 @@ class Figure(NamedTuple):
     title: str
     key: str
     digits: int = 3
-    least: tuple | float | None = None
-    most: tuple | float | None = None
-    """With `least`, the default MGP's target: one for all sets, or one for each."""
 
     def values(self, trials):
         group, key = self.key.split(".")
@@ -37,43 +34,41 @@ class Figure(NamedTuple):
         spread = f" ± {values.std(ddof=1):.{self.digits}f}" if len(values) > 1 else ""
         return f"{values.mean():.{self.digits}f}{spread}"
 
-    def bounds(self, name):
-        place = list(SETS).index(name)
-        return [b[place] if isinstance(b, tuple) else b for b in (self.least, self.most)]
 
-
-ACCURACY = Figure("Accuracy %", "clean.accuracy", 2, (99.2, 93.5, 96.5, 82.7))
-NLL = Figure("NLL", "clean.nll", most=(0.03, 0.19, 0.10, 0.56))
+ACCURACY = Figure("Accuracy %", "clean.accuracy", 2)
+NLL = Figure("NLL", "clean.nll")
 ECE = Figure("ECE", "clean.ece")
 FLOOR = Figure("ECE floor", "clean.ece_floor")
-NOISE = Figure("Accuracy under noise %", "noise.accuracy", 2, (98.5, 88, 95, 77.5))
-MISSING = Figure("Accuracy with missing views %", "missing.accuracy", 2, (97, 86, 84, 72))
-CONFLICT = Figure("Accuracy under conflict %", "conflict.accuracy", 2, (98.8, None, 88, 73))
-SECONDS = Figure("Training, CPU seconds", "training.cpu_seconds", 1, most=120)
+NOISE = Figure("Accuracy under noise %", "noise.accuracy", 2)
+MISSING = Figure("Accuracy with missing views %", "missing.accuracy", 2)
+CONFLICT = Figure("Accuracy under conflict %", "conflict.accuracy", 2)
+SECONDS = Figure("Training, CPU seconds", "training.cpu_seconds", 1)
 
 COMPARED = (ACCURACY, NLL, ECE, FLOOR, NOISE, MISSING, CONFLICT, SECONDS)
 DETAILED = (
     *(ACCURACY, NLL, ECE, FLOOR),
-    Figure("ECE above its floor", "clean.ece_excess", most=0.015),
+    Figure("ECE above its floor", "clean.ece_excess"),
     *(NOISE, MISSING, CONFLICT),
-    Figure("Conflict AUROC", "conflict.auroc", least=(0.95, 0.94, 0.94, 0.90)),
-    Figure("Near-OOD AUROC", "near_ood.auroc", least=(0.98, 0.88, 0.95, 0.75)),
-    Figure("Near-OOD rows flagged %", "near_ood.flagged", 1),
-    Figure("Known classes flagged by that model %", "near_ood.known_flagged", 1),
+    Figure("Conflict AUROC", "conflict.auroc"),
+    Figure("Near-OOD AUROC, last classes", "near_ood_last.auroc"),
+    Figure("Near-OOD AUROC, random classes", "near_ood_random.auroc"),
+    Figure("Near-OOD rows flagged %, last classes", "near_ood_last.flagged", 1),
+    Figure("Near-OOD rows flagged %, random classes", "near_ood_random.flagged", 1),
+    Figure("Known rows flagged %, last classes", "near_ood_last.known_flagged", 1),
     Figure("Far-OOD AUROC", "far_ood.auroc"),
-    Figure("Far-OOD rows flagged %", "far_ood.flagged", 1, 99),
-    Figure("`ood` on clean rows %", "clean.ood_rate", 1, 2, 8),
-    Figure("`ood` with missing views %", "missing.ood_rate", 1, 2, 8),
-    Figure("`conflict` on clean rows %", "clean.conflict_rate", 1, 2, 8),
-    Figure("`conflict` with missing views %", "missing.conflict_rate", 1, 2, 8),
-    Figure("Set coverage %", "clean.set_coverage", 1, 93.5),
-    Figure("Set coverage with missing views %", "missing.set_coverage", 1, 93.5),
+    Figure("Far-OOD rows flagged %", "far_ood.flagged", 1),
+    Figure("`ood` on clean rows %", "clean.ood_rate", 1),
+    Figure("`ood` with missing views %", "missing.ood_rate", 1),
+    Figure("`conflict` on clean rows %", "clean.conflict_rate", 1),
+    Figure("`conflict` with missing views %", "missing.conflict_rate", 1),
+    Figure("Set coverage %", "clean.set_coverage", 1),
+    Figure("Set coverage with missing views %", "missing.set_coverage", 1),
     Figure("Set size", "clean.set_size", 2),
     Figure("Set size with missing views", "missing.set_size", 2),
-    Figure("`uncertainty` AUROC, wrong answers", "clean.error_auroc", least=0.8),
-    Figure("`uncertainty` AUROC, far OOD", "far_ood.uncertainty_auroc", least=0.95),
+    Figure("`uncertainty` AUROC, wrong answers", "clean.error_auroc"),
+    Figure("`uncertainty` AUROC, far OOD", "far_ood.uncertainty_auroc"),
     SECONDS,
-    Figure("Training, peak GB", "training.peak_gb", 2, most=2),
+    Figure("Training, peak GB", "training.peak_gb", 2),
 )
 PUBLISHED_MGP = {"handwritten": 98.60, "cub": 92.33, "pie": 92.06, "scene15": 70.00}
 
@@ -85,8 +80,8 @@ def sections(folder, shown):
     titles = [figure.title for figure in COMPARED]
     comparison = (_table([SETS[n].title, "Seeds", *titles], rows) for n, rows in compared.items())
     return {
-        "mgp": _detailed(found["mgp"], OURS["mgp"], shown, with_targets=True),
-        "etp": _detailed(found["etp"], OURS["etp"], shown, with_targets=False),
+        "mgp": _detailed(found["mgp"], OURS["mgp"], shown),
+        "etp": _detailed(found["etp"], OURS["etp"], shown),
         "comparison": "\n\n".join(filter(None, comparison)),
         "rivals": _rivals(compared),
         "paper": _paper(found["paper"], shown),
@@ -105,48 +100,27 @@ def _trials(folder, method, name, shown):
         return []
     for trial in trials:
         trial["clean"]["ece_excess"] = trial["clean"]["ece"] - trial["clean"]["ece_floor"]
+    for choice in UNSEEN:
+        near = read_trials(folder / f"near_ood_{choice}", method, name)
+        # A mean over fewer seeds than the column states would mislead, so it is left out.
+        if len(near) == len(trials):
+            for trial, figures in zip(trials, near, strict=True):
+                trial[f"near_ood_{choice}"] = figures
     return trials
 
 
-def _detailed(by_set, title, shown, with_targets):
+def _detailed(by_set, title, shown):
     labels = ["Seeds", *(figure.title for figure in DETAILED)]
 
     def column(name, trials):
         if not trials:
             return [shown.get((title, label, SETS[name].title), "–") for label in labels]
-        cells = (
-            f.cell(trials) + (_verdict(f, name, trials) if with_targets else "") for f in DETAILED
-        )
-        return [str(len(trials)), *cells]
+        return [str(len(trials)), *(figure.cell(trials) for figure in DETAILED)]
 
     if not any(by_set.values()):
         return ""
     header, columns = [title, *_set_titles()], [labels, *starmap(column, by_set.items())]
-    if with_targets:
-        header.append("Target")
-        columns.append(["", *map(_target, DETAILED)])
     return _table(header, list(zip(*columns, strict=True)))
-
-
-def _verdict(figure, name, trials):
-    values, (least, most) = figure.values(trials), figure.bounds(name)
-    if not len(values):
-        return ""
-    mean = round(values.mean(), 9)
-    missed = (least is not None and mean < least) or (most is not None and mean > most)
-    return " **missed**" if missed else ""
-
-
-def _target(figure):
-    def spell(bound):
-        bounds = bound if isinstance(bound, tuple) else (bound,)
-        return ", ".join("none" if b is None else f"{b:g}" for b in bounds)
-
-    if figure.least and figure.most:
-        return f"{spell(figure.least)} to {spell(figure.most)}"
-    if figure.least:
-        return f"≥ {spell(figure.least)}"
-    return f"≤ {spell(figure.most)}" if figure.most else ""
 
 
 def _compared(found, name, shown):

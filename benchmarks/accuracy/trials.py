@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.accuracy.sets import UNSEEN
 from viewfuse_training.evaluation.protocols import Protocols, Strangeness
 
 REPEATS = 5
@@ -20,23 +21,25 @@ def train_ours(rows, settings, seed):
     return train(rows.dataset(), Settings(**settings, seed=seed), device="cpu")
 
 
-def try_ours(rows, settings, seed, near_ood):
+def try_ours(rows, settings, seed):
     """Run this in a fresh process, whose peak memory is then that of one training."""
     import viewfuse_training.pipeline  # noqa: F401  Importing torch is not part of the time.
 
     training, test = rows.split(seed)
     trained, cost = _timed(lambda: train_ours(training, settings, seed))
     cost["peak_gb"] = peak_gb()
-    result = {"training": cost, **_measure(_model(trained), training, test, seed)}
-    if near_ood:
-        classes = rows.labels.max() + 1
-        known = classes - max(classes // 5, 1)
-        model = _model(train_ours(training.take(training.labels < known), settings, seed))
-        ordinary = Strangeness(model(test.take(test.labels < known).batch()))
-        strange = Strangeness(model(rows.take(rows.labels >= known).batch()))
-        result["near_ood"] = asdict(strange.against(ordinary))
-        result["near_ood"]["known_flagged"] = ordinary.flags / ordinary.rows
-    return result
+    return {"training": cost, **_measure(_model(trained), training, test, seed)}
+
+
+def try_near_ood(rows, settings, seed, choice):
+    """Train without a fifth of the classes, and tell all their rows from the other test rows."""
+    classes = rows.labels.max() + 1
+    unseen = UNSEEN[choice](classes, max(classes // 5, 1), seed)
+    training, test = (part.take(~np.isin(part.labels, unseen)) for part in rows.split(seed))
+    model = train_ours(training, settings, seed).predictor(device="cpu", threads=1).run
+    ordinary = Strangeness(model(test.batch()))
+    strange = Strangeness(model(rows.take(np.isin(rows.labels, unseen)).batch()))
+    return asdict(strange.against(ordinary)) | {"known_flagged": ordinary.flags / ordinary.rows}
 
 
 def try_baseline(rows, name, choice, seed):

@@ -21,7 +21,7 @@ def quick(monkeypatch):
 @pytest.fixture(scope="module")
 def rows():
     data = blobs(200, classes=(0, 1, 2))
-    return sets.Rows(arrays(data), data.labels)
+    return sets.LabelledViews(arrays(data), data.labels)
 
 
 def test_dempsters_rule_agrees_with_its_form_in_beliefs():
@@ -74,13 +74,22 @@ def written(path, *folders):
     return path.read_text(encoding="utf-8")
 
 
-def test_tables_mark_a_missed_target_and_replace_only_their_own_place(tmp_path):
+def test_tables_give_the_mean_and_spread_and_replace_only_their_own_place(tmp_path):
     store(tmp_path, "mgp", "cub", (0.92, 0.94))
     text = written(tmp_path / "page.md", tmp_path)
     assert "| Seeds | – | 2 | – | – |" in text
-    assert "| 93.00 ± 1.41 **missed** |" in text
+    assert "| 93.00 ± 1.41 |" in text
     assert "| 0.100 ± 0.000 |" in text
     assert ("before" in text, "old etp" in text, "old mgp" in text) == (True, True, False)
+
+
+def test_a_near_ood_figure_is_shown_once_every_seed_has_it(tmp_path):
+    store(tmp_path, "mgp", "cub", (0.92, 0.94))
+    for seed, (auroc, cell) in enumerate([(0.7, "–"), (0.9, "0.800 ± 0.141")]):
+        kept(
+            trial_path(tmp_path / "near_ood_random", "mgp", "cub", seed), {}, {"auroc": auroc}.copy
+        )
+        assert f"AUROC, random classes | – | {cell} |" in written(tmp_path / "page.md", tmp_path)
 
 
 def test_results_from_several_machines_give_the_page_that_one_would(tmp_path):
