@@ -1,9 +1,6 @@
 """Five body-worn sensors on eight people: new people, and sensors that break."""
 
-from dataclasses import replace
-
 import numpy as np
-from pyarrow import parquet
 from sklearn.model_selection import train_test_split
 
 from benchmarks.real_data import models
@@ -19,11 +16,8 @@ ROTATIONS = 4
 
 def new_subjects(options, method, rotation):
     """Train on six people, named as groups, and test on the other two."""
-    rows = read_dataset(options.data / FILE, ReadOptions(ignore=("subject",)))
-    subjects = np.array(parquet.read_table(options.data / FILE)["subject"].to_pylist())
-    if hasattr(rows, "groups"):
-        rows = replace(rows, groups=subjects)
-    new = np.isin(subjects, np.unique(subjects).reshape(ROTATIONS, -1)[rotation])
+    rows = read_dataset(options.data / FILE, ReadOptions(group="subject"))
+    new = np.isin(rows.groups, np.unique(rows.groups).reshape(ROTATIONS, -1)[rotation])
     return _measure(rows.take(~new), rows.take(new), method, rotation, "new")
 
 

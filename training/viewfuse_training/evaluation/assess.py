@@ -19,6 +19,7 @@ MEDIA_SAMPLE_ROWS, MEDIA_NOISY_ROWS = 200, 400
 
 COVERAGES = np.arange(1, 101) / 100
 SCORE_EDGES = np.arange(26) / 5
+"""An OOD score is −log₁₀ of a tail chance, so the last bin holds rows rarer than 1 in 100,000."""
 
 
 def assess(

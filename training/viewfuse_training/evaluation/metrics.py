@@ -10,7 +10,9 @@ from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation.ranking import Scores, auroc
 
 BINS = 15
+"""The usual number, so that the ECE compares with published figures."""
 FLOOR_DRAWS = 200
+"""Enough to know the floor within a few percent of itself."""
 SMALLEST_PROBABILITY = 1e-12
 """Keeps the NLL finite where a model gives the true class nothing at all."""
 

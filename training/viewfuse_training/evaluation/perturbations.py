@@ -11,6 +11,7 @@ from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.vectors import LARGEST
 
 CONFLICT_NOISE, NOISY_SHARE, REPLACED_SHARE = 0.5, 0.1, 0.4
+"""The settings of the conflict protocol of Xu et al. (AAAI 2024)."""
 
 
 class Conflicted(NamedTuple):

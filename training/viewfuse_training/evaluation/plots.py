@@ -15,7 +15,14 @@ from matplotlib.ticker import PercentFormatter
 from viewfuse_training.evaluation.findings import Evaluation
 from viewfuse_training.evaluation.summary import KINDS, printable
 
-NAMED_CLASSES, COUNTED_CLASSES, NAME_LENGTH = 30, 12, 20
+FIGURE_INCHES, FONT_POINTS = (3.5, 3.8), 8
+"""A figure this small is enlarged to fill a phone 390 px wide, where its print is then 11 px."""
+NAMED_CLASSES, NAME_LENGTH = 20, 16
+"""The most class names, and the longest, that fit beside the confusion matrix in that print."""
+LINE_LETTERS = 24
+"""The most letters or digits that fit across the confusion matrix."""
+NAMED_VIEWS, CYCLE_COLOURS = 12, 10
+"""The legend names the heaviest views. Once the colours repeat, the marks change."""
 _STYLE = {
     # Names are the user's text: a $ must not start a formula, and the browser picks the glyphs.
     "text.parse_math": False,
@@ -24,7 +31,7 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "font.size": 9,
+    "font.size": FONT_POINTS,
 }
 _GUIDE: dict[str, Any] = {"color": "0.55", "linestyle": "--", "linewidth": 1}
 _COLOURS = {"data": "C0", "unseen_classes": "C2", "ood": "C3", "far_ood": "C1"}
@@ -45,7 +52,7 @@ def draw_plots(found: Evaluation) -> dict[str, bytes]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(missing from font|does not support)")
         for title, paint in painters.items():
-            figure = Figure(figsize=(5, 4), layout="constrained")
+            figure = Figure(figsize=FIGURE_INCHES, layout="constrained")
             paint(figure.subplots(), found)
             file = io.BytesIO()
             figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
@@ -64,9 +71,7 @@ def _reliability(axes: Axes, found: Evaluation) -> None:
     axes.vlines(confidence, low, high, "0.85", linewidth=5, label="± 2 standard errors", zorder=1)
     axes.plot(confidence, accuracy, "o", label="accuracy, with the bin's rows", clip_on=False)
     for count, x, y in zip(rows, confidence, accuracy, strict=True):
-        axes.annotate(
-            f"{count:,.0f}", (x, y), (0, 5), textcoords="offset points", ha="center", fontsize=7
-        )
+        axes.annotate(f"{count:,.0f}", (x, y), (0, 5), textcoords="offset points", ha="center")
     axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1), ylim=(0, 1))
     _legend_below(axes)
 
@@ -74,25 +79,24 @@ def _reliability(axes: Axes, found: Evaluation) -> None:
 def _confusion(axes: Axes, found: Evaluation) -> None:
     counts = np.array(found.confusion)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    image = axes.imshow(shares, cmap="Blues", aspect="auto", vmin=0, vmax=1, interpolation="none")
     axes.figure.colorbar(
-        image, ax=axes, label="Share of the true class", format=PercentFormatter(1), shrink=0.8
+        image, ax=axes, label="Share of the true class", format=PercentFormatter(1), location="top"
     )
-    place = ""
-    if len(counts) <= NAMED_CLASSES:
-        names = [_short(label) for label in found.classes]
-        size = 9 if len(counts) <= COUNTED_CLASSES else 6
-        turn = 90 if max(map(len, names)) * len(names) > 30 else 0
-        axes.set_xticks(range(len(names)), names, rotation=turn, fontsize=size)
-        axes.set_yticks(range(len(names)), names, fontsize=size)
+    names, true_label, answer_label = list(map(_short, found.classes)), "True class", "Answer"
+    if len(names) > NAMED_CLASSES:
+        true_label, answer_label = "True class, by position", "Answer, by position"
     else:
-        place = ", by position in the classes"
-    if len(counts) <= COUNTED_CLASSES and len(str(counts.max())) * len(counts) <= 40:
+        across = max(map(len, names)) * len(names) <= LINE_LETTERS
+        axes.set_yticks(range(len(names)), names)
+        axes.set_xticks(range(len(names)), names if across else [""] * len(names))
+        answer_label = answer_label if across else "Answer, in the same order"
+    if max(len(str(counts.max())), 2) * len(counts) <= LINE_LETTERS:
         for true, answer in np.argwhere(counts):
             colour = "white" if shares[true, answer] > 0.5 else "black"
             text = str(counts[true, answer])
-            axes.text(answer, true, text, ha="center", va="center", color=colour, fontsize=7)
-    axes.set(xlabel=f"Answer{place}", ylabel=f"True class{place}")
+            axes.text(answer, true, text, ha="center", va="center", color=colour)
+    axes.set(xlabel=answer_label, ylabel=true_label)
     axes.spines[:].set_visible(True)
 
 
@@ -137,12 +141,12 @@ def _accuracy_under_noise(axes: Axes, found: Evaluation) -> None:
 def _weights_under_noise(axes: Axes, found: Evaluation) -> None:
     if run := found.protocols:
         by_view = run.noise.weight_by_level
-        heaviest = sorted(by_view, key=lambda name: -by_view[name][0])[:12]
+        heaviest = sorted(by_view, key=lambda name: -by_view[name][0])[:NAMED_VIEWS]
         for name, weights in by_view.items():
             if name not in heaviest:
                 axes.plot(run.noise.levels, weights, color="0.85")
         for index, name in enumerate(heaviest):
-            marks = "o-" if index < 10 else "s--"
+            marks = "o-" if index < CYCLE_COLOURS else "s--"
             axes.plot(run.noise.levels, by_view[name], marks, markersize=3, label="view")
         axes.set_ylim(bottom=0)
         _noise_axis(axes, "Mean weight of the view while it is noisy")
@@ -155,7 +159,7 @@ def _noise_axis(axes: Axes, label: str) -> None:
 
 
 def _legend_below(axes: Axes, names: list[str] | None = None) -> None:
-    legend = axes.figure.legend(loc="outside lower center", ncols=3, fontsize=8, columnspacing=1)
+    legend = axes.figure.legend(loc="outside lower center", ncols=2, columnspacing=1)
     # Names go in afterwards, since a legend leaves out any label that starts with an underscore.
     for text, name in zip(legend.get_texts(), names or (), strict=False):
         text.set_text(name)

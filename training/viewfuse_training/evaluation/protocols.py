@@ -18,8 +18,11 @@ from viewfuse_training.evaluation.ranking import Scores, auroc, separation
 from viewfuse_training.progress import Progress
 
 NOISE_LEVELS = tuple(np.logspace(-2, 1, 10).tolist())
+"""The MGP paper's levels, in training ranges."""
 MOST_CHOICES = 20
+"""Enough for every choice of three noisy views among six."""
 FAR_NOISE = 1.0
+"""Noise as wide as the training range leaves little of a row."""
 _NOISE_STREAM, _MISSING_STREAM, _CONFLICT_STREAM, _FAR_STREAM, _FAULT_STREAM = range(5)
 """Each protocol has its own random numbers, so that none depends on which others ran."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from viewfuse.inputs.batch import Array
 
 MOST_VALUES = 65_536
+"""Keeps a distribution to a megabyte, however many rows go by."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def separation(negatives: Scores | Array, positives: Scores | Array) -> Separati
         *(s if isinstance(s, Scores) else Scores(s) for s in (negatives, positives))
     )
     passed = np.cumsum(low)
+    # 95% in whole numbers, since the rounding of 0.95 could move the threshold by a row.
     threshold = np.argmax(20 * passed >= 19 * passed[-1])
     return Separation(
         auroc=float(high @ (passed - low / 2) / (low.sum() * high.sum())),

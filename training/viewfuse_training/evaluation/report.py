@@ -10,6 +10,9 @@ from viewfuse_training.evaluation.findings import Evaluation
 from viewfuse_training.evaluation.plots import draw_plots
 from viewfuse_training.evaluation.summary import TextTable, by_class, printable, summarise
 
+PHONE_COLUMNS = 3
+"""The most columns that fit side by side on a phone."""
+
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -24,21 +27,31 @@ body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
 h1, li, th {{ overflow-wrap: anywhere }}
 h1 {{ font-size: 1.5rem }}
 h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
-.tables {{ columns: 28rem; column-gap: 2.5rem }}
-.plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28rem, 100%), 1fr));
-         column-gap: 2.5rem }}
-section {{ overflow-x: auto; break-inside: avoid; padding-bottom: 2rem }}
+.tables {{ columns: 30rem; column-gap: 2.5rem }}
+.plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr));
+         column-gap: 2rem }}
+section {{ break-inside: avoid; padding-bottom: 2rem }}
 table {{ border-collapse: collapse; width: 100%; font-size: .9rem;
         font-variant-numeric: tabular-nums }}
-th, td {{ padding: .25rem .45rem; border-bottom: 1px solid #dde2ea; text-align: right }}
+tr {{ border-bottom: 1px solid #dde2ea }}
+th, td {{ padding: .25rem .4rem; text-align: right }}
 th:first-child {{ text-align: left }}
 thead th {{ overflow-wrap: normal }}
 tbody th {{ font-weight: normal; min-width: 5rem }}
 main > section td:nth-child(5) {{ overflow-wrap: anywhere }}
-main > section tbody :is(th, td:nth-child(5)) {{ width: 32% }}
 p {{ color: #545e70; font-size: .85rem; margin: .4rem 0 0 }}
 ul {{ background: #fff7e0; padding: .6rem 2rem; margin-bottom: 2rem }}
-img {{ width: 100% }}
+img {{ width: 100%; max-width: 28rem }}
+/* On a phone, each row of a wide table becomes a block in which every cell has its own heading. */
+@media (max-width: 36rem) {{
+  .wide thead, .wide td:empty {{ display: none }}
+  .wide tr {{ display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); padding: .3rem 0 }}
+  .wide tbody th {{ grid-column: 1 / -1; font-weight: 600 }}
+  main > section .wide td:nth-child(5) {{ grid-column: span 2 }}
+  .wide td {{ text-align: left; overflow-wrap: anywhere }}
+  .wide td::before {{ content: attr(data-heading); display: block; color: #545e70;
+                     font-size: .8rem }}
+}}
 </style>
 </head>
 <body>
@@ -97,13 +110,18 @@ def write_report(path: Path, page: str) -> None:
 
 def _section(table: TextTable) -> str:
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
-    rows = "\n".join(
-        f'<tr><th scope="row">{escape(name)}</th>'
-        f"{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
-        for name, *cells in table.rows
-    )
+    rows = "\n".join(_row(table.header, row) for row in table.rows)
+    kind = "wide" if len(table.header) > PHONE_COLUMNS else "narrow"
     caption = f"<p>{escape(table.caption)}</p>" if table.caption else ""
     return (
-        f"<section><h2>{escape(table.title)}</h2><table><thead><tr>{header}</tr></thead>\n"
-        f"<tbody>{rows}</tbody></table>{caption}</section>"
+        f'<section><h2>{escape(table.title)}</h2><table class="{kind}">'
+        f"<thead><tr>{header}</tr></thead>\n<tbody>{rows}</tbody></table>{caption}</section>"
     )
+
+
+def _row(header: list[str], row: list[str]) -> str:
+    cells = "".join(
+        f'<td data-heading="{escape(heading)}">{escape(cell)}</td>'
+        for heading, cell in zip(header[1:], row[1:], strict=True)
+    )
+    return f'<tr><th scope="row">{escape(row[0])}</th>{cells}</tr>'

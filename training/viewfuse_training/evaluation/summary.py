@@ -6,6 +6,7 @@ from typing import NamedTuple
 from viewfuse_training.evaluation.findings import Evaluation, Robustness
 
 NOTHING = "n/a"
+SHOWN_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 """The marks that change the order in which the rest of a line is drawn."""
 KINDS = {
@@ -91,11 +92,11 @@ def _answers(found: Evaluation) -> TextTable:
 
 
 def _risk(found: Evaluation) -> TextTable:
-    curve, shown = found.risk_coverage, (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
-    risks = [_share(curve.risk[curve.coverage.index(share)]) for share in shown]
+    curve = found.risk_coverage
+    risks = [_share(curve.risk[curve.coverage.index(share)]) for share in SHOWN_COVERAGES]
     return TextTable(
         "Risk against coverage",
-        ["Rows kept", *(f"{share:.0%}" for share in shown)],
+        ["Figure", *(f"{share:.0%} kept" for share in SHOWN_COVERAGES)],
         [["Error rate", *risks]],
         "The rows with the highest uncertainty are set aside first.",
     )
