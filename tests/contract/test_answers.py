@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from hypothesis.extra.numpy import arrays as array_strategy
+from scipy.stats import betabinom
 
 from tests.support.synthetic import CLASSES, WIDTHS, arrays, blobs
 from viewfuse import ViewfuseError
@@ -34,17 +35,35 @@ def assert_coherent(answer):
     assert (answer.ood == (answer.ood_score > np.float32(-np.log10(0.05)))).all()
 
 
+@pytest.fixture(scope="module")
+def calibrated(fit, predictor):
+    """A model with 600 calibration rows. The paper's fitter calibrates on a tenth of its rows."""
+    if fit.recipe != "paper":
+        return predictor
+    paper = {"epochs": 4, "inducing_points": 30, "batch_size": 64}
+    return fit(blobs(6000), mgp={"fitter": "paper", "paper": paper}).predictor(threads=1)
+
+
+def chance_interval(rate, calibration_rows):
+    """How many test rows may pass a threshold that was set to `rate`, by chance alone.
+
+    The count is binomial, around a true rate that the calibration rows fix only up to a beta
+    distribution. The level allows for the 54 checks that use it.
+    """
+    above = rate * (calibration_rows + 1)
+    return betabinom(len(TEST), above, calibration_rows + 1 - above).interval(0.999)
+
+
 @pytest.mark.parametrize("names", SUBSETS, ids="+".join)
-def test_the_promises_hold_whichever_views_are_present(fit, predictor, names):
-    answer = predictor.predict({name: ROWS[name] for name in names})
+def test_the_promises_hold_whichever_views_are_present(calibrated, names):
+    answer = calibrated.predict({name: ROWS[name] for name in names})
     assert_coherent(answer)
-    # The paper's fitter calibrates on a tenth of the rows, so its rates are rougher.
-    slack = 0.12 if fit.recipe == "paper" else 0.035
+    fewest, most = chance_interval(0.05, calibrated.manifest.calibration.rows)
     covered = answer.prediction_set[TEST.labels[:, None] == np.array(CLASSES)]
-    assert covered.mean() > 0.95 - slack
-    assert 0 < answer.ood.mean() == pytest.approx(0.05, abs=slack)
+    assert (~covered).sum() <= most
+    assert fewest <= answer.ood.sum() <= most
     if len(names) > 1:
-        assert 0 < answer.conflict.mean() == pytest.approx(0.05, abs=slack)
+        assert fewest <= answer.conflict.sum() <= most
 
 
 def test_the_fused_answer_is_near_the_best_possible(predictor):

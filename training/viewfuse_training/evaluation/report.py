@@ -23,11 +23,11 @@ _PAGE = """<!doctype html>
 <title>{title}</title>
 <style>
 body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
-       max-width: 66rem; margin: 2rem auto; padding: 0 1rem }}
+       max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
 h1, li, th {{ overflow-wrap: anywhere }}
 h1 {{ font-size: 1.5rem }}
 h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
-.tables {{ columns: 30rem; column-gap: 2.5rem }}
+.tables {{ columns: 34rem; column-gap: 2.5rem }}
 .plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr));
          column-gap: 2rem }}
 section {{ break-inside: avoid; padding-bottom: 2rem }}
