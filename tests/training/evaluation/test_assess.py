@@ -57,6 +57,12 @@ def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, fou
     assert [view.weight for view in found.views.values()] == pytest.approx(
         answers.view_weights.mean(axis=0), rel=1e-4
     )
+    assert [view.conflict_rate for view in found.views.values()] == pytest.approx(
+        answers.view_conflict.mean(axis=0)
+    )
+    covered = [answers.prediction_set[rows.labels == c, k].mean() for k, c in enumerate(CLASSES)]
+    assert found.class_coverage == covered
+    assert f"Lowest coverage: {CLASSES[np.argmin(covered)]}', '{min(covered):.2%}" in text_of(found)
     counts = found.ood_histogram.counts
     assert {kind: sum(c) for kind, c in counts.items()} == {"data": 300, "ood": 80, "far_ood": 60}
 

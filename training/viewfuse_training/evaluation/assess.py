@@ -62,6 +62,10 @@ def assess(
         clean=scan.tally.metrics(),
         reliability=_reliability(scan.tally),
         confusion=scan.confusion.tolist(),
+        class_coverage=[
+            int(covered) / int(rows) if rows else None
+            for covered, rows in zip(scan.covered, scan.confusion.sum(axis=1), strict=True)
+        ],
         risk_coverage=findings.RiskCoverage(COVERAGES.tolist(), risk.tolist(), float(risk.mean())),
         views={
             name: _view_findings(scan, view, ablations[view])
@@ -114,7 +118,8 @@ def _view_findings(scan: Scan, view: int, ablation: Ablation) -> findings.ViewFi
     return findings.ViewFindings(
         rows=rows,
         weight=float(scan.view_weights[view]) / rows if rows else None,
-        ood_rate=float(scan.view_flags[view]) / rows if rows else None,
+        ood_rate=float(scan.view_ood[view]) / rows if rows else None,
+        conflict_rate=float(scan.view_conflict[view]) / rows if rows else None,
         alone=ablation.alone,
         left_out=ablation.left_out,
     )

@@ -37,6 +37,7 @@ class ViewFindings:
     rows: int
     weight: float | None
     ood_rate: float | None
+    conflict_rate: float | None
     alone: AnswerMetrics | None
     left_out: AnswerMetrics | None
 
@@ -72,6 +73,8 @@ class Evaluation:
     reliability: list[Bin]
     confusion: list[list[int]]
     """Counts by true class, then by answer."""
+    class_coverage: list[float | None]
+    """For each class, the share of its rows whose prediction set holds it."""
     risk_coverage: RiskCoverage
     views: dict[str, ViewFindings]
     protocols: Robustness | None

@@ -17,7 +17,7 @@ from viewfuse_training.evaluation.summary import KINDS, printable
 
 FIGURE_INCHES, FONT_POINTS = (3.5, 3.8), 8
 """A figure this small is enlarged to fill a phone 390 px wide, where its print is then 11 px."""
-NAMED_CLASSES, NAME_LENGTH = 20, 16
+NAMED_CLASSES, NAME_LENGTH = 20, 18
 """The most class names, and the longest, that fit beside the confusion matrix in that print."""
 LINE_LETTERS = 24
 """The most letters or digits that fit across the confusion matrix."""

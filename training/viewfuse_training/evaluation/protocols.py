@@ -232,7 +232,7 @@ class Protocols:
 
     def _fault(self, batch: Batch, broken: Array, rows: Array) -> FaultResult:
         found, healthy = self.model(batch), batch.present & ~broken
-        named = found["view_ood"] | found.get("view_conflict", False)
+        named = found["view_ood"] | found["view_conflict"]
         return FaultResult(
             rows=len(batch),
             named=float(named[broken].mean()),

@@ -38,7 +38,7 @@ th, td {{ padding: .25rem .4rem; text-align: right }}
 th:first-child {{ text-align: left }}
 thead th {{ overflow-wrap: normal }}
 tbody th {{ font-weight: normal; min-width: 5rem }}
-main > section td:nth-child(5) {{ overflow-wrap: anywhere }}
+main > section td:nth-child(6) {{ overflow-wrap: anywhere }}
 p {{ color: #545e70; font-size: .85rem; margin: .4rem 0 0 }}
 ul {{ background: #fff7e0; padding: .6rem 2rem; margin-bottom: 2rem }}
 img {{ width: 100%; max-width: 28rem }}
@@ -47,7 +47,6 @@ img {{ width: 100%; max-width: 28rem }}
   .wide thead, .wide td:empty {{ display: none }}
   .wide tr {{ display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); padding: .3rem 0 }}
   .wide tbody th {{ grid-column: 1 / -1; font-weight: 600 }}
-  main > section .wide td:nth-child(5) {{ grid-column: span 2 }}
   .wide td {{ text-align: left; overflow-wrap: anywhere }}
   .wide td::before {{ content: attr(data-heading); display: block; color: #545e70;
                      font-size: .8rem }}

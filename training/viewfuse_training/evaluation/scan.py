@@ -51,9 +51,10 @@ class Scan:
         self.tally, self.known, self.unseen = Tally(seed), Strangeness(), Strangeness()
         self.sample = Sample(min(sample_rows, rows_that_fit(predictor.manifest.views)), seed)
         self.confusion = np.zeros((len(self.classes),) * 2, dtype=np.int64)
-        self.view_rows, self.view_weights, self.view_flags = np.zeros(
-            (3, len(predictor.view_names))
-        )
+        self.covered = np.zeros(len(self.classes), dtype=np.int64)
+        """For each class, its rows whose prediction set holds it."""
+        by_view = np.zeros((4, len(predictor.view_names)))
+        self.view_rows, self.view_weights, self.view_ood, self.view_conflict = by_view
         self.unseen_labels: list[Label] = []
         """The first few."""
 
@@ -74,9 +75,12 @@ class Scan:
         self.known.add(outputs)
         self.sample.add(batch, positions)
         np.add.at(self.confusion, (positions, outputs["label"]), 1)
+        covered = outputs["prediction_set"][np.arange(len(batch)), positions]
+        np.add.at(self.covered, positions, covered)
         self.view_rows += batch.present.sum(axis=0)
         self.view_weights += outputs["view_weights"].sum(axis=0, dtype=np.float64)
-        self.view_flags += outputs["view_ood"].sum(axis=0)
+        self.view_ood += outputs["view_ood"].sum(axis=0)
+        self.view_conflict += outputs["view_conflict"].sum(axis=0)
 
 
 def read_pieces(

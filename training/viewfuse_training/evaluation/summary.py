@@ -53,10 +53,11 @@ def by_class(found: Evaluation) -> TextTable:
                 f"{total:,}",
                 _share(right / total if total else None),
                 _share(right / answered if answered else None),
+                _share(found.class_coverage[position]),
                 *(mistaken if total > right else ["", ""]),
             ]
         )
-    header = ["Class", "Rows", "Recall", "Precision", "Most often taken for", "Times"]
+    header = ["Class", "Rows", "Recall", "Precision", "Coverage", "Most often taken for", "Times"]
     return TextTable("Classes", header, rows)
 
 
@@ -72,6 +73,7 @@ def _is_control(character: str) -> bool:
 
 def _answers(found: Evaluation) -> TextTable:
     clean, promised = found.clean, found.promised
+    lowest, worst = min((s, c) for c, s in enumerate(found.class_coverage) if s is not None)
     rows = [
         ["Accuracy", _share(clean.accuracy), ""],
         ["NLL", _number(clean.nll), ""],
@@ -84,6 +86,11 @@ def _answers(found: Evaluation) -> TextTable:
             f"set to {100 * promised.conflict_rate:g}%",
         ],
         ["Set coverage", _share(clean.set_coverage), f"at least {100 * promised.coverage:g}%"],
+        [
+            f"Lowest coverage: {printable(found.classes[worst])}",
+            _share(lowest),
+            f"of {sum(found.confusion[worst]):,} rows",
+        ],
         ["Mean set size", _number(clean.set_size, 2), f"of {len(found.classes):,} classes"],
         ["Uncertainty AUROC for errors", _number(clean.error_auroc), ""],
     ]
@@ -109,12 +116,13 @@ def _views(found: Evaluation) -> TextTable:
             f"{view.rows:,}",
             _number(view.weight),
             _share(view.ood_rate),
+            _share(view.conflict_rate),
             _share(view.alone.accuracy if view.alone else None),
             _share(view.left_out.accuracy if view.left_out else None),
         ]
         for name, view in found.views.items()
     ]
-    header = ["View", "Rows", "Mean weight", "Flagged", "Alone", "Left out"]
+    header = ["View", "Rows", "Mean weight", "OOD", "Conflict", "Alone", "Left out"]
     if found.protocols is None:
         return TextTable("Views", header[:-2], [row[:-2] for row in rows])
     sample = found.protocols.clean
