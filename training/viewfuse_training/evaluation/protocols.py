@@ -215,7 +215,7 @@ class Protocols:
         results = {}
         for number, name in enumerate(self.progress.track(list(FAULTS), "breaking views")):
             faulty = FAULTS[name](self.views, self.batch, self._random(_FAULT_STREAM + number))
-            hit = faulty.broken.any(axis=1)
+            hit = np.asarray(faulty.broken.any(axis=1))
             if hit.any():
                 results[name] = self._fault(faulty.batch.take(hit), faulty.broken[hit], hit)
         return results
