@@ -29,6 +29,8 @@ class Design:
     noises: list[float]
     mix: Tensor | None
     """The joint expert's d² is Σ mix_v·d²_v; a view that it does not read has 0."""
+    learnt_groups: Tensor | None = None
+    """The groups whose labels a metric has learnt. Left out, they would still look too easy."""
 
     def has_experts(self, present: Tensor) -> Tensor:
         """Rows × experts: whether a row has every view that an expert reads."""
@@ -44,6 +46,7 @@ class Design:
         ]
         for entry, metric in zip(kernels, self.metrics, strict=False):
             entry.update(root=metric.root, whitened=metric.gain.dim() == 2)
+            entry.update(learnt=metric.pieces is not None)
         views = len(self.metrics)
         return {"experts": kernels[:views], "joint_expert": next(iter(kernels[views:]), None)}
 
@@ -54,7 +57,7 @@ def choose_design(rows: Rows, progress: Progress) -> Design:
     for view in progress.track(range(len(rows.features)), "choosing kernels"):
         has = rows.present[:, view] > 0
         features, labels = rows.features[view][has], rows.labels[has]
-        compared = _search_rows(labels)
+        compared = search_rows(labels)
         choices.append(choose_for_view(features, labels, compared))
         skills.append(_skill(choices[-1].loss, labels[compared]))
     metrics = [choice.space.scaled(choice.rate) for choice in choices]
@@ -84,7 +87,7 @@ def _joint(
     needed = max(LEAST_JOINT_ROWS, len(rows.labels) / 4)
     if start.count_nonzero() < 2 or len(complete.labels) < needed:
         return None, 0.0
-    complete = complete.take(_search_rows(complete.labels))
+    complete = complete.take(search_rows(complete.labels))
     squared = [pairwise(c.space, f) for c, f in zip(choices, complete.features, strict=True)]
     joint = choose_joint(squared, start, complete.labels)
     return joint, _skill(joint.loss, complete.labels)
@@ -95,7 +98,7 @@ def _skill(loss: float, labels: Tensor) -> float:
     return 1 - loss / max(float(torch.special.entr(labels.bincount() / len(labels)).sum()), 1e-6)
 
 
-def _search_rows(labels: Tensor) -> Tensor:
+def search_rows(labels: Tensor) -> Tensor:
     """The rows to compare kernels on. Among very many classes, a dozen rows each of some."""
     most = min(max(len(labels) // 2, SEARCH_ROWS[0]), SEARCH_ROWS[1])
     classes = labels[:most].unique()

@@ -14,6 +14,7 @@ from viewfuse_training.mgp.closed_form.damage import make_trials
 from viewfuse_training.mgp.closed_form.design import choose_design
 from viewfuse_training.mgp.closed_form.link import fit_link
 from viewfuse_training.mgp.closed_form.model import MGP, Fusion
+from viewfuse_training.mgp.closed_form.narrow import refine_narrow
 from viewfuse_training.mgp.closed_form.posterior import Sums
 from viewfuse_training.mgp.closed_form.solve import solve
 from viewfuse_training.mgp.closed_form.state import State
@@ -35,7 +36,8 @@ def fit_mgp(job: Job) -> Fit:
         # A view that the unseen rows lack has only the encoder's own rows to go by.
         lacking = shuffled.present[encoded.unseen].sum(0) == 0
         judged = encoded.unseen.to(job.device) | shuffled.present[:, lacking].any(1)
-        design = choose_design(shuffled.take(judged), job.progress)
+        compared = shuffled.take(judged)
+        design = refine_narrow(choose_design(compared, job.progress), compared)
         order = covering_order(shuffled)
         sample = shuffled.take(order)
         points = basis_size(job.rows, len(order), len(design.shapes), job.settings.mgp.basis_points)
@@ -63,6 +65,8 @@ def finish(
     design, seed = layout.design, job.settings.seed
     solution = solve(layout, sample, others, job)
     panel = solution.panel
+    if design.learnt_groups is not None:
+        judged = judged[~torch.isin(sample.groups[judged], design.learnt_groups)]
     judged = judged[: min(CALIBRATION_ROWS, max(CALIBRATION_CELLS // job.classes, 1000))]
     rows = sample.take(judged)
     readings = solution.left_out(rows.features, judged[:, None].expand_as(rows.present))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -36,11 +36,14 @@ class Choice(Generic[T]):
 class Search(Generic[T]):
     """Greedy descent from a start, on exact leave-one-out means of up to a few thousand rows."""
 
-    def __init__(self, start: T, measure: Callable[[T], Tensor], labels: Tensor) -> None:
+    def __init__(
+        self, start: T, measure: Callable[[T], Tensor], labels: Tensor, **first: Any
+    ) -> None:
+        """`first` holds the fields of the first `Choice` that are not the default."""
         self._measure, self._labels = measure, labels
         self._targets = functional.one_hot(labels).float()
         self._squared = measure(start)
-        self.best: Choice[T] = self._scored(Choice(start), self._squared)
+        self.best: Choice[T] = self._scored(Choice(start, **first), self._squared)
 
     def try_spaces(self, spaces: Iterable[T | None]) -> None:
         for space in spaces:

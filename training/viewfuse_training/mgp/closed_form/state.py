@@ -12,7 +12,7 @@ from viewfuse_training.job import Rows
 from viewfuse_training.mgp.closed_form.design import Design
 from viewfuse_training.mgp.closed_form.posterior import Sums
 from viewfuse_training.mgp.closed_form.sums import pack, unpack
-from viewfuse_training.mgp.kernel import Metric, Shape
+from viewfuse_training.mgp.kernel import Metric, Pieces, Shape
 
 _SHAPES: tuple[Shape, ...] = ("rbf", "matern")
 
@@ -38,11 +38,14 @@ class State:
             "labels": self.sample.labels,
             "groups": self.sample.groups,
             **({} if design.mix is None else {"mix": design.mix}),
+            **({} if design.learnt_groups is None else {"learnt_groups": design.learnt_groups}),
             **{f"trust.{name}": value for name, value in self.trust.items()},
         }
         for view, metric in enumerate(design.metrics):
             tensors[f"centre.{view}"], tensors[f"gain.{view}"] = metric.centre, metric.gain
             tensors[f"features.{view}"] = self.sample.features[view]
+            if metric.pieces:
+                tensors[f"pieces.{view}"] = metric.pieces.table
         for expert, sums in enumerate(self.others or ()):
             tensors[f"gram.{expert}"], tensors[f"moment.{expert}"] = pack(sums)
         return {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
@@ -58,8 +61,11 @@ class State:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
         stored = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        pieces = {k: Pieces(v) for k, v in stored.items() if k.startswith("pieces.")}
         metrics = [
-            Metric(stored[f"centre.{view}"], stored[f"gain.{view}"], root)
+            Metric(
+                stored[f"centre.{view}"], stored[f"gain.{view}"], root, pieces.get(f"pieces.{view}")
+            )
             for view, root in enumerate(stored["roots"].tolist())
         ]
         shapes = [_SHAPES[index] for index in stored["shapes"].tolist()]
@@ -69,7 +75,13 @@ class State:
             if f"gram.{expert}" in stored
         ]
         return cls(
-            Design(metrics, shapes, stored["noises"].tolist(), stored.get("mix")),
+            Design(
+                metrics,
+                shapes,
+                stored["noises"].tolist(),
+                stored.get("mix"),
+                stored.get("learnt_groups"),
+            ),
             cls.sample_of(arrays).to(device),
             int(stored["points"]),
             others or None,
