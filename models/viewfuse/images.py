@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.unpacking import unpacking
 
 __all__ = ["encode_image"]
 
@@ -42,7 +43,6 @@ def encode_image(pixels: Any) -> dict[str, str]:
 
 def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
     """Rows × height × width × channels uint8, and which rows are present."""
-    height, width, channels = spec.shape
     present = np.ones(len(values), dtype=bool)
     if isinstance(values, np.ndarray) and values.dtype == np.uint8:
         pixels = values[..., None] if values.ndim == 3 else values
@@ -62,11 +62,8 @@ def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
                     "request, got more: send fewer or smaller images",
                     code="image_too_large",
                 )
-            # A JPEG can skip detail that resizing would drop. It may lie on its side.
-            image.draft(None, (2 * max(height, width),) * 2)
-            plain = upright(image).convert("L" if channels == 1 else "RGB")
-            resized = plain.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
-            pixels[index] = np.asarray(resized).reshape(spec.shape)
+            with unpacking.get()(image.width * image.height), closing(image):
+                pixels[index] = _resized(image, *spec.shape)
     return pixels, present
 
 
@@ -101,6 +98,14 @@ def upright(image: Image.Image) -> Image.Image:
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _resized(image: Image.Image, height: int, width: int, channels: int) -> Array:
+    # A JPEG can skip detail that resizing would drop. It may lie on its side.
+    image.draft(None, (2 * max(height, width),) * 2)
+    plain = upright(image).convert("L" if channels == 1 else "RGB")
+    resized = plain.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    return np.asarray(resized).reshape(height, width, channels)
 
 
 def _open(value: Any, stack: ExitStack) -> Image.Image | None:
@@ -178,7 +183,7 @@ def _levels(value: Any) -> Array | None:
     if low < -1e-3 or high > (255 if is_integer else 1 + 1e-3):
         raise InputError(
             "expected pixels as integers from 0 to 255 or floats from 0 to 1, got "
-            f"{'integers' if is_integer else 'floats'} from {low:.4g} to {high:.4g}",
+            f"{'integers' if is_integer else 'floats'} {'below 0' if low < 0 else 'above that'}",
             code="bad_pixels",
         )
     levels = array if is_integer else np.rint(array.astype(np.float32) * 255)

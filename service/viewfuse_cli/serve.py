@@ -28,6 +28,7 @@ def serve(
     max_body_bytes: Annotated[int | None, _option("The largest request body.", "32 MiB")] = None,
     max_rows: Annotated[int | None, _option("The most rows in a request.", 4096)] = None,
     max_batch: Annotated[int | None, _option("The most rows in a run.", "by device")] = None,
+    max_connections: Annotated[int | None, _option("The most open connections.", 1024)] = None,
     queue_rows: Annotated[int | None, _option("Rows that may wait before a 503.", 8192)] = None,
     queue_bytes: Annotated[int | None, _option("Bytes that may wait.", "64 MiB")] = None,
     client_timeout: Annotated[

@@ -1,25 +1,31 @@
-"""The FastAPI app: every route, and the OpenAPI document that describes them.
+"""The whole service as one ASGI app: its middleware, its routes and its lifespan."""
 
-The gateway answers the two prediction routes without passing through here, by the same calls.
-"""
-
+import os
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.openapi.utils import get_openapi
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 
 from viewfuse.errors import ViewfuseError
-from viewfuse_service.errors import error_response, refusal
+from viewfuse_service.errors import error_response, refusal, wrong_method
 from viewfuse_service.inference.service import Service
-from viewfuse_service.openapi import complete, errors, to_fastapi
+from viewfuse_service.middleware.auth import RequireKey, read_key
+from viewfuse_service.middleware.exchange import EXCHANGE
+from viewfuse_service.middleware.limits import Limits
+from viewfuse_service.middleware.observe import Observe
+from viewfuse_service.middleware.predict import Predict
+from viewfuse_service.openapi import complete, errors
 from viewfuse_service.page import add_pages
-from viewfuse_service.v1.routes import v1_routes
+from viewfuse_service.settings import ServerSettings
+from viewfuse_service.v1.routes import v1_described, v1_routes
 from viewfuse_service.v1.schemas import PredictRequest
-from viewfuse_service.v2.routes import v2_routes
+from viewfuse_service.v2.routes import v2_described, v2_routes
 from viewfuse_service.v2.schemas import InferRequest
 
 _SUMMARY = "Classify a thing seen in several views, and say how far to trust the answer."
@@ -33,7 +39,18 @@ class Ready(BaseModel):
     ready: bool = True
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(path: str | os.PathLike[str] | None = None, **options: Any) -> FastAPI:
+    """An ASGI app that serves the artifacts at `path`, with the key, limits and metrics.
+
+    `options` are those of `viewfuse serve`, such as `max_rows=100`, and also `api_key`. What is
+    not given comes from the VIEWFUSE_* variables. The app's lifespan loads the models. Where
+    nothing runs the lifespan, as in a mounted app, the first request does.
+    """
+    return build_app(Service(ServerSettings.from_options(path=path, **options)))
+
+
+def build_app(service: Service) -> FastAPI:
+    key = read_key(service.settings)
     app = FastAPI(
         title="viewfuse",
         summary=_SUMMARY,
@@ -41,32 +58,42 @@ def create_app(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        lifespan=lambda _: service.running(),
+        middleware=[
+            Middleware(Observe, service),
+            *([Middleware(RequireKey, key)] if key else []),
+            Middleware(Limits, service),
+            Middleware(Predict, service),
+        ],
+        exception_handlers={ViewfuseError: _refuse, HTTPException: _refuse},
     )
     for routes in (v1_routes, v2_routes, _operation_routes):
         app.include_router(routes(service))
     add_pages(app)
 
-    @app.exception_handler(ViewfuseError)
-    async def refuse(_: Request, error: ViewfuseError) -> Response:
-        return to_fastapi(error_response(error))
-
-    @app.exception_handler(HTTPException)
-    async def no_route(request: Request, error: HTTPException) -> Response:
-        if error.status_code != 405:
-            return to_fastapi(refusal("not_found", "there is no such route: /docs lists them"))
-        allowed = {name.lower(): value for name, value in (error.headers or {}).items()}["allow"]
-        text = f"expected {allowed} on this route, got {request.method}"
-        response = to_fastapi(refusal("method_not_allowed", text))
-        response.headers["allow"] = allowed
-        return response
-
     @cache
     def openapi() -> dict[str, Any]:
-        keyed = bool(service.settings.api_key or service.settings.api_key_file)
-        return complete(FastAPI.openapi(app), [PredictRequest, InferRequest], keyed=keyed)
+        routes = [*v1_described().routes, *app.routes, *v2_described().routes]
+        document = get_openapi(
+            title=app.title, version=app.version, summary=app.summary, routes=routes
+        )
+        return complete(document, [PredictRequest, InferRequest], keyed=bool(key))
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
+
+
+async def _refuse(request: Request, error: ViewfuseError | HTTPException) -> Response:
+    if isinstance(error, ViewfuseError):
+        answer = error_response(error)
+    elif error.status_code == 405:
+        headers = {name.lower(): value for name, value in (error.headers or {}).items()}
+        answer = wrong_method(headers["allow"], request.method)
+    else:
+        answer = refusal("not_found", "there is no such route: /docs lists them")
+    request.scope[EXCHANGE].code = answer.code
+    headers = {name.decode(): value.decode() for name, value in answer.headers}
+    return Response(answer.body, answer.status, headers)
 
 
 def _operation_routes(service: Service) -> APIRouter:

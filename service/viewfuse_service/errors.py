@@ -33,7 +33,6 @@ _STATUS = {
     "bad_json": 400,
     "bad_binary": 400,
     "too_deep": 400,
-    "unsupported_encoding": 400,
     "unauthorized": 401,
     "not_found": 404,
     "unknown_model": 404,
@@ -41,6 +40,7 @@ _STATUS = {
     "timeout": 408,
     "too_large": 413,
     "too_many_rows": 413,
+    "unsupported_encoding": 415,
     "headers_too_large": 431,
     "not_ready": 503,
     "overloaded": 503,
@@ -58,6 +58,15 @@ def error_response(error: ViewfuseError) -> Response:
 
 def refusal(code: str, message: str) -> Response:
     return error_response(RequestError(message, code=code))
+
+
+def wrong_method(allowed: str, found: str) -> Response:
+    response = refusal("method_not_allowed", f"expected {allowed} on this route, got {found}")
+    return response._replace(headers=(*response.headers, (b"allow", allowed.encode())))
+
+
+def overloaded(reason: str) -> RequestError:
+    return RequestError(f"{reason}: try again", code="overloaded")
 
 
 def quoted(name: str) -> str:

@@ -1,25 +1,19 @@
-"""The listening socket: open it, and let it go without cutting off a client."""
+"""The listening socket and its TLS: open it, and let it go without cutting off a client."""
 
 import asyncio
-import ctypes
 import errno
 import os
 import selectors
 import socket
 import ssl
-import struct
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from viewfuse.errors import SettingsError
+from viewfuse_service.settings import ServerSettings
 
-_SO_ATTACH_FILTER = 26
-# Classic BPF: load the TCP flags, drop the packet if SYN is among them, and otherwise keep it.
-_DROP_SYN = ((0x30, 0, 0, 13), (0x45, 0, 1, 0x02), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
-_HANDSHAKE_SECONDS = 0.02
 _BACKLOG_SECONDS = 5
-_ACCEPTS_PER_PASS = 512
+"""Clients that keep coming must not keep a server from stopping."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -58,39 +52,28 @@ def url_of(listener: socket.socket, *, secure: bool) -> str:
     return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-@contextmanager
-def accepting_in_bulk(
-    listener: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
-) -> Iterator[None]:
-    """Take all waiting connections in each pass of the event loop.
-
-    uvloop takes one a pass. Under load a pass is long, and a health check that connects behind a
-    few hundred clients would wait for seconds.
-    """
-    if sys.platform == "win32":  # There is no uvloop there.
-        yield
-        return
-    loop = asyncio.get_running_loop()
-    opening: set[asyncio.Task[None]] = set()
-
-    async def open_connection(client: socket.socket) -> None:
-        with suppress(OSError):  # The client left, or failed its handshake.
-            await loop.connect_accepted_socket(protocol, client, ssl=tls)
-
-    def accept() -> None:
-        with suppress(OSError):  # None is left, or no file is free, which uvloop deals with.
-            for _ in range(_ACCEPTS_PER_PASS):
-                task = loop.create_task(open_connection(twin.accept()[0]))
-                opening.add(task)
-                task.add_done_callback(opening.discard)
-
-    with listener.dup() as twin:  # The loop allows one watcher for each file descriptor.
-        twin.setblocking(False)
-        loop.add_reader(twin, accept)
-        try:
-            yield
-        finally:
-            loop.remove_reader(twin)
+def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        if settings.tls_key or settings.tls_client_ca:
+            raise SettingsError("--tls-key and --tls-client-ca need --tls-cert")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    files = " and ".join(str(path) for path in (settings.tls_cert, settings.tls_key) if path)
+    try:
+        # Without a password OpenSSL would wait at the terminal for that of an encrypted key.
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        if settings.tls_client_ca:
+            files = str(settings.tls_client_ca)
+            context.load_verify_locations(settings.tls_client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except ssl.SSLError as error:
+        raise SettingsError(
+            f"cannot use {files} for TLS: expected PEM certificates and the unencrypted key "
+            f"that matches ({error.reason or 'not PEM'})"
+        ) from error
+    except OSError as error:
+        raise SettingsError(f"cannot read {files} for TLS: {error.strerror}") from error
+    return context
 
 
 async def empty_backlog(listener: socket.socket) -> None:
@@ -98,19 +81,9 @@ async def empty_backlog(listener: socket.socket) -> None:
 
     Closing resets those, and a proxy that has sent a POST on one will not try another replica.
     """
-    _ignore_new_connections(listener)
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + _BACKLOG_SECONDS
     with selectors.DefaultSelector() as selector:
         selector.register(listener, selectors.EVENT_READ)
-        for _ in range(int(_BACKLOG_SECONDS / _HANDSHAKE_SECONDS)):
-            await asyncio.sleep(_HANDSHAKE_SECONDS)
-            if not selector.select(0):
-                return
-
-
-def _ignore_new_connections(listener: socket.socket) -> None:
-    """On Linux, leave handshakes unanswered. The client's next try is refused, which is safe."""
-    if sys.platform == "linux":
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in _DROP_SYN))
-        program = struct.pack("HP", len(_DROP_SYN), ctypes.addressof(code))
-        with suppress(OSError):  # Some sandboxes have no socket filters.
-            listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+        while selector.select(0) and loop.time() < deadline:
+            await asyncio.sleep(0)

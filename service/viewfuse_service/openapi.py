@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import fastapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from viewfuse_service.access import needs_key
-from viewfuse_service.response import Response
+from viewfuse_service.middleware.auth import needs_key
 from viewfuse_service.v1.schemas import Error
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -18,6 +16,7 @@ _MEANINGS = {
     404: "There is no such model.",
     405: "The path takes another method.",
     413: "The body or the number of rows is over the limit.",
+    415: "The body is compressed.",
     422: "The body was parsed, and does not fit the model.",
     503: "The server is not ready, or is overloaded. Try again after `Retry-After` seconds.",
 }
@@ -30,11 +29,6 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
     schema = {"$ref": _REFERENCE.format(model=model.__name__)}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
-
-def to_fastapi(response: Response) -> fastapi.Response:
-    headers = {name.decode(): value.decode() for name, value in response.headers}
-    return fastapi.Response(response.body, response.status, headers)
 
 
 def complete(

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from starlette.types import Message
+
 Headers = tuple[tuple[bytes, bytes], ...]
 
 JSON: Headers = ((b"content-type", b"application/json"),)
@@ -13,3 +15,8 @@ class Response(NamedTuple):
     headers: Headers = JSON
     code: str | None = None
     """An error's code, for the log."""
+
+    def start(self) -> Message:
+        """The ASGI message that comes before the body."""
+        headers = [*self.headers, (b"content-length", b"%d" % len(self.body))]
+        return {"type": "http.response.start", "status": self.status, "headers": headers}

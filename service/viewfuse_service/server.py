@@ -1,30 +1,33 @@
-"""Start the server, and stop it without losing a request."""
+"""Run the app under uvicorn, and stop it without losing a request."""
 
-import asyncio
 import gc
 import logging
+import math
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from time import monotonic
 from types import FrameType
 from typing import Any, cast
 
 import uvicorn
 
-from viewfuse_service.access import ApiKey, tls_context
-from viewfuse_service.app import create_app
-from viewfuse_service.connection import Connection
-from viewfuse_service.gateway import Gateway
+from viewfuse_service.app import build_app
 from viewfuse_service.inference.service import Service
-from viewfuse_service.listener import accepting_in_bulk, bind, empty_backlog, explained, url_of
+from viewfuse_service.listener import bind, empty_backlog, explained, tls_context, url_of
+from viewfuse_service.protocol import BoundedProtocol
 from viewfuse_service.settings import ServerSettings
-from viewfuse_service.telemetry.logs import JsonLog
 
 FINISH_SECONDS = 30
 """How long accepted requests may take once the listener has closed."""
+
+_SWITCH_SECONDS = 0.001
+"""A thread that decodes a large body must hand the interpreter back to the loop quickly."""
+_OPEN_FILES = 65536
+"""The usual soft limit of 1,024 files would be reached before the cap on connections."""
 
 logger = logging.getLogger("viewfuse")
 
@@ -36,34 +39,29 @@ def check_port(host: str, port: int) -> None:
 
 
 def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None) -> None:
-    """Serve until SIGTERM or Ctrl+C. `on_ready` gets the base URL once a model can answer."""
-    key, tls = ApiKey(settings), tls_context(settings)
+    """Serve until a signal to stop. `on_ready` gets the base URL once a model can answer."""
+    service = Service(settings, loggers=("viewfuse", "uvicorn", "asyncio"))
+    config = uvicorn.Config(
+        build_app(service),
+        http=cast(Any, partial(BoundedProtocol, service)),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=FINISH_SECONDS,
+    )
+    config.load()
+    config.ssl = tls_context(settings)
     with explained(settings.host, settings.port):
         listener = bind(settings.host, settings.port)
-    with listener, JsonLog() as log:
-        service = Service(settings)
-        service.metrics.watch("dropped_log_lines", "Lines lost to a full log.", lambda: log.dropped)
-        service.registry.start()
-        app = create_app(service)
-        config = uvicorn.Config(
-            app,
-            http=cast(Any, partial(Connection, Gateway(service, app, key, log))),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            timeout_graceful_shutdown=FINISH_SECONDS,
-        )
-        config.load()
-        config.ssl = tls
-        # Until now connections were refused, which sends a proxy on to another replica.
-        with explained(settings.host, settings.port):
-            listener.listen()
-        _tune_process()
-        _Server(config, service, listener, on_ready).run([listener])
+    with listener:
+        _DrainingServer(config, service, listener, on_ready).run([listener])
 
 
-class _Server(uvicorn.Server):
-    """Sleeps until a signal where uvicorn polls, and fails readiness before it stops listening."""
+class _DrainingServer(uvicorn.Server):
+    """Fails readiness, and goes on answering for a while, before it stops listening."""
 
     def __init__(
         self,
@@ -75,57 +73,53 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service, self._listener, self._on_ready = service, listener, on_ready
         self._url = url_of(listener, secure=bool(config.ssl))
-        self._wake: Callable[[], object] = lambda: None
-        self._drain_seconds = 0.0
+        self._stop_at = math.inf
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn would turn an error of the lifespan into a traceback, so it is entered here.
+        async with self._service.running():
+            settings = self._service.settings
+            # Until now connections were refused, which sends a proxy on to another replica.
+            with explained(settings.host, settings.port):
+                self._listener.listen()
+            _tune_process()
+            await super().serve(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        with super().capture_signals():
+            # Under nohup the signal is ignored, and stays so.
+            if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+                with suppress(ValueError):  # Only the main thread may handle signals.
+                    signal.signal(signal.SIGHUP, self.handle_exit)
+            yield
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.force_exit = self._service.draining and sig == signal.SIGINT
         self._service.draining = True
-        self._drain_seconds = self._service.settings.drain_seconds if sig == signal.SIGTERM else 0
-        self._wake()
+        wait = 0 if sig == signal.SIGINT else self._service.settings.drain_seconds
+        self._stop_at = min(self._stop_at, monotonic() + wait)
 
     async def main_loop(self) -> None:
-        protocol = partial(cast(Any, self.config.http), server_state=self.server_state)
-        with accepting_in_bulk(self._listener, protocol, self.config.ssl):
-            await self._serve_until_drained()
-            await empty_backlog(self._listener)
-
-    async def _serve_until_drained(self) -> None:
-        signalled = asyncio.Event()
-        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, signalled.set)
         logger.info("listening", extra={"fields": {"url": self._url}})
-        self._announce()
-        watcher = asyncio.create_task(self._watch())
-        if not self._service.draining:
-            await signalled.wait()
-        watcher.cancel()
+        await super().main_loop()
         logger.info("stopping")
-        await asyncio.sleep(self._drain_seconds)
+        await empty_backlog(self._listener)
 
-    async def _watch(self) -> None:
-        while seconds := self._service.settings.reload_seconds:
-            await asyncio.sleep(seconds)
-            try:
-                await self._service.registry.refresh()
-            except Exception:
-                logger.exception("looking for new artifacts failed")
-            self._announce()
-
-    def _announce(self) -> None:
+    async def on_tick(self, counter: int) -> bool:
         if self._on_ready and self._service.ready:
             on_ready, self._on_ready = self._on_ready, None
             on_ready(self._url)
+        return await super().on_tick(counter) or monotonic() >= self._stop_at
 
 
 def _tune_process() -> None:
     # What exists by now lives for good, and walking it would stall each full collection.
     gc.freeze()
-    # A thread that decodes a large body must hand the interpreter back to the loop quickly.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     if sys.platform != "win32":
         import resource
 
-        # The usual soft limit of 1,024 files would let that many idle clients shut out the rest.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

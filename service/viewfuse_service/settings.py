@@ -29,6 +29,7 @@ class ServerSettings(BaseSettings):
     max_body_bytes: int = Field(32 * MIB, ge=1)
     max_rows: int = Field(4096, ge=1)
     max_batch: int | None = Field(None, ge=1)
+    max_connections: int = Field(1024, ge=1)
     queue_rows: int = Field(8192, ge=1)
     queue_bytes: int = Field(64 * MIB, ge=1)
 

@@ -132,8 +132,8 @@ REFUSED = {
     "true": ([[True, *range(7)]] * 6, "bad_pixels", "only numbers"),
     "null": ([[None, *range(7)]] * 6, "bad_pixels", "only numbers"),
     "beyond int64": ([[10**30] * 8] * 6, "bad_pixels", "only numbers"),
-    "256": ([[256] * 8] * 6, "bad_pixels", "integers from 256"),
-    "negative": ([[-1] * 8] * 6, "bad_pixels", "integers from -1"),
+    "256": ([[256] * 8] * 6, "bad_pixels", "got integers above that"),
+    "negative": ([[-1] * 8] * 6, "bad_pixels", "got integers below 0"),
     "floats to 255": (PIXELS.astype(float), "bad_pixels", "floats from 0 to 1"),
     "some NaN": (np.where(PIXELS > 9, 0.5, np.nan), "non_finite", "NaN"),
 }

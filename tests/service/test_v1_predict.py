@@ -127,7 +127,7 @@ def test_routing_errors_have_the_same_form(client):
     assert_error(client.get(PREDICT), 405, "method_not_allowed", "POST")
     assert client.post("/health").headers["allow"] == "GET"
     packed = client.post(PREDICT, content=b"x", headers={"Content-Encoding": "gzip"})
-    assert_error(packed, 400, "unsupported_encoding")
+    assert_error(packed, 415, "unsupported_encoding")
 
 
 def test_one_bad_request_among_seven_good_ones_fails_alone(server):

@@ -48,7 +48,16 @@ def test_health_and_metadata(remote, toy):
     assert remote.is_model_ready("toy", toy.version)
     assert not remote.is_model_ready("toy", "1")
     assert not remote.is_model_ready("owl")
-    assert remote.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    extensions = remote.get_server_metadata()["extensions"]
+    assert extensions == ["binary_tensor_data", "model_configuration"]
+    config = remote.get_model_config("mixed")
+    assert (config["name"], config["max_batch_size"]) == ("mixed", 1000)
+    assert [(i["name"], i["data_type"], i["dims"]) for i in config["input"]] == [
+        ("photo", "TYPE_STRING", []),
+        ("note", "TYPE_STRING", []),
+        ("form", "TYPE_STRING", [2]),
+    ]
+    assert {o["name"]: o["dims"] for o in config["output"]}["probabilities"] == [3]
     metadata = remote.get_model_metadata("toy")
     assert metadata["inputs"][1] == {"name": "b", "datatype": "FP32", "shape": [-1, 3]}
     assert [output["name"] for output in metadata["outputs"]] == list(OUTPUTS)

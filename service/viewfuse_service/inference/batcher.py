@@ -10,29 +10,8 @@ from time import perf_counter
 import numpy as np
 
 from viewfuse.inputs.batch import Array, Batch
-from viewfuse_service.errors import RequestError
-from viewfuse_service.telemetry.model_metrics import ModelMetrics
 
 Outputs = dict[str, Array]
-
-
-@dataclass
-class Capacity:
-    """The rows and bytes that wait or run, over all models."""
-
-    max_rows: int
-    max_bytes: int
-    rows: int = 0
-    bytes: int = 0
-
-    def check(self, rows: int, size: int) -> None:
-        # An empty queue takes anything, or a large request could never be answered.
-        if self.rows and (self.rows + rows > self.max_rows or self.bytes + size > self.max_bytes):
-            raise RequestError("the queue is full: try again", code="overloaded")
-
-    def add(self, rows: int, size: int) -> None:
-        self.rows += rows
-        self.bytes += size
 
 
 @dataclass(slots=True, eq=False)
@@ -55,14 +34,15 @@ class Batcher:
     def __init__(
         self,
         run: Callable[[Batch], Outputs],
-        capacity: Capacity,
-        metrics: ModelMetrics,
+        count_run: Callable[[int, float, list[float]], None],
         *,
         max_batch: int,
         quick_rows: int = 0,
     ) -> None:
-        self._run, self._capacity, self._metrics = run, capacity, metrics
-        self._max_batch = max_batch
+        self._run, self._count_run = run, count_run
+        self.seconds_per_row = 0.0
+        """As measured in the last full run."""
+        self.max_batch = max_batch
         # A full run may be one of a long series, which would keep the loop from all else.
         self._quick_rows = min(quick_rows, max_batch - 1)
         self._queue: deque[_Job] = deque()
@@ -72,12 +52,9 @@ class Batcher:
 
     async def submit(self, batch: Batch) -> Outputs:
         """The graph's outputs for these rows. Cancelling takes them out of the queue."""
-        rows, size = len(batch), batch.nbytes
-        self._capacity.check(rows, size)
         loop = asyncio.get_running_loop()
         job = _Job(batch, loop.create_future(), perf_counter())
         self._queue.append(job)
-        self._capacity.add(rows, size)
         if self._worker is None:
             self._worker = loop.create_task(self._work())
         try:
@@ -86,8 +63,9 @@ class Batcher:
             if job in self._queue:  # A failed `remove` would spend milliseconds printing the rows.
                 self._queue.remove(job)
             raise
-        finally:
-            self._capacity.add(-rows, -size)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
 
     async def _work(self) -> None:
         try:
@@ -102,7 +80,7 @@ class Batcher:
 
     def _take(self) -> list[_Job]:
         jobs = [self._queue.popleft()]
-        room = self._max_batch - len(jobs[0].rest)
+        room = self.max_batch - len(jobs[0].rest)
         while self._queue and (room := room - len(self._queue[0].rest)) >= 0:
             jobs.append(self._queue.popleft())
         return jobs
@@ -111,8 +89,8 @@ class Batcher:
         started = perf_counter()
         try:
             batch = Batch.join([job.rest for job in jobs])
-            if len(batch) > self._max_batch:
-                batch = batch.take(slice(self._max_batch))
+            if len(batch) > self.max_batch:
+                batch = batch.take(slice(self.max_batch))
             if len(batch) <= self._quick_rows:
                 outputs = self._run(batch)
             else:
@@ -124,8 +102,13 @@ class Batcher:
                 elif not job.answer.done():
                     job.answer.set_exception(error)
             return
-        waits = [started - job.queued for job in jobs if not job.pieces]
-        self._metrics.count_run(outputs, batch.present, perf_counter() - started, waits)
+        seconds, waits = (
+            perf_counter() - started,
+            [started - j.queued for j in jobs if not j.pieces],
+        )
+        self._count_run(len(batch), seconds, waits)
+        if len(batch) == self.max_batch:
+            self.seconds_per_row = seconds / len(batch)
         if len(jobs) == 1:
             self._deliver(jobs[0], outputs, len(batch))
             return

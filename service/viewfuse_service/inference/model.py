@@ -1,10 +1,20 @@
-"""One version of a model, warmed and ready for requests."""
+"""One version of a model, warmed and ready, and the way of a request through it."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Any, TypeVar
+
+import orjson
 
 from viewfuse import Predictor
-from viewfuse.inputs.batch import Batch
-from viewfuse_service.inference.batcher import Batcher, Capacity
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse_service.errors import overloaded
+from viewfuse_service.inference.batcher import Batcher, Outputs
+from viewfuse_service.inference.budget import SMALL_BODY, Capacity, Lease, Shares, TransferBudget
+from viewfuse_service.inference.workers import Workers
+from viewfuse_service.response import Response
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.telemetry.model_metrics import ModelMetrics
 from viewfuse_service.v1.reader import InstanceReader
@@ -12,38 +22,135 @@ from viewfuse_service.v1.writer import RecordWriter
 from viewfuse_service.v2.reader import TensorReader
 from viewfuse_service.v2.writer import TensorWriter
 
+T = TypeVar("T")
+Answer = tuple[Response, Lease | None]
+"""A large answer comes with the room that it takes, which the caller releases once it is sent."""
+
 _MAX_BATCH = {"cpu": 256, "cuda": 4096}
 _ENCODER_BATCH = {"cpu": 16, "cuda": 256}
 _QUICK_SECONDS = 0.003
+"""The longest run that may stay on the event loop."""
 _QUICK_ROWS = (1, 2, 4, 8, 16, 32, 64)
+_QUICK_ANSWER_BYTES = 1 << 20
+"""What takes about ten milliseconds to write."""
+_NUMBER_BYTES = 24
+"""The longest float in JSON, with its comma."""
+_KEY_BYTES = 20
+"""A field's name in JSON, with its punctuation."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What all models share."""
+
+    settings: ServerSettings
+    queue: Capacity
+    undecoded: Shares
+    """The bytes of small bodies that wait for a thread. Large ones hold a lease."""
+    answers: TransferBudget
+    workers: Workers
 
 
 class ServedModel:
-    """A request keeps the version that it began with, whatever is swapped in meanwhile."""
+    """A request keeps the version that it began with, whatever is swapped in meanwhile.
 
-    def __init__(
-        self, name: str, predictor: Predictor, settings: ServerSettings, capacity: Capacity
-    ) -> None:
-        self.name, self.predictor = name, predictor
-        manifest, device = predictor.manifest, predictor.device
+    Small requests are read and written on the event loop, and all others in threads.
+    """
+
+    def __init__(self, name: str, predictor: Predictor, shared: Resources) -> None:
+        self.name, self.predictor, self._shared = name, predictor, shared
+        manifest, device, settings = predictor.manifest, predictor.device, shared.settings
         self.example = {"instances": [manifest.probes[0].instance]}
         only_vectors = all(view.kind == "vector" for view in manifest.views)
         row = predictor.decoder.from_instances(self.example["instances"])
+        sample = predictor.run(row)
+        self._binary_bytes = sum(values.nbytes for values in sample.values())
+        self._json_bytes = _json_bytes(manifest, sample)
         # A small image or a missing view still takes a whole row of the graph's input.
-        self.max_rows = max(1, min(settings.max_rows, settings.queue_bytes // row.nbytes))
+        self._row_bytes = row.nbytes + self._binary_bytes
+        fitting = settings.queue_bytes // max(self._row_bytes, self._json_bytes)
+        self.max_rows = max(1, min(settings.max_rows, fitting))
         self.instances = InstanceReader(predictor.decoder, self.max_rows)
         self.records = RecordWriter(name, manifest)
         self.inputs = TensorReader(predictor.decoder, self.max_rows)
-        self.outputs = TensorWriter(name, manifest, predictor.run(row))
+        self.outputs = TensorWriter(name, manifest, sample)
         self.metrics = ModelMetrics(name, manifest, device)
         default_batch = (_MAX_BATCH if only_vectors else _ENCODER_BATCH)[device]
         self.batcher = Batcher(
             predictor.run,
-            capacity,
-            self.metrics,
+            self.metrics.count_run,
             max_batch=settings.max_batch or default_batch,
             quick_rows=self._quick_rows(row) if only_vectors else 0,
         )
+
+    def require_room(self) -> None:
+        """Refuse a request now, rather than after its body has been read and decoded."""
+        self._shared.queue.check(self.name, 1, 1)
+
+    async def predict(self, body: bytes) -> Answer:
+        small = len(body) <= SMALL_BODY
+        if not small or (batch := self.instances.read_plain(body)) is None:
+            batch = await self._read(self.instances.read, body)
+        return await self._answer(batch, self._json_bytes, self.records.write, batch.present)
+
+    async def infer(self, body: bytes, header_length: bytes | None) -> Answer:
+        if self.instances.plain and self.inputs.is_light(body, header_length):
+            request, batch = self.inputs.read(body, header_length)
+        else:
+            request, batch = await self._read(self.inputs.read, body, header_length)
+        wanted = self.outputs.choose(request)
+        row_bytes = self._binary_bytes if all(wanted.values()) else self._json_bytes
+        return await self._answer(batch, row_bytes, self.outputs.write, wanted, request.id)
+
+    async def _read(self, read: Callable[..., T], body: bytes, *more: Any) -> T:
+        shared, small = self._shared, len(body) <= SMALL_BODY
+        size = len(body) if small else 0
+        if small and not shared.undecoded.fits(self.name, size):
+            raise overloaded("too many requests wait to be read")
+
+        def checked() -> T:
+            self.require_room()  # The queue may have filled while the body arrived or waited.
+            return read(body, *more)
+
+        shared.undecoded.add(self.name, size)
+        try:
+            return await shared.workers.run(self.name, small, checked)
+        finally:
+            shared.undecoded.add(self.name, -size)
+
+    async def _answer(
+        self, batch: Batch, row_bytes: int, write: Callable[..., Response], *more: Any
+    ) -> Answer:
+        """Queue and run the rows, and write their outputs, which take `row_bytes` a row."""
+        shared, rows = self._shared, len(batch)
+        size = rows * self._row_bytes
+        shared.queue.check(self.name, rows, size)
+        if rows > self.batcher.max_batch:  # Short requests take turns with long ones.
+            waiting = shared.queue.rows.held[self.name] * self.batcher.seconds_per_row
+            if waiting > shared.settings.client_timeout:
+                raise overloaded(f"the model has about {waiting:.0f} seconds of work waiting")
+        shared.queue.add(self.name, rows, size)
+        try:
+            outputs = await self.batcher.submit(batch)
+            if rows * row_bytes <= SMALL_BODY:
+                answer: Answer = write(outputs, *more), None
+            else:
+                answer = await self._write_large(rows * row_bytes, write, outputs, *more)
+        finally:
+            shared.queue.add(self.name, -rows, -size)
+        self.metrics.count_rows(outputs, batch.present)
+        return answer
+
+    async def _write_large(
+        self, size: int, write: Callable[..., Response], outputs: Outputs, *more: Any
+    ) -> Answer:
+        lease = await self._shared.answers.lease(self.name, size)
+        try:
+            quick = size <= _QUICK_ANSWER_BYTES
+            return await self._shared.workers.run(self.name, quick, write, outputs, *more), lease
+        except BaseException:
+            lease.release()
+            raise
 
     def _quick_rows(self, row: Batch) -> int:
         """The largest of `_QUICK_ROWS` that runs within `_QUICK_SECONDS`, or 0."""
@@ -59,3 +166,15 @@ class ServedModel:
         started = perf_counter()
         self.predictor.run(batch)
         return perf_counter() - started
+
+
+def _json_bytes(manifest: Manifest, sample: Mapping[str, Array]) -> int:
+    """About the most that one row of `sample` can take in an answer in JSON."""
+    classes = [len(orjson.dumps(label)) + 1 for label in manifest.classes]
+    numbers = sum(values.size for values in sample.values() if values.dtype.kind == "f")
+    view_fields = sum(name.startswith("view_") for name in sample)
+    views = sum(
+        2 * len(orjson.dumps(view.name)) + max(classes) + view_fields * _KEY_BYTES
+        for view in manifest.views
+    )
+    return numbers * _NUMBER_BYTES + len(sample) * _KEY_BYTES + sum(classes) + views

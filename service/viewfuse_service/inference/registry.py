@@ -7,29 +7,46 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from viewfuse.artifact.store import MANIFEST, Artifact
+from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact
 from viewfuse.errors import ArtifactError, DeviceError, ViewfuseError
 from viewfuse_service.inference.model import ServedModel
 
 Fingerprint = frozenset[tuple[str, int, int, int]]
 
+_MOST_LOOKS_BETWEEN_TRIES = 64
+"""A load can fail for a passing cause, but a damaged artifact should cost little."""
+
 logger = logging.getLogger("viewfuse")
 
 
+@dataclass
+class _Attempt:
+    """The files that a model was last loaded from, or failed to load from."""
+
+    fingerprint: Fingerprint
+    failures: int = 0
+    looks_to_wait: int = 0
+
+
 class Registry:
-    """`root` is an artifact or a folder of them. `load` verifies and warms one."""
+    """Fills `models` from `root`, an artifact or a folder of them. `load` checks and warms one."""
 
     def __init__(
-        self, root: Path, load: Callable[[str, Path], ServedModel], count: Callable[[str], None]
+        self,
+        root: Path,
+        models: dict[str, ServedModel],
+        load: Callable[[str, Path], ServedModel],
+        count: Callable[[str], None],
     ) -> None:
-        self.models: dict[str, ServedModel] = {}
+        self.models = models
         # Links stay unresolved, so that pointing one elsewhere replaces the model of that name.
         self._root = Path(os.path.normpath(root.absolute()))
         self._load, self._count = load, count
         self._single = False
-        self._tried: dict[str, Fingerprint] = {}
+        self._tried: dict[str, _Attempt] = {}
         self._absent: set[str] = set()
 
     def start(self) -> None:
@@ -41,7 +58,8 @@ class Registry:
         except OSError as error:
             raise ArtifactError(f"cannot read {self._root}: {error.strerror}") from error
         failures = {}
-        for name, (folder, self._tried[name]) in found.items():
+        for name, (folder, fingerprint) in found.items():
+            self._tried[name] = _Attempt(fingerprint)
             try:
                 self._swap_in(self._load(name, folder))
             except DeviceError:
@@ -54,6 +72,15 @@ class Registry:
             self._report(name, failure)
         if not found:
             logger.warning("%s holds no artifact: not ready until one appears", self._root)
+        _return_free_memory()
+
+    async def follow(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            try:
+                await self.refresh()
+            except Exception:
+                logger.exception("looking for new artifacts failed")
 
     async def refresh(self) -> None:
         try:
@@ -69,16 +96,21 @@ class Registry:
                 logger.info("model removed", extra={"fields": {"model": name}})
         self._absent = absent
         for name, (folder, fingerprint) in found.items():
-            if self._tried.get(name) != fingerprint:
-                self._tried[name] = fingerprint
+            attempt = self._tried.get(name)
+            if attempt is None or attempt.fingerprint != fingerprint:
+                self._tried[name] = _Attempt(fingerprint)
                 await self._reload(name, folder, fingerprint)
+            elif attempt.looks_to_wait:
+                attempt.looks_to_wait -= 1
+                if not attempt.looks_to_wait:
+                    await self._reload(name, folder, fingerprint)
 
     async def _reload(self, name: str, folder: Path, fingerprint: Fingerprint) -> None:
         try:
             model = await asyncio.to_thread(self._load_if_new, name, folder)
         except Exception as error:
             # If the folder changed meanwhile it was being written, and the next look tries again.
-            if await asyncio.to_thread(_fingerprint, folder) == fingerprint:
+            if await asyncio.to_thread(_fingerprint, folder) in (fingerprint, None):
                 self._report(name, error)
             return
         if model:
@@ -103,36 +135,54 @@ class Registry:
         logger.info("model loaded", extra={"fields": fields})
 
     def _report(self, name: str, error: Exception) -> None:
-        self._count("failed")
-        logger.error("model %r was not loaded: %s", name, error)
+        attempt = self._tried[name]
+        if not attempt.failures:
+            self._count("failed")
+            logger.error("model %r was not loaded: %s", name, error)
+        attempt.looks_to_wait = min(2**attempt.failures, _MOST_LOOKS_BETWEEN_TRIES)
+        attempt.failures += 1
 
     def _scan(self) -> dict[str, tuple[Path, Fingerprint]]:
         if not self._root.exists():
             return {}
-        self._single = self._single or (self._root / MANIFEST).exists()
-        folders = [self._root] if self._single else sorted(self._root.iterdir())
+        # While models are served the root's kind is settled, so a stray manifest changes nothing.
+        if not self.models:
+            self._single = self._is_one_artifact()
         found = {}
-        for folder in folders:
-            if self._single or not folder.name.startswith("."):
-                fingerprint = _fingerprint(folder)
-                # A model that loses its manifest is damaged, and only one without files is gone.
-                known = fingerprint and folder.name in self._tried
-                if known or any(file == MANIFEST for file, *_ in fingerprint):
-                    found[folder.name] = folder, fingerprint
+        for folder in [self._root] if self._single else self._subfolders():
+            fingerprint, attempt = _fingerprint(folder), self._tried.get(folder.name)
+            if fingerprint is None:  # What cannot be read for now counts as unchanged.
+                fingerprint = attempt.fingerprint if attempt else frozenset()
+            # A model that loses its manifest is damaged, and only one without files is gone.
+            if (fingerprint and attempt) or any(file == MANIFEST for file, *_ in fingerprint):
+                found[folder.name] = folder, fingerprint
         return found
 
+    def _is_one_artifact(self) -> bool:
+        if not (self._root / MANIFEST).exists():
+            return False
+        with suppress(ViewfuseError):
+            Artifact.open(self._root).read(GRAPH)
+            return True
+        return not any(self._root.glob(f"[!.]*/{MANIFEST}"))
 
-def _fingerprint(folder: Path) -> Fingerprint:
-    """Changes when any file does, so that a copy that was cut short is tried again once whole."""
+    def _subfolders(self) -> list[Path]:
+        return sorted(entry for entry in self._root.iterdir() if not entry.name.startswith("."))
+
+
+def _fingerprint(folder: Path) -> Fingerprint | None:
+    """Changes when any file does. It is None if the folder cannot be read."""
     files = set()
     try:
-        names = [entry.name for entry in folder.iterdir() if not entry.name.startswith(".")]
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        for entry in folder.iterdir():
+            if not entry.name.startswith("."):
+                with suppress(FileNotFoundError):
+                    status = entry.stat()
+                    files.add((entry.name, status.st_size, status.st_ctime_ns, status.st_ino))
+    except (FileNotFoundError, NotADirectoryError):
         return frozenset()
-    for name in names:
-        with suppress(OSError):
-            status = (folder / name).stat()
-            files.add((name, status.st_size, status.st_ctime_ns, status.st_ino))
+    except OSError:
+        return None
     return frozenset(files)
 
 

@@ -1,51 +1,93 @@
-"""The served models, and the way of a prediction request through one of them."""
+"""Everything that a running server holds: its models, threads, log and metrics."""
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 from viewfuse import Predictor
 from viewfuse.errors import ArtifactError
-from viewfuse_service.buffers import SMALL_BODY
-from viewfuse_service.errors import RequestError, error_response, quoted, refusal
-from viewfuse_service.inference.batcher import Capacity
-from viewfuse_service.inference.model import ServedModel
+from viewfuse_service.errors import RequestError, quoted
+from viewfuse_service.inference.budget import Capacity, Shares, TransferBudget
+from viewfuse_service.inference.model import Resources, ServedModel
 from viewfuse_service.inference.registry import Registry
-from viewfuse_service.response import Response
+from viewfuse_service.inference.workers import Workers
 from viewfuse_service.settings import ServerSettings
+from viewfuse_service.telemetry.logs import JsonLog
 from viewfuse_service.telemetry.metrics import ServerMetrics
+from viewfuse_service.telemetry.requests import RequestRecorder
 
-T = TypeVar("T")
+_UPLOAD_SILENCE_SECONDS = 2.0
+_DOWNLOAD_SILENCE_SECONDS = 5.0
+"""Longer, since the kernel takes megabytes at a time, and reports nothing in between."""
+_MODELS_LISTED = 20
 
-_FEW_ROWS = 64
+logger = logging.getLogger("viewfuse")
 
 
 class Service:
-    """Small requests are decoded and encoded on the event loop, and all others in threads."""
+    """It holds no thread and no model outside `running`. Its log carries the `loggers`."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, loggers: Sequence[str] = ("viewfuse",)) -> None:
         self.settings = settings
-        self.draining = False
-        self.capacity = Capacity(settings.queue_rows, settings.queue_bytes)
-        # Bodies that wait for a thread have a bound of their own, or they would crowd out the rows
-        # that are ready to run. Each counts as one row.
-        self._undecoded = Capacity(settings.queue_rows, settings.queue_bytes)
-        self.metrics = ServerMetrics(
-            lambda: [model.metrics for model in self.registry.models.values()]
-        )
-        self.registry: Registry = Registry(
-            settings.path, self._load, lambda result: self.metrics.reloads.labels(result).inc()
-        )
-        self.metrics.watch("ready", "1 while the server wants requests.", lambda: self.ready)
-        self.metrics.watch("queue_rows", "Rows that wait or run.", lambda: self.capacity.rows)
-        self.metrics.watch("queue_bytes", "Bytes that wait or run.", lambda: self.capacity.bytes)
-        self._threads = ThreadPoolExecutor(2, thread_name_prefix="codec")
+        self.started = self.draining = False
+        self.models: dict[str, ServedModel] = {}
+        self._queue = Capacity(settings.queue_rows, settings.queue_bytes, self.models)
+        self.uploads = self._budget(_UPLOAD_SILENCE_SECONDS)
+        self._log = JsonLog(loggers)
+        self.metrics = ServerMetrics(lambda: [model.metrics for model in self.models.values()])
+        self.requests = RequestRecorder(self.metrics, self._log if settings.access_log else None)
+        watch = self.metrics.watch
+        watch("ready", "1 while the server wants requests.", lambda: self.ready)
+        watch("queue_rows", "Rows that wait or run.", lambda: self._queue.rows.total)
+        watch("queue_bytes", "Bytes that wait or run.", lambda: self._queue.bytes.total)
+        watch("dropped_log_lines", "Lines lost to a full log.", lambda: self._log.dropped)
+        self._unmanaged: tuple[asyncio.Task[None], asyncio.Event] | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The app's lifespan: load the models, follow their folder, and at the end free it all."""
+        settings = self.settings
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._log)
+            stack.callback(self._unload)
+            workers = Workers()
+            stack.callback(workers.close)
+            undecoded = Shares(settings.queue_bytes, self.models)
+            answers = self._budget(_DOWNLOAD_SILENCE_SECONDS)
+            shared = Resources(settings, self._queue, undecoded, answers, workers)
+            load = partial(_load, shared)
+            registry = Registry(settings.path, self.models, load, self.metrics.count_reload)
+            await asyncio.to_thread(registry.start)
+            if settings.reload_seconds:
+                stack.callback(asyncio.create_task(registry.follow(settings.reload_seconds)).cancel)
+            self.started = True
+            yield
+
+    async def start_unmanaged(self) -> None:
+        """Run the lifespan until the event loop ends, since nothing runs that of a mounted app."""
+
+        async def run(settled: asyncio.Event) -> None:
+            try:
+                async with self.running():
+                    settled.set()
+                    await asyncio.Future()
+            except Exception as error:
+                logger.error("the models were not loaded: %s", error)
+            finally:
+                self._unmanaged = None
+                settled.set()
+
+        if self._unmanaged is None:
+            settled = asyncio.Event()
+            self._unmanaged = asyncio.create_task(run(settled)), settled
+        await self._unmanaged[1].wait()
 
     @property
     def ready(self) -> bool:
-        return bool(self.registry.models) and not self.draining
+        return bool(self.models) and not self.draining
 
     def require_ready(self) -> None:
         if not self.ready:
@@ -53,72 +95,33 @@ class Service:
             raise RequestError(f"not ready: {reason}", code="not_ready")
 
     def find(self, name: str, version: str | None = None) -> ServedModel:
-        model = self.registry.models.get(name)
+        model = self.models.get(name)
         if model is None:
-            served = ", ".join(sorted(self.registry.models)[:20]) or "none"
+            served = ", ".join(sorted(self.models)[:_MODELS_LISTED]) or "none"
             raise RequestError(
                 f"unknown model {quoted(name)}: this server has {served}", code="unknown_model"
             )
-        if version not in (None, model.predictor.version):
+        if version is not None and version != model.predictor.version:
             raise RequestError(
                 f"model {quoted(name)} is at version {model.predictor.version}, "
-                f"not {quoted(version or '')}",
+                f"not {quoted(version)}",
                 code="unknown_model",
             )
         return model
 
-    def screen(self, headers: dict[bytes, bytes]) -> Response | None:
-        """The refusal of a prediction request, where its head is enough to tell."""
-        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
-            return refusal("unsupported_encoding", "compressed bodies are not accepted")
-        try:
-            self.capacity.check(1, 1)
-        except RequestError as error:
-            return error_response(error)
-        return None
+    def _budget(self, silence: float) -> TransferBudget:
+        shares = Shares(self.settings.queue_bytes, self.models)
+        return TransferBudget(shares, timeout=self.settings.client_timeout, silence=silence)
 
-    async def predict(self, name: str, body: bytes) -> Response:
-        model = self.find(name)
-        small = len(body) <= SMALL_BODY
-        if not small or (batch := model.instances.read_plain(body)) is None:
-            batch = await self._decode(small and model.instances.plain, model.instances.read, body)
-        outputs = await model.batcher.submit(batch)
-        if len(batch) <= _FEW_ROWS:
-            return model.records.write(outputs, batch.present)
-        return await self._call(False, model.records.write, outputs, batch.present)
+    def _unload(self) -> None:
+        self.started = False
+        while self.models:
+            self.models.popitem()[1].batcher.close()
 
-    async def infer(
-        self, name: str, version: str | None, body: bytes, header_length: bytes | None
-    ) -> Response:
-        model = self.find(name, version)
-        light = model.instances.plain and model.inputs.is_light(body, header_length)
-        request, batch = await self._decode(light, model.inputs.read, body, header_length)
-        wanted = model.outputs.choose(request)
-        outputs = await model.batcher.submit(batch)
-        light = len(batch) <= (4 * _FEW_ROWS if all(wanted.values()) else _FEW_ROWS)
-        return await self._call(light, model.outputs.write, outputs, wanted, request.id)
 
-    async def _call(self, light: bool, function: Callable[..., T], *arguments: Any) -> T:
-        if light:
-            return function(*arguments)
-        return await asyncio.wrap_future(self._threads.submit(function, *arguments))
-
-    async def _decode(self, light: bool, read: Callable[..., T], body: bytes, *more: Any) -> T:
-        def checked() -> T:
-            self.capacity.check(1, 1)  # The queue may have filled while the body arrived or waited.
-            return read(body, *more)
-
-        self._undecoded.check(1, len(body))
-        self._undecoded.add(1, len(body))
-        try:
-            return await self._call(light, checked)
-        finally:
-            self._undecoded.add(-1, -len(body))
-
-    def _load(self, name: str, folder: Path) -> ServedModel:
-        if not name.isprintable():
-            raise ArtifactError(f"the folder {name!r} cannot name a model: rename it")
-        predictor = Predictor.load(
-            folder, device=self.settings.device, threads=self.settings.threads
-        )
-        return ServedModel(name, predictor, self.settings, self.capacity)
+def _load(shared: Resources, name: str, folder: Path) -> ServedModel:
+    if not name.isprintable():
+        raise ArtifactError(f"the folder {name!r} cannot name a model: rename it")
+    settings = shared.settings
+    predictor = Predictor.load(folder, device=settings.device, threads=settings.threads)
+    return ServedModel(name, predictor, shared)

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler
@@ -18,28 +19,28 @@ _BACKLOG = 20_000
 _GATHER_SECONDS = 0.05
 """Waking for each line, as `QueueListener` does, would take the interpreter from each request."""
 _LAST_WRITE_SECONDS = 2
-_LOGGERS = ("viewfuse", "uvicorn", "asyncio")
 
 
 class JsonLog(QueueHandler):
-    """Inside `with`, it also carries the records of viewfuse's and uvicorn's loggers."""
+    """Inside `with`, it also carries the records of the `loggers`."""
 
     queue: SimpleQueue[tuple[float, dict[str, Any]] | None]
 
-    def __init__(self) -> None:
+    def __init__(self, loggers: Sequence[str]) -> None:
         super().__init__(SimpleQueue())
         self.dropped = 0
-        self._thread = threading.Thread(target=self._write, name="log", daemon=True)
+        self._loggers = loggers
 
     def __enter__(self) -> "JsonLog":
+        self._thread = threading.Thread(target=self._write, name="log", daemon=True)
         self._thread.start()
-        for name in _LOGGERS:
+        for name in self._loggers:
             logging.getLogger(name).addHandler(self)
         logging.getLogger("viewfuse").setLevel(logging.INFO)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name in _LOGGERS:
+        for name in self._loggers:
             logging.getLogger(name).removeHandler(self)
         self.queue.put(None)
         self._thread.join(_LAST_WRITE_SECONDS)

@@ -34,7 +34,7 @@ class ServerMetrics(Collector):
             buckets=SECONDS,
             registry=self._registry,
         )
-        self.reloads = Counter(
+        self._reloads = Counter(
             "viewfuse_reloads",
             "Changes found under the served folder.",
             ["result"],
@@ -43,13 +43,16 @@ class ServerMetrics(Collector):
         self._series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
         # A series that first appears at 1 shows no increase, so alerts would miss the first fault.
         for result in ("loaded", "failed", "removed"):
-            self.reloads.labels(result)
+            self._reloads.labels(result)
         for route in (PREDICT_ROUTE, INFER_ROUTE):
             for status in (200, 422, 500, 503):
                 self._add_series(route, status)
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"viewfuse_{name}", text, registry=self._registry).set_function(read)
+
+    def count_reload(self, result: str) -> None:
+        self._reloads.labels(result).inc()
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         count, duration = self._series.get((route, status)) or self._add_series(route, status)

@@ -55,7 +55,8 @@ class ModelMetrics:
         self._totals: dict[str, Counter[str]] = {name: Counter() for name in _COUNTERS}
         # The count in each bucket, the count past the last, and the sum.
         self._buckets = {name: np.zeros(len(h[0]) + 2) for name, h in _HISTOGRAMS.items()}
-        self._pending: list[tuple[Mapping[str, Array], Array, float, Sequence[float]]] = []
+        self._pending: list[tuple[Mapping[str, Array], Array]] = []
+        self._pending_runs: list[tuple[int, float, Sequence[float]]] = []
         self._pending_rows = 0
         self._replaced = False
 
@@ -64,10 +65,14 @@ class ModelMetrics:
         old._replaced = True
         self._totals, self._buckets = old._totals, old._buckets
 
-    def count_run(
-        self, outputs: Mapping[str, Array], present: Array, seconds: float, waits: Sequence[float]
-    ) -> None:
-        self._pending.append((outputs, present, seconds, waits))
+    def count_run(self, rows: int, seconds: float, waits: Sequence[float]) -> None:
+        self._pending_runs.append((rows, seconds, waits))
+        if len(self._pending_runs) >= _PENDING_ROWS or self._replaced:
+            self._settle()
+
+    def count_rows(self, outputs: Mapping[str, Array], present: Array) -> None:
+        """Count rows whose answer is ready, for a client that is still there."""
+        self._pending.append((outputs, present))
         self._pending_rows += len(present)
         if self._pending_rows >= _PENDING_ROWS or self._replaced:
             self._settle()
@@ -98,11 +103,17 @@ class ModelMetrics:
             yield histogram
 
     def _settle(self) -> None:
+        if self._pending_runs:
+            sizes, seconds, waits = zip(*self._pending_runs, strict=True)
+            self._pending_runs = []
+            self._observe("queue_wait_seconds", [wait for run in waits for wait in run])
+            self._observe("run_duration_seconds", seconds)
+            self._observe("batch_size", sizes)
         if not self._pending:
             return
-        runs, masks, seconds, waits = zip(*self._pending, strict=True)
+        answers, masks = zip(*self._pending, strict=True)
         self._pending, self._pending_rows = [], 0
-        found = {name: np.concatenate([run[name] for run in runs]) for name in _OUTPUTS}
+        found = {name: np.concatenate([answer[name] for answer in answers]) for name in _OUTPUTS}
         present = np.concatenate(masks)
         self._add("predictions", [len(present)])
         for flag in _FLAGS:
@@ -110,9 +121,6 @@ class ModelMetrics:
         self._add("class_predictions", np.bincount(found["label"]).tolist())
         self._add("view_weight", np.nansum(found["view_weights"], axis=0, dtype=float).tolist())
         self._add("view_missing", (~present).sum(axis=0).tolist())
-        self._observe("queue_wait_seconds", [wait for run in waits for wait in run])
-        self._observe("run_duration_seconds", seconds)
-        self._observe("batch_size", [len(mask) for mask in masks])
         self._observe("uncertainty", found["uncertainty"])
 
     def _add(self, name: str, amounts: Sequence[Any]) -> None:

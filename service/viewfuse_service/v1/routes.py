@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
 from viewfuse_service.inference.model import ServedModel
 from viewfuse_service.inference.service import Service
-from viewfuse_service.openapi import body_of, errors, to_fastapi
+from viewfuse_service.openapi import body_of, errors
 from viewfuse_service.telemetry.metrics import PREDICT_ROUTE
 from viewfuse_service.v1.schemas import (
     ModelDetail,
@@ -23,18 +23,7 @@ def v1_routes(service: Service) -> APIRouter:
 
     @router.get("/v1/models", summary="List the models", response_model=ModelList)
     async def list_models() -> Any:
-        return {"models": [_summary(model) for _, model in sorted(service.registry.models.items())]}
-
-    @router.post(
-        PREDICT_ROUTE,
-        summary="Predict",
-        response_model=PredictResponse,
-        responses=errors(400, 404, 413, 422, 503),
-        openapi_extra=body_of(PredictRequest),
-    )
-    async def predict(name: str, request: Request) -> Response:
-        """Classify rows, and say how far to trust each answer."""
-        return to_fastapi(await service.predict(name, await request.body()))
+        return {"models": [_summary(model) for _, model in sorted(service.models.items())]}
 
     @router.get(
         "/v1/models/{name}",
@@ -43,8 +32,6 @@ def v1_routes(service: Service) -> APIRouter:
     )
     async def describe_model(name: str) -> Any:
         """Its views, classes and device, and under `example` a request body that works."""
-        if name.endswith(":predict") and name not in service.registry.models:
-            raise HTTPException(405, headers={"allow": "POST"})
         model = service.find(name)
         manifest = model.predictor.manifest
         views = [v.model_dump(mode="json", include=set(View.model_fields)) for v in manifest.views]
@@ -52,6 +39,7 @@ def v1_routes(service: Service) -> APIRouter:
         return JSONResponse(
             _summary(model)
             | {
+                "ready": service.ready,
                 "classes": manifest.classes,
                 "calibration": manifest.calibration.model_dump(),
                 "views": views,
@@ -59,6 +47,23 @@ def v1_routes(service: Service) -> APIRouter:
                 "example": model.example,
             }
         )
+
+    return router
+
+
+def v1_described() -> APIRouter:
+    """What `middleware.predict` answers, for the OpenAPI document alone."""
+    router = APIRouter(tags=["Rows"])
+
+    @router.post(
+        PREDICT_ROUTE,
+        summary="Predict",
+        response_model=PredictResponse,
+        responses=errors(400, 401, 404, 413, 415, 422, 503),
+        openapi_extra=body_of(PredictRequest),
+    )
+    def predict(name: str) -> None:
+        """Classify rows, and say how far to trust each answer."""
 
     return router
 

@@ -89,6 +89,8 @@ class ModelList(Schema):
 
 
 class ModelDetail(ModelSummary):
+    ready: bool
+    """False while the server is stopping."""
     classes: list[Label]
     calibration: Calibration
     views: list[View]

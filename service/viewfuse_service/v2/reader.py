@@ -12,8 +12,8 @@ from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.decoder import Decoder
 from viewfuse_service import errors, json_text
-from viewfuse_service.buffers import SMALL_BODY
 from viewfuse_service.errors import RequestError
+from viewfuse_service.inference.budget import SMALL_BODY
 from viewfuse_service.v2 import tensors
 from viewfuse_service.v2.schemas import InferRequest, Input
 

@@ -98,6 +98,23 @@ class ModelMetadata(Message):
     outputs: list[Tensor]
 
 
+class TensorConfig(Message):
+    name: str
+    data_type: str
+    dims: list[int]
+    optional: bool
+
+
+class ModelConfig(Message):
+    name: str
+    platform: str
+    backend: str
+    max_batch_size: int
+    """The most rows in one request."""
+    input: list[TensorConfig]
+    output: list[TensorConfig]
+
+
 class ModelReady(Message):
     name: str
     ready: bool

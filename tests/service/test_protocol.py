@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -19,7 +20,6 @@ from tests.service.wire import (
     solo,
 )
 from tests.support.server import serving, wait_until
-from viewfuse_service import buffers
 
 LIMIT = 1_000_000
 BODY = json.dumps({"instances": [ROW]}).encode()
@@ -53,6 +53,10 @@ def test_one_byte_more_is_refused_before_the_body_ends(server, start):
 
 def test_a_client_that_sends_it_all_still_hears_the_refusal(client):
     assert client.post(PREDICT, content=bytes(20 * LIMIT)).status_code == 413
+    absent = client.post(
+        "/v1/models/absent:predict", content=bytes(LIMIT), headers={"Connection": "close"}
+    )
+    assert absent.status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,9 @@ def test_a_client_that_sends_it_all_still_hears_the_refusal(client):
         (head(None) + b"zz\r\n", 400),
         (b"CONNECT test:1 HTTP/1.1\r\n\r\n", 400),
         (b"GET / HTTP/1.1\r\nX: " + b"x" * LIMIT, 431),
+        (b"GET /health HTTP/1.1\r\n\r\n", 400),
+        (head(0, PREDICT, "X: " + "x" * 120_000), 431),
+        (head(0, PREDICT, *["X: x"] * 300), 431),
         (head(None) + b"0\r\nX: " + b"x" * LIMIT, 431),
     ],
     ids=lambda value: str(value)[:30],
@@ -83,6 +90,47 @@ def test_pipelined_requests_are_answered_in_order(server, toy):
         bodies = re.split(rb"HTTP/1.1 200 OK.*?\r\n\r\n", read_all(connection), flags=re.DOTALL)[1:]
     assert [len(json.loads(body)["predictions"]) for body in bodies] == [900, 1, 2]
     assert json.loads(bodies[2])["predictions"] == roughly(solo(toy, requests[2]))
+
+
+def test_a_long_pipeline_is_parsed_as_it_is_answered(server):
+    process, count = psutil.Process(server.process.pid), 4000
+    request = b"GET /health/live HTTP/1.1\r\nHost: a\r\n\r\n"
+    before = process.memory_info().rss
+    with ExitStack() as stack:
+        connections = [stack.enter_context(connect(server)) for _ in range(20)]
+        for connection in connections:
+            connection.sendall(request * count)
+        for connection in connections:
+            assert connection.recv(1) == b"H"
+        # Parsed at once, these requests would take over 150 MB.
+        assert process.memory_info().rss - before < 30e6
+    with connect(server) as connection:
+        connection.sendall(request * 500 + b"nonsense\r\n\r\n")
+        assert re.findall(rb"HTTP/1.1 (\d+)", read_all(connection)) == [b"200"] * 500 + [b"400"]
+    assert "error" not in {line["level"] for line in server.log()}
+
+
+def test_leave_to_continue_comes_after_an_earlier_answer(server):
+    with connect(server) as connection:
+        waiting = head(len(BODY), PREDICT, "Expect: 100-continue", "Connection: close")
+        connection.sendall(post(random_rows(900)) + waiting)
+        received = b""
+        while b"100 Continue" not in received:
+            received += connection.recv(1 << 16)
+        connection.sendall(BODY)
+        received += read_all(connection)
+    assert re.findall(rb"HTTP/1.1 (\d+)", received) == [b"200", b"100", b"200"]
+
+
+def test_at_the_cap_the_longest_silent_connection_makes_room(models_folder):
+    with serving(models_folder / "toy", "--max-connections", 10) as server, ExitStack() as stack:
+        stalled = [stack.enter_context(connect(server)) for _ in range(30)]
+        with client_of(server) as client:
+            assert client.post(PREDICT, content=BODY).status_code == 200
+        assert [connection.recv(1) for connection in stalled[:21]] == [b""] * 21
+        for connection in stalled[21:]:
+            connection.sendall(post([ROW]))
+            assert read_answer(connection)[0] == 200
 
 
 def test_a_body_that_waits_for_leave_to_continue(server):
@@ -111,17 +159,17 @@ def test_head_and_http_1_0(server):
 
 def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
     write_toy(tmp_path / "toy")
-    options = ["--client-timeout", 4, "--queue-bytes", 500_000]
+    options = ["--client-timeout", 3, "--queue-bytes", 500_000]
     with serving(tmp_path, *options) as server, client_of(server) as client:
         silent, in_head, in_body, large = (connect(server) for _ in range(4))
         in_head.sendall(b"POST /v1/mod")
         in_body.sendall(post([ROW])[:-1])
-        large.sendall(head(LIMIT) + bytes(490_000))
+        large.sendall(head(LIMIT) + bytes(100_000))
         assert client.post(PREDICT, content=BODY).status_code == 200
         # The stalled upload has the whole buffer, and must give it up before its time is out.
-        wait_until(lambda: client.post(PREDICT, content=BODY.ljust(400_000)).status_code == 200)
-        for connection in (in_body, large):
-            assert read_answer(connection)[1]["code"] == "timeout"
+        assert client.post(PREDICT, content=BODY.ljust(400_000)).status_code == 200
+        assert read_answer(large)[1]["code"] == "overloaded"
+        assert read_answer(in_body)[1]["code"] == "timeout"
         for connection in (silent, in_head, in_body, large):
             with connection:
                 assert connection.recv(1) == b""
@@ -134,35 +182,8 @@ def test_a_client_that_never_reads_its_answer_is_dropped(tmp_path):
         process = psutil.Process(server.process.pid)
         with connect(server) as deaf:
             deaf.sendall(post([{"c": [1]}] * 40_000))  # The answer is too large for the kernel.
-            wait_until(lambda: any(line.get("status") == 200 for line in server.log()))
             assert client.post(PREDICT, content=BODY).status_code == 200
             address = deaf.getsockname()
             wait_until(lambda: all(held.raddr != address for held in process.net_connections()))
             with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
                 read_answer(deaf)
-
-
-class Holder:
-    def __init__(self, waits=True):
-        self.waits, self.gave_way = waits, False
-
-    def waits_for_client(self):
-        return self.waits
-
-    def give_way(self):
-        self.gave_way = True
-
-
-def test_buffers_go_first_from_the_client_that_has_stalled_longest(monkeypatch):
-    pool, busy, old, recent, new = buffers.Buffers(100), Holder(False), Holder(), Holder(), Holder()
-    monkeypatch.setattr(buffers, "monotonic", lambda: 0)
-    assert all(pool.hold(holder, 30) for holder in (busy, old, recent))
-    assert not pool.hold(new, 30)
-    pool.release(new)
-    monkeypatch.setattr(buffers, "monotonic", lambda: 2)
-    assert pool.hold(new, 30)
-    assert [holder.gave_way for holder in (busy, old, recent)] == [False, True, False]
-
-
-def test_one_body_alone_always_fits():
-    assert buffers.Buffers(100).hold(Holder(), 500)

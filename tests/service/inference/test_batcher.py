@@ -2,15 +2,12 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 from viewfuse.errors import DeviceError
 from viewfuse.inputs.batch import Batch
-from viewfuse_service.errors import RequestError
-from viewfuse_service.inference.batcher import Batcher, Capacity
+from viewfuse_service.inference.batcher import Batcher
 
 
 def batch_of(rows):
@@ -20,11 +17,9 @@ def batch_of(rows):
 class Echo:
     """Gives each row's number back, and fails on a negative one."""
 
-    def __init__(self, max_rows=1000, max_bytes=10_000):
+    def __init__(self):
         self.runs, self.gate = [], threading.Event()
-        self.capacity = Capacity(max_rows, max_bytes)
-        metrics = SimpleNamespace(count_run=lambda *_: None)
-        self.batcher = Batcher(self.run, self.capacity, metrics, max_batch=64)
+        self.batcher = Batcher(self.run, lambda *_: None, max_batch=64)
 
     def run(self, batch):
         self.gate.wait(60)
@@ -43,7 +38,6 @@ class Echo:
     async def finish(self, tasks):
         self.gate.set()
         results = await asyncio.gather(*tasks, return_exceptions=True)
-        assert (self.capacity.rows, self.capacity.bytes) == (0, 0)
         return [r["echo"].tolist() if isinstance(r, dict) else type(r) for r in results]
 
 
@@ -86,8 +80,7 @@ def test_only_short_runs_stay_on_the_event_loop():
         return {"echo": batch.inputs[0]}
 
     async def scenario():
-        metrics = SimpleNamespace(count_run=lambda *_: None)
-        batcher = Batcher(run, Capacity(100, 1000), metrics, max_batch=4, quick_rows=10)
+        batcher = Batcher(run, lambda *_: None, max_batch=4, quick_rows=10)
         await batcher.submit(batch_of(range(11)))
 
     asyncio.run(scenario())
@@ -111,16 +104,3 @@ def test_cancelled_requests_leave_the_queue():
         assert model.runs == [64, 1]
 
     asyncio.run(scenario(Echo()))
-
-
-@pytest.mark.parametrize("limit", [{"max_rows": 3}, {"max_bytes": 24}])
-def test_the_queue_is_bounded_but_takes_anything_when_empty(limit):
-    async def scenario(model):
-        assert await model.finish(await model.send([1, 2], [3, 4], [5])) == [
-            [1, 2],
-            RequestError,
-            [5],
-        ]
-        assert await model.finish(await model.send([1] * 9)) == [[1] * 9]
-
-    asyncio.run(scenario(Echo(**limit)))

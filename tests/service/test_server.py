@@ -1,10 +1,6 @@
 """A full queue, and stopping. The model is slow, so that a large request lasts for seconds."""
 
-import asyncio
 import signal
-import socket
-import sys
-import threading
 from contextlib import ExitStack
 
 import psutil
@@ -22,12 +18,8 @@ from tests.service.wire import (
     scrape,
 )
 from tests.support.server import serving, wait_until
-from viewfuse_service.inference.service import Service
-from viewfuse_service.listener import accepting_in_bulk, empty_backlog
-from viewfuse_service.settings import ServerSettings
 
 LARGE = 40_000
-NO_DELAY = (socket.IPPROTO_TCP, socket.TCP_NODELAY)
 OPTIONS = ["--max-rows", LARGE, "--queue-rows", LARGE + 10, "--max-batch", 64]
 
 
@@ -53,25 +45,27 @@ def test_life_beside_a_large_request_and_after_its_client_has_gone(slow_folder):
             refused = client.post(PREDICT, json={"instances": [ROW] * 11})
             assert_error(refused, 503, "overloaded")
             assert refused.headers["retry-after"] == "1"
-            assert {status for status, _ in at_once(server, [post([ROW] * 4)] * 40)} == {200, 503}
+            statuses = [status for status, _ in at_once(server, [post([ROW] * 4)] * 40)]
+            assert set(statuses) == {200, 503}
             assert scrape(client)("queue_rows") == LARGE
         wait_until(lambda: scrape(client)("queue_rows") == 0)
         total = scrape(client)
         assert total("queue_bytes") == 0
         assert total("requests_total", status="499") == 1
-        assert total("predictions_total") < LARGE
+        assert total("predictions_total") == 1 + 4 * statuses.count(200)
         assert client.post(PREDICT, json={"instances": [ROW] * 11}).status_code == 200
 
 
-def test_sigterm_fails_readiness_and_then_finishes_every_request(slow_folder):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_fails_readiness_and_then_every_request_finishes(slow_folder, stop):
     with (
-        serving(slow_folder, *OPTIONS, "--drain-seconds", 3) as server,
+        serving(slow_folder, *OPTIONS, "--drain-seconds", 2) as server,
         client_of(server) as client,
     ):
         late, idle, request = connect(server), connect(server), post([ROW])
         late.sendall(request[:-1])
         with late, idle, start_rows(server, client, 3000) as running:
-            server.process.send_signal(signal.SIGTERM)
+            server.process.send_signal(stop)
             wait_until(lambda: client.get("/health/ready").status_code == 503)
             assert_error(client.get("/v2/health/ready"), 503, "not_ready", "stopping")
             assert client.get("/health/live").status_code == 200
@@ -97,37 +91,6 @@ def test_connections_that_only_the_kernel_has_accepted_are_answered_too(slow_fol
         assert server.process.wait(60) == 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can hold back handshakes")
-def test_no_connection_completes_once_the_backlog_is_empty():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        asyncio.run(empty_backlog(listener))
-        with pytest.raises(TimeoutError):
-            socket.create_connection(listener.getsockname(), timeout=0.2)
-
-
-def test_a_crowd_of_connections_is_accepted_in_a_few_passes_of_the_loop():
-    uvloop = pytest.importorskip("uvloop")
-    made = []
-
-    class Greeter(asyncio.Protocol):
-        def connection_made(self, transport):
-            made.append(transport.get_extra_info("socket").getsockopt(*NO_DELAY))
-            transport.close()
-
-    async def scenario(listener):
-        async with await asyncio.get_running_loop().create_server(Greeter, sock=listener):
-            with accepting_in_bulk(listener, Greeter, None):
-                for _ in range(10):
-                    await asyncio.sleep(0)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as stack:
-        for _ in range(80):
-            stack.enter_context(socket.create_connection(listener.getsockname()))
-        uvloop.run(scenario(listener))
-    assert len(made) == 80
-    assert all(made)
-
-
 def test_an_idle_server_sleeps(slow_folder):
     with serving(slow_folder, "--threads", 2) as server, client_of(server) as client:
         assert client.post(PREDICT, json={"instances": [ROW] * 64}).status_code == 200
@@ -142,21 +105,3 @@ def test_an_idle_server_sleeps(slow_folder):
         ] == []
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
-
-
-def test_bodies_that_wait_to_be_decoded_are_bounded_too(tmp_path):
-    service = Service(ServerSettings.from_options(path=tmp_path, queue_rows=3))
-    gate = threading.Event()
-
-    async def five_at_once():
-        waiting = [
-            asyncio.create_task(service._decode(False, lambda _: gate.wait(), b""))
-            for _ in range(5)
-        ]
-        await asyncio.sleep(0)
-        gate.set()
-        return await asyncio.gather(*waiting, return_exceptions=True)
-
-    assert [getattr(r, "code", r) for r in asyncio.run(five_at_once())] == [True] * 3 + [
-        "overloaded"
-    ] * 2

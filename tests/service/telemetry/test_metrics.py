@@ -68,7 +68,7 @@ def test_no_label_comes_from_a_request(client):
 
 def test_the_manual_lists_every_metric(client):
     names = re.findall(r"^# TYPE (\S+)", client.get("/metrics").text, re.MULTILINE)
-    manual = (Path(__file__).parents[2] / "docs" / "http.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "http.md").read_text()
     assert all(name.startswith("viewfuse_") for name in names)
     assert [n for n in names if f"`{n}`" not in manual and "_process_" not in n] == []
 

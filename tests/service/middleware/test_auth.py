@@ -11,7 +11,8 @@ from tests.service.toy import ROW
 from tests.service.wire import INFER, PREDICT, assert_error, client_of, connect, head, read_answer
 from tests.support.server import serving, wait_until
 from viewfuse.errors import SettingsError
-from viewfuse_service.access import ApiKey, tls_context
+from viewfuse_service.listener import tls_context
+from viewfuse_service.middleware.auth import read_key
 from viewfuse_service.settings import ServerSettings
 
 KEY = "k3y-that-stays-secret"
@@ -75,20 +76,18 @@ def test_the_log_is_json_with_request_ids_and_no_key_or_feature(keyed):
 
 def test_a_key_from_a_file(tmp_path):
     (tmp_path / "key").write_text(KEY + "\n")
-    key = ApiKey(ServerSettings(path=tmp_path, api_key_file=tmp_path / "key"))
-    headers = {b"authorization": f"Bearer {KEY}".encode()}
-    assert key.allows("/v1/models", headers)
-    assert not key.allows("/v1/models", {})
+    key = read_key(ServerSettings(path=tmp_path, api_key_file=tmp_path / "key"))
+    assert key == KEY.encode()
 
 
 def test_a_key_that_is_empty_or_unreadable_never_opens_the_server(tmp_path, monkeypatch):
     (tmp_path / "empty").write_text("\n")
     for name, phrase in (("empty", "is empty"), ("absent", "cannot read")):
         with pytest.raises(SettingsError, match=phrase):
-            ApiKey(ServerSettings(path=tmp_path, api_key_file=tmp_path / name))
+            read_key(ServerSettings(path=tmp_path, api_key_file=tmp_path / name))
     monkeypatch.setenv("VIEWFUSE_API_KEY", "")
     with pytest.raises(SettingsError, match="is empty"):
-        ApiKey(ServerSettings(path=tmp_path))
+        read_key(ServerSettings(path=tmp_path))
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")

@@ -1,0 +1,10 @@
+"""Lets a caller count, delay or stop the unpacking of images, which a few kB can make costly."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+
+unpacking: ContextVar[Callable[[int], AbstractContextManager[object]]] = ContextVar(
+    "unpacking", default=nullcontext
+)
+"""Gets an image's number of pixels, and gives the context in which they are in memory."""

@@ -1,0 +1,1 @@
+"""Pure ASGI middleware. A request passes `observe`, `auth`, `limits` and then `predict`."""

@@ -1,0 +1,45 @@
+"""Answer the routes that run a model, without the cost of FastAPI's routing and validation."""
+
+import logging
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from viewfuse.errors import ViewfuseError
+from viewfuse_service.errors import error_response, wrong_method
+from viewfuse_service.inference.service import Service
+from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
+from viewfuse_service.response import Response
+from viewfuse_service.telemetry.metrics import INFER_ROUTE, PREDICT_ROUTE
+
+logger = logging.getLogger("viewfuse")
+
+
+class Predict:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._handlers = {PREDICT_ROUTE: self._predict, INFER_ROUTE: self._infer}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange: Exchange | None = scope.get(EXCHANGE)
+        if exchange is None or exchange.route is None:
+            return await self._app(scope, receive, send)
+        if scope["method"] != "POST":
+            return await exchange.answer(wrong_method("POST", scope["method"]), send)
+        try:
+            response = await self._handlers[exchange.route](exchange)
+        except ViewfuseError as error:
+            response = error_response(error)
+            if response.status == 500:
+                logger.error("%s", error, extra={"fields": {"request_id": exchange.id.decode()}})
+        await exchange.answer(response, send)
+
+    async def _predict(self, exchange: Exchange) -> Response:
+        model = self._service.find(exchange.model)
+        response, exchange.answer_lease = await model.predict(exchange.body)
+        return response
+
+    async def _infer(self, exchange: Exchange) -> Response:
+        model = self._service.find(exchange.model, exchange.version)
+        header_length = exchange.headers.get(b"inference-header-content-length")
+        response, exchange.answer_lease = await model.infer(exchange.body, header_length)
+        return response
