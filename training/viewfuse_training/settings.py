@@ -22,6 +22,8 @@ class Settings(Options):
     coverage: float = Field(0.95, gt=0, lt=1)
     sample_rows: int = Field(8192, ge=16)
     """The most rows held in memory, to choose kernels and to calibrate."""
+    near_copies: bool = True
+    """Whether to look for near copies of rows, and leave them out together."""
     keep_state: bool = True
     mgp: MGPSettings = MGPSettings()
     etp: ETPSettings = ETPSettings()

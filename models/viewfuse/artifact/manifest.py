@@ -14,6 +14,17 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class SparseScale(Record):
+    """How a sparse view, such as word counts, is scaled in place of by its ranges."""
+
+    columns: tuple[int, ...]
+    """The columns that are used."""
+    gains: tuple[float, ...]
+    """What each of those is multiplied by."""
+    fewest_rows: int
+    """A column had to be set in this many rows of the training sample to be used."""
+
+
 class ViewSpec(Record):
     """One view: what a request gives, and how that becomes an input of the graph.
 
@@ -37,6 +48,9 @@ class ViewSpec(Record):
     """With `low`, each feature's training range."""
     bulk: dict[int, tuple[float, float]] = Field(default_factory=dict)
     """For a feature with extreme values, the range of the rest, outside which it is compressed."""
+    unused: tuple[int, ...] = ()
+    """The columns of a dense view that were constant or empty in training, and have no effect."""
+    sparse: SparseScale | None = None
     image_shape: tuple[int, int, int] | None = None
     tokenizer: str | None = None
     """The key in `Manifest.files` of a `tokenizers` JSON file."""

@@ -12,7 +12,6 @@ from viewfuse import images
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse_training.encoders import pieces
 from viewfuse_training.job import Rows
 from viewfuse_training.pipeline import prepare, train, update
 from viewfuse_training.settings import parse_settings
@@ -81,7 +80,7 @@ def prepared_rows(data, **fields):
 
 @pytest.fixture
 def pieces_of_seven(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 7 * 96 * 96 * 3)
+    monkeypatch.setattr("viewfuse.scoring.chunks.IMAGE_BYTES", 7 * 96 * 96 * 3)
 
 
 def test_images_are_decoded_in_pieces_to_the_same_rows(monkeypatch, request):
@@ -97,9 +96,8 @@ def test_images_are_decoded_in_pieces_to_the_same_rows(monkeypatch, request):
     monkeypatch.setattr(images, "decode_images", counted)
     prepared, found = prepared_rows(data, sample_rows=20)
     assert max(sizes) == 7
-    assert len(found.labels) == 100 > len(prepared.raw_sample)
+    assert len(found.labels) == 100 > len(prepared.drawn)
     torch.testing.assert_close(tuple(found), tuple(expected), rtol=0, atol=0)
-    assert prepared.raw_sample.inputs[0].shape[1:] == (48, 48, 3)
 
 
 @pytest.mark.usefixtures("pieces_of_seven")

@@ -16,7 +16,7 @@ from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.shapes import choose_shape
 from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE
-from viewfuse_training.prepare.scaler import Scaler
+from viewfuse_training.prepare.scaler import vector_stem
 
 DEFAULTS = {"image": "lenet5", "text": "lstm"}
 """They need no download."""
@@ -57,7 +57,7 @@ def build_stem(spec: ViewSpec) -> nn.Module:
         checkpoint = _find_checkpoint(spec.name, spec.kind, spec.encoder)
         if checkpoint:
             return pretrained.pretrained_stem(spec, checkpoint)
-    return Scaler(spec) if spec.kind == "vector" else nn.Identity()
+    return vector_stem(spec) if spec.kind == "vector" else nn.Identity()
 
 
 def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> ModelFiles | None:

@@ -18,6 +18,7 @@ class Memory(nn.Module):
 
     def __init__(self, views: int, members: int, cells: int, classes: int) -> None:
         super().__init__()
+        self.root_width = math.sqrt(classes)
         start = 0.01 * torch.randn(views, 1, cells, classes)
         self.register_buffer("cells", start.repeat(1, members, 1, 1))
         self.key = nn.Parameter(torch.eye(classes).repeat(views, members, 1, 1))
@@ -28,7 +29,7 @@ class Memory(nn.Module):
         Z = m + κ·noise. `queries` is V × M × B × C, like the read-out; φ is V × M × B × R.
         """
         drawn = self.cells + SPREAD * noise
-        keys = (drawn @ self.key).transpose(2, 3) / math.sqrt(self.key.shape[3])
+        keys = (drawn @ self.key).transpose(2, 3) / self.root_width
         attention = torch.softmax(queries @ keys, dim=3)
         return attention @ drawn, attention
 

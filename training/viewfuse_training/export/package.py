@@ -13,8 +13,9 @@ from viewfuse.artifact.manifest import Calibration, Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse_training.calibration.head import Head
+from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import ServedModel, export_graph
-from viewfuse_training.export.probes import Instance, probe_instances
+from viewfuse_training.export.probes import Instance, example_rows, probe_instances
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
 from viewfuse_training.progress import Progress
@@ -56,16 +57,18 @@ def package(
         answer = module.run(preprocessor.decoder.from_instances([instance]))
         return float(answer["ood_score"] + answer["conflict_score"])
 
+    chosen = example_rows(job.sample)
+    examples = prepared.drawn.take(prepared.kept[chosen].numpy())
     if parent:
         instances = [probe.instance for probe in parent.probes]
     else:
-        labels = job.sample.labels.numpy()
-        instances = probe_instances(job.views, prepared.raw_sample, labels, flag_score)
+        labels = job.sample.labels[chosen].numpy()
+        instances = probe_instances(preprocessor.decoder, examples, labels, flag_score)
     example = preprocessor.decoder.from_instances(instances)
     outputs = module.run(example)
     if not all(torch.isfinite(output).all() for output in outputs.values()):
         raise TrainingError("training ended in a model whose answers are not finite")
-    files = {GRAPH: export_graph(module, example), **preprocessor.decoder.files}
+    files = {GRAPH: export_graph(module, example, job.progress), **preprocessor.decoder.files}
     if fit.state is not None and job.settings.keep_state:
         files[STATE] = safetensors.numpy.save(fit.state)
     rates = job.settings.model_dump(include={"ood_rate", "conflict_rate", "coverage"})
@@ -87,7 +90,7 @@ def package(
     )
     _warn_if_useless(fit, manifest.figures["held_out_nll"], job.progress)
     trained = Trained(seal(manifest, files), files, module, fit_seconds)
-    trained.predictor(threads=1)
+    check_export(module, trained.predictor(threads=1), examples)
     return trained
 
 

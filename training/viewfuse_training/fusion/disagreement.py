@@ -1,7 +1,5 @@
 """How likely it is that one view shows another class than the others."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -18,4 +16,5 @@ def disagreement(view_logits: Tensor, say: Tensor) -> Tensor:
     weighted = view_logits * say.unsqueeze(2)
     rest = torch.softmax(weighted.sum(1, keepdim=True) - weighted, dim=2)
     same = (view_logits.exp() * rest).sum(2).clamp(1e-12, 1 - 1e-3)
-    return torch.log(1 / same - 1) - math.log(view_logits.shape[2] - 1)
+    others = (1 - rest).sum(2)  # C − 1, without a size that tracing would freeze.
+    return torch.log((1 / same - 1) / others)

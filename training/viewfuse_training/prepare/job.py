@@ -1,23 +1,27 @@
 """From a source of rows to a method's `Job`."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
+
+from torch import Tensor
 
 from viewfuse.artifact.manifest import Label, ViewSpec
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Batch
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import Runner, run_here
 from viewfuse_training.devices import training_device
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.prepare.duplicates import find_duplicates
+from viewfuse_training.prepare.groups import check_groups, group_sample
 from viewfuse_training.prepare.rows import Preprocessor
 from viewfuse_training.prepare.sample import draw_sample
-from viewfuse_training.prepare.specs import extremes_note, infer_specs
+from viewfuse_training.prepare.specs import infer_specs, report_scaling
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -26,8 +30,10 @@ from viewfuse_training.settings import Settings
 class Prepared:
     job: Job
     preprocessor: Preprocessor
-    raw_sample: Batch
-    """`job.sample` before the stems, with large images as thumbnails."""
+    drawn: Dataset
+    """The sample as it was read."""
+    kept: Tensor
+    """The position in `drawn` of each row of `job.sample`."""
 
 
 @dataclass(frozen=True)
@@ -57,34 +63,47 @@ def prepare(
     decoder = known.decoder if known else _decoder(draw.sample, settings)
     progress.note(_summary(source.rows, decoder.views, draw.counts))
     preprocessor = Preprocessor(decoder, classes, target)
+    starts = list(accumulate((part.rows for part in source.parts), initial=0))
+    streamed = len(draw.sample) < source.rows
     try:
-        sample, raw_sample, repairs = preprocessor.rows(draw.sample, progress)
+        sample, repairs = preprocessor.rows(draw.sample, progress)
     except DataError:
-        if len(draw.sample) < source.rows:
+        if streamed:
             # A row's place in the sample means nothing to the user, so find it in the source.
             for _ in decode_chunks(source.chunks(), decoder):
                 pass
         raise
-    among = "" if len(raw_sample) == source.rows else f", in a sample of {len(raw_sample):,} rows"
+    if streamed and (repairs or not draw.complete):
+        counted = runner(preprocessor.repairs, list(zip(source.parts, starts, strict=False)))
+        repairs = sum(progress.track(counted, "checking rows", len(source.parts)), Counter[str]())
     for repair, count in repairs.items():
-        progress.repaired(f"{count:,} {repair}{among}")
+        progress.repaired(f"{count:,} {repair}")
     for spec in () if known else decoder.views:
-        if spec.bulk:
-            progress.repaired(extremes_note(spec))
-    duplicates, keys = find_duplicates(sample, known.sample if known else None)
+        report_scaling(spec, progress)
+
+    old = known.sample if known else None
+    duplicates, keys = find_duplicates(sample, old)
     if duplicates.all():
         raise DataError("the model has already learnt every one of these rows")
     if repeated := int(duplicates.sum()):
+        among = f", in a sample of {len(duplicates):,} rows" if streamed else ""
         progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
-        sample, raw_sample = sample.take(~duplicates), raw_sample.take((~duplicates).numpy())
-    rest, first_row = [], 0
-    for part, taken in zip(source.parts, draw.taken, strict=True):
-        if len(taken) < part.rows:
-            rest.append(partial(preprocessor.rest, part, taken, first_row, keys))
-        first_row += part.rows
+        sample = sample.take(~duplicates)
+    sample = sample._replace(groups=group_sample(sample, old, settings.near_copies, progress))
+    grouped = draw.sample.groups is not None
+    if grouped and not known:
+        check_groups(sample, classes, progress)
+
+    rest = [
+        partial(preprocessor.rest, part, taken, start, keys)
+        for part, taken, start in zip(source.parts, draw.taken, starts, strict=False)
+        if len(taken) < part.rows
+    ]
     rows = source.rows - repeated
-    job = Job(decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner)
-    return Prepared(job, preprocessor, raw_sample)
+    job = Job(
+        decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner, grouped
+    )
+    return Prepared(job, preprocessor, draw.sample, (~duplicates).nonzero()[:, 0])
 
 
 def _decoder(sample: Dataset, settings: Settings) -> Decoder:

@@ -11,22 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.artifact.manifest import Label
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Part
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.batch import Array
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import Decoded, decode_chunks, piece_rows
-from viewfuse_training.encoders.shapes import LONGEST_SIDE
 from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import row_keys
+from viewfuse_training.prepare.groups import named_keys
 from viewfuse_training.progress import Progress
 
 MEDIA_ROWS = 64
 """Images and texts pass their stem this many at a time."""
+PIECE_CELLS = 2**23
+"""The sample is decoded this many values at a time, since a wide one is large in float64."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,24 @@ class Preprocessor:
         # A worker builds its own stems, since pretrained weights are too large to send with a part.
         return Preprocessor, (self.decoder, self.classes, self.device)
 
-    def rows(
-        self, dataset: Dataset, progress: Progress | None = None
-    ) -> tuple[Rows, Batch, Counter[str]]:
-        """The rows after the stems, the same before them (images as thumbnails), and repairs."""
+    def rows(self, dataset: Dataset, progress: Progress | None = None) -> tuple[Rows, Counter[str]]:
+        """The rows after the stems, and the repairs that were made on the way."""
         progress, views = progress or Progress(), self.decoder.views
-        pieces = decode_chunks([dataset], self.decoder)
-        if (total := math.ceil(len(dataset) / piece_rows(views, len(dataset)))) > 1:
-            pieces, progress = iter(progress.track(pieces, "reading images", total)), Progress()
-        features, thumbnails, repairs = [], [], Counter[str]()
+        step = piece_rows(views, max(PIECE_CELLS // sum(spec.width for spec in views), MEDIA_ROWS))
+        pieces = decode_chunks([dataset], self.decoder, most=step)
+        if step < len(dataset):
+            total = math.ceil(len(dataset) / step)
+            pieces, progress = iter(progress.track(pieces, "reading rows", total)), Progress()
+        features, repairs = [], Counter[str]()
         for piece in pieces:
             features.append(self._features(piece, progress))
-            thumbnails.append(_thumbnails(piece.batch, views))
             repairs += piece.repairs
-        return features[0] if total == 1 else Rows.join(features), Batch.join(thumbnails), repairs
+        return Rows.join(features), repairs
+
+    def repairs(self, task: tuple[Part, int]) -> Counter[str]:
+        """The repairs that a part needs, given with the place of its first row."""
+        pieces = decode_chunks(task[0].chunks(), self.decoder, task[1])
+        return sum((piece.repairs for piece in pieces), Counter[str]())
 
     def rest(self, part: Part, taken: Array, first_row: int, keys: Tensor) -> Iterator[Rows]:
         """The rows of `part` that are neither `taken`, nor copies of the rows that have `keys`.
@@ -82,7 +88,7 @@ class Preprocessor:
             for view, values in enumerate(piece.batch.inputs)
         ]
         present, labels = torch.tensor(piece.batch.present).float(), torch.tensor(positions)
-        return Rows(features, present, labels, torch.arange(len(labels)))
+        return Rows(features, present, labels, named_keys(piece.dataset.groups, len(labels)))
 
     @torch.no_grad()
     def _through_stem(self, view: int, values: Array, progress: Progress) -> Tensor:
@@ -96,11 +102,3 @@ class Preprocessor:
         ]
         stem.cpu()
         return torch.cat(pieces)
-
-
-def _thumbnails(batch: Batch, views: Sequence[ViewSpec]) -> Batch:
-    inputs = []
-    for spec, values in zip(views, batch.inputs, strict=True):
-        step = math.ceil(max(spec.shape[:2]) / LONGEST_SIDE) if spec.kind == "image" else 1
-        inputs.append(values if step == 1 else values[:, ::step, ::step].copy())
-    return Batch(tuple(inputs), batch.present)

@@ -26,6 +26,8 @@ class Draw:
     """The rows of each class in the whole source, in the order of the classes."""
     taken: list[Array]
     """For each part, the positions of its rows that are in the sample."""
+    complete: bool
+    """Whether the source has no empty cell and no category, so that no row can need repair."""
 
 
 def draw_sample(source: Source, most_rows: int, seed: int, runner: Runner) -> Draw:
@@ -38,15 +40,16 @@ def draw_sample(source: Source, most_rows: int, seed: int, runner: Runner) -> Dr
         (part, drawn[(drawn >= end - part.rows) & (drawn < end)] - (end - part.rows))
         for part, end in zip(source.parts, ends, strict=True)
     ]
-    pieces, places = [], []
+    pieces, places, complete = [], [], True
     counts, spares = Counter[Label](), Counter[Label]()
     for (part, _), end, found in zip(tasks, ends, runner(_scan, tasks), strict=True):
-        for piece, rows, seen in found:
+        for piece, rows, seen, whole in found:
+            complete &= whole
             counts.update(seen)
             _check_class_count(len(counts))
             rows = rows + (end - part.rows)
             keep = np.isin(rows, drawn) | _first_of_class(_labels(piece), spares)
-            pieces.append(piece.take(keep))
+            pieces.append(_take(piece, keep))
             places.append(rows[keep])
     sample, rows = Dataset.join(pieces), np.concatenate(places)
     labels, keep = _labels(sample), np.isin(rows, drawn)
@@ -59,20 +62,31 @@ def draw_sample(source: Source, most_rows: int, seed: int, runner: Runner) -> Dr
     totals = Counter[Label]()
     for label, count in zip(normalise_labels(list(counts)).tolist(), counts.values(), strict=True):
         totals[label] += count
-    return Draw(sample.take(keep), dict(sorted(totals.items())), taken)
+    return Draw(_take(sample, keep), dict(sorted(totals.items())), taken, complete)
 
 
-def _scan(task: tuple[Part, Array]) -> list[tuple[Dataset, Array, Counter[Label]]]:
-    """Per chunk: the rows drawn and the first few of each class, their places, and the counts."""
+def _scan(task: tuple[Part, Array]) -> list[tuple[Dataset, Array, Counter[Label], bool]]:
+    """Per chunk: the rows drawn and the first few of each class, their places, the counts,
+    and whether the chunk is complete."""
     part, drawn = task
     found, spares, start = [], Counter[Label](), 0
     for chunk in part.chunks():
         labels = _labels(chunk)
         rows = np.arange(start, start + len(chunk))
         keep = np.isin(rows, drawn) | _first_of_class(labels, spares)
-        found.append((chunk.take(keep), rows[keep], Counter(labels.tolist())))
+        found.append((_take(chunk, keep), rows[keep], Counter(labels.tolist()), _complete(chunk)))
         start += len(chunk)
     return found
+
+
+def _take(rows: Dataset, keep: Array) -> Dataset:
+    """Small data is its own sample, and a wide table must not be copied for that."""
+    return rows if keep.all() else rows.take(keep)
+
+
+def _complete(chunk: Dataset) -> bool:
+    vectors = [view for view in chunk.views.values() if view.kind == "vector"]
+    return not any(view.categories or np.isnan(view.values.max(initial=0)) for view in vectors)
 
 
 def _first_of_class(labels: Array, held: Counter[Label]) -> Array:

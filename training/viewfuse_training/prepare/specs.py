@@ -1,17 +1,19 @@
 """Work out each view's spec from a sample of the training rows."""
 
 import math
-import warnings
 
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse.data.messages import listed
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.vectors import LARGEST
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
+from viewfuse_training.prepare.sparse import sparse_scale
+from viewfuse_training.progress import Progress
 
 OUTER_SHARE = 0.02
 """A feature's bulk is its distinct values without this share at each end."""
@@ -21,6 +23,7 @@ WIDE_RATIO = 1000
 """Deciles this far apart mark a feature that is read in powers of ten, such as a dose."""
 FEWEST_DISTINCT = 5
 """With fewer distinct values, no bulk is left once both ends are dropped."""
+_STEP_CELLS = 1 << 20
 
 
 def infer_specs(
@@ -44,29 +47,28 @@ def infer_specs(
 
 
 def _vector_spec(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
-    values = np.asarray(view.values, dtype=np.float64)
-    if values.ndim != 2 or not values.shape[1]:
-        raise DataError(f"view '{name}': expected rows × features, got shape {values.shape}")
-    # Values that are too large are refused later, where their row is known.
-    values = np.where(np.abs(values) <= LARGEST, values, np.nan)
-    if np.isnan(values).all():
+    shape = view.values.shape
+    if len(shape) != 2 or not shape[1]:
+        raise DataError(f"view '{name}': expected rows × features, got shape {shape}")
+    step = max(_STEP_CELLS // shape[0], 1)
+    blocks = [_summarise(view.values[:, at : at + step]) for at in range(0, shape[1], step)]
+    fill, low, high, filled, nonzero, sizes = np.concatenate(blocks, axis=1)
+    if not filled.any():
         raise DataError(
-            f"view '{name}' has no finite value in {len(values):,} training rows; if those are a "
+            f"view '{name}' has no finite value in {shape[0]:,} training rows; if those are a "
             "sample of more, raise sample_rows",
             code="no_views",
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # A column may be empty throughout.
-        fill, low, high = (
-            np.nan_to_num(summary(values, axis=0))
-            for summary in (np.nanmedian, np.nanmin, np.nanmax)
-        )
     for column in view.categories:
-        codes = values[:, column]
+        codes = _finite(view.values[:, column])
         fill[column] = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=1).argmax()
+    varies = high > low
+    own_ranges = view.categories or encoder
+    sparse = None if own_ranges else sparse_scale(nonzero, sizes, varies, int(filled.max()))
+    numbers = [] if sparse else np.flatnonzero(varies).tolist()
     return ViewSpec(
         name=name,
-        width=values.shape[1],
+        width=shape[1],
         features=view.features,
         categories=view.categories,
         fill=fill.tolist(),
@@ -74,10 +76,31 @@ def _vector_spec(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
         high=high.tolist(),
         bulk={
             column: ends
-            for column in range(values.shape[1])
-            if column not in view.categories and (ends := _bulk(values[:, column]))
+            for column in numbers
+            if column not in view.categories and (ends := _bulk(_finite(view.values[:, column])))
         },
+        unused=() if sparse else np.flatnonzero(~varies).tolist(),
+        sparse=sparse,
         encoder=encoder,
+    )
+
+
+def _finite(values: Array) -> Array:
+    """Values that are too large become NaN. They are refused later, where their row is known."""
+    values = np.asarray(values, dtype=np.float64)
+    return np.where(np.abs(values) <= LARGEST, values, np.nan)
+
+
+def _summarise(block: Array) -> Array:
+    """Per column: the median, least and greatest value; the numbers of values, and of those that
+    are not 0; and the mean size of the latter."""
+    ordered = np.sort(_finite(block).T)  # NaN goes last.
+    filled, sizes = (~np.isnan(ordered)).sum(1), np.nan_to_num(np.abs(ordered))
+    places = np.stack([(filled - 1) // 2, filled // 2, 0 * filled, filled - 1], axis=1)
+    below, above, low, high = np.nan_to_num(np.take_along_axis(ordered, places, 1)).T
+    nonzero = np.count_nonzero(sizes, axis=1)
+    return np.stack(
+        [(below + above) / 2, low, high, filled, nonzero, sizes.sum(1) / nonzero.clip(1)]
     )
 
 
@@ -98,7 +121,28 @@ def _bulk(column: Array) -> tuple[float, float] | None:
     return (low, high) if distinct[-1] - distinct[0] > EXTREME_RATIO * (high - low) else None
 
 
-def extremes_note(spec: ViewSpec) -> str:
+def report_scaling(spec: ViewSpec, progress: Progress) -> None:
+    """Say what the scaling does to a view, where that is more than dividing by its ranges."""
+    if spec.bulk:
+        progress.repaired(_extremes_note(spec))
+    if spec.unused:
+        names = listed(spec.features[c] if spec.features else c + 1 for c in spec.unused)
+        progress.repaired(
+            f"view '{spec.name}' has {len(spec.unused):,} of its {spec.width:,} features empty or "
+            f"constant in training, so they have no effect on any answer: {names}"
+        )
+    if spec.sparse:
+        progress.note(f"view '{spec.name}' is sparse, and is scaled as word counts are")
+    if spec.sparse and (unused := spec.width - len(spec.sparse.columns)):
+        fewest = spec.sparse.fewest_rows
+        rare = f", or set in fewer than {fewest} rows" if fewest > 1 else ""
+        progress.repaired(
+            f"view '{spec.name}' has {unused:,} of its {spec.width:,} features constant in "
+            f"training{rare}, so they have no effect on any answer"
+        )
+
+
+def _extremes_note(spec: ViewSpec) -> str:
     column, (low, high) = next(iter(spec.bulk.items()))
     ends = (spec.low or ())[column], (spec.high or ())[column]
     extreme = max(ends, key=lambda end: abs(end - low))
