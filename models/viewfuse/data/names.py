@@ -48,6 +48,12 @@ def is_group_like(name: str) -> bool:
     return bool(_GROUP_LIKE.fullmatch(bare(name)))
 
 
+def is_key_name(name: str) -> bool:
+    """Whether a column of this name holds labels, ids, groups or the split, and no feature."""
+    keys = (*LABEL_NAMES[0], *LABEL_NAMES[1], *ID_NAMES, "sample", "sampleid", "split")
+    return bare(name) in keys or is_group_like(name)
+
+
 def hints_at_id(name: str) -> bool:
     """Names such as patient and Sample No, which a measurement could also have."""
     return bool(_ID_HINT.search(name))

@@ -11,10 +11,11 @@ from viewfuse.artifact.manifest import Label
 from viewfuse.data.columns.categories import count_words, encode_words, usual_spellings
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.columns.leaks import FEWEST_ROWS
+from viewfuse.data.formats.levels import flat_names
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.matching import match_names
 from viewfuse.data.messages import listed, shown
-from viewfuse.data.names import ID_NAMES, bare, is_id_like, label_candidates
+from viewfuse.data.names import ID_NAMES, bare, is_id_like, is_key_name, label_candidates
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS
 from viewfuse.data.table import Column, Table, clean_name, is_number, is_text, to_mask
@@ -31,6 +32,12 @@ _LONGEST_HASHED_ID = 64  # Ids are padded to the longest, so longer ones would c
 def find_column(table: Table, asked: str) -> str | None:
     """The column of that name in any letter case, or of that number from 1."""
     position = match_names([clean_name(asked)], table.names)[0]
+    if position is None:  # Under a header of two rows, a column goes by either form of its name.
+        flat = clean_name(flat_names([asked])[0])
+        view, _, lower = flat.rpartition(".")
+        position = match_names([flat], table.names)[0]
+        if position is None and view and is_key_name(lower):
+            position = match_names([lower], table.names)[0]
     if position is None and asked.isdecimal() and 0 < int(asked) <= len(table.names):
         position = int(asked) - 1
     if position is None and asked == "index":

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from viewfuse.data.formats import header
+from viewfuse.data.formats.cells import build_table
 from viewfuse.data.formats.encoding import read_utf8
 from viewfuse.data.formats.header import Heading, Row
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.names import is_id_like, label_candidates
 from viewfuse.data.options import Reading, ReadOptions, matches
-from viewfuse.data.table import Column, Table, clean_name, name_columns
+from viewfuse.data.table import Column, Table, clean_name
 from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.inputs.spelling import fold
@@ -88,16 +89,16 @@ def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_writte
         rows = islice(_data_rows(replace(dialect, content=again), heading.width), row, None)
         return next((found.line for found in rows), row + 1)
 
-    table = Table(
+    return build_table(
         text.place,
-        name_columns(text.place, heading.names, columns),
-        named=heading.names is not None,
+        heading.names,
+        columns,
+        options,
         line=line,
         decimal=mark or doubt,
         folder=path.parent,
         notes=(*notes, *heading.notes),
     )
-    return header.without_repeated_header(table)
 
 
 def _measurements(names: list[str], reading: Reading) -> list[int]:

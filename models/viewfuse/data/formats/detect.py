@@ -1,9 +1,11 @@
 """Tell files apart by their names, and read any table whole."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zipfile import BadZipFile
 
-from viewfuse.data.formats.encoding import COMPRESSED
+from viewfuse.data.formats.encoding import COMPRESSED, zipped_files
 from viewfuse.data.limits import Allowance
 from viewfuse.data.names import natural_order
 from viewfuse.data.options import Reading
@@ -15,23 +17,32 @@ FORMS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data"), "text"),
     **dict.fromkeys((".xlsx", ".xlsm"), "workbook"),
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".feather", ".arrow"), "feather"),
     ".npy": "npy",
     ".npz": "npz",
     ".mat": "mat",
 }
-TABLES = ("text", "workbook", "parquet")
+TABLES = ("text", "workbook", "parquet", "jsonl", "feather")
 
 
 def form_of(path: Path) -> str | None:
-    if path.suffix.lower() in COMPRESSED:
-        return "text" if FORMS.get(Path(path.stem).suffix.lower()) == "text" else None
-    return FORMS.get(path.suffix.lower())
+    if path.suffix.lower() not in COMPRESSED:
+        return FORMS.get(path.suffix.lower())
+    inner = [path.stem]
+    if path.suffix.lower() == ".zip" and Path(path.stem).suffix.lower() not in FORMS:
+        with suppress(OSError, BadZipFile):
+            inner = zipped_files(path)
+    form = FORMS.get(Path(inner[0]).suffix.lower()) if len(inner) == 1 else None
+    return form if form in ("text", "jsonl") else None
 
 
 def stem_of(path: Path) -> str:
     if path.is_dir():
         return path.name
-    return Path(path.stem).stem if path.suffix.lower() in COMPRESSED else path.stem
+    inner = Path(path.stem)
+    packed = path.suffix.lower() in COMPRESSED and inner.suffix.lower() in FORMS
+    return inner.stem if packed else path.stem
 
 
 def entries_of(folder: Path) -> list[Path]:
@@ -48,7 +59,15 @@ def read_table(
     if form == "parquet":
         from viewfuse.data.formats.parquet import read_parquet
 
-        return read_parquet(path, allowance)
+        return read_parquet(path, reading.options, allowance)
+    if form == "feather":
+        from viewfuse.data.formats.feather import read_feather
+
+        return read_feather(path, reading.options, allowance)
+    if form == "jsonl":
+        from viewfuse.data.formats.jsonl import read_json_lines
+
+        return read_json_lines(path, reading.options, allowance)
     if form == "workbook":
         from viewfuse.data.formats.excel import read_workbook
 

@@ -5,18 +5,38 @@ import codecs
 import gzip
 import lzma
 import re
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from viewfuse.data.limits import Allowance
-from viewfuse.data.messages import damage_named
+from viewfuse.data.messages import counted, damage_named
+from viewfuse.data.names import REMARKS
+from viewfuse.data.options import matches
 from viewfuse.errors import DataError
+
+
+def zipped_files(path: Path) -> list[str]:
+    """The files of a zip archive, without remarks and what macOS adds."""
+    with zipfile.ZipFile(path) as archive:
+        names = [member.filename for member in archive.infolist() if not member.is_dir()]
+    return [n for n in names if not matches(Path(n).name, (".*", *REMARKS))]
+
+
+def _open_zip(path: Path) -> IO[bytes]:
+    names = zipped_files(path)
+    if len(names) != 1:
+        raise DataError(f"{path} holds {counted(len(names), 'file')}, and not one table: unpack it")
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(names[0])
+
 
 COMPRESSED: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
+    ".zip": _open_zip,
 }
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.

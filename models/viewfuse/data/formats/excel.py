@@ -8,13 +8,14 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-from viewfuse.data.formats.header import Row, find_heading, without_repeated_header
+from viewfuse.data.formats.cells import build_table
+from viewfuse.data.formats.header import Row, find_heading
 from viewfuse.data.labels import cell_text
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
 from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
-from viewfuse.data.table import Column, Table, column_of, name_columns
+from viewfuse.data.table import Column, Table, column_of
 from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import decimal_mark
 from viewfuse.inputs.spelling import fold
@@ -39,7 +40,14 @@ def read_sheets(path: Path, reading: Reading, allowance: Allowance) -> Table | d
     marked = label_candidates(names) or [n for n in names if matches(n, [options.label or ""])]
     labelled = any(len(sheets[n][0]) > 1 or not label_candidates(headers) for n in marked)
     if options.sheet is None and len(names) > 1 and (labelled or any(map(reading.spec, names))):
-        return {name: _table(path, sheets, name, reading) for name in names}
+        upright = reading.given(transpose=None)
+        tables = {n: _table(path, sheets, n, upright if n in marked else reading) for n in names}
+        unread = [
+            n for n in sheets if sheets[n] and n not in names and not matches(n, options.ignore)
+        ]
+        notes = [f"{path}: left out the sheets {listed(unread)}"] if unread else []
+        first = tables[names[0]]
+        return tables | {names[0]: replace(first, notes=(*notes, *first.notes))}
     return _one_table(path, sheets, reading)
 
 
@@ -74,16 +82,16 @@ def _table(path: Path, sheets: Sheets, name: str, reading: Reading) -> Table:
     typed = (c.strip() for cells in body for c in cells[:2000] if isinstance(c, str))
     mark = reading.options.decimal or decimal_mark(typed)
     columns = [_column(cells, mark) for cells in body]
-    table = Table(
+    return build_table(
         place,
-        name_columns(place, heading.names, columns),
-        named=heading.names is not None,
+        heading.names,
+        columns,
+        reading.options,
         line=lambda row: first + row,
         decimal=mark,
         folder=path.parent,
         notes=heading.notes,
     )
-    return without_repeated_header(table)
 
 
 def _column(cells: tuple[Any, ...], mark: str | None) -> Column:
@@ -111,7 +119,9 @@ def _choose_sheet(path: Path, sheets: Sheets, asked: str | None) -> tuple[str, l
             "each is a view, save one file per view in a folder",
             code="ambiguous",
         )
-    return tables[0], [f"{path}: read the sheet {shown(tables[0])}"] if len(used) > 1 else []
+    unread = [name for name in used if name != tables[0]]
+    note = f"{path}: read the sheet {shown(tables[0])}, and left out {listed(unread)}"
+    return tables[0], [note] if unread else []
 
 
 def _cells_spanned(path: Path) -> int:

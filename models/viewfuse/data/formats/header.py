@@ -2,21 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow.compute as pc
-
-from viewfuse.data.messages import counted, shown
+from viewfuse.data.formats.levels import are_levels, join_levels
+from viewfuse.data.messages import shown
 from viewfuse.data.options import Reading
-from viewfuse.data.table import Table, clean_name, is_text, is_unnamed, to_mask
 from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import NO_NUMBER_WORDS, looks_numeric
 from viewfuse.inputs.spelling import fold
 
 TYPING_ROWS = 40  # Enough to tell a column of numbers, and cheap in a table of many columns.
+_SURE_RUN = 5  # A row of data hardly counts 0, 1, 2, 3, 4 by chance.
 _TITLE_ROWS = 30  # Instruments write a preamble of up to about a page.
 _SAMPLE_CELLS, _SAMPLE_ROWS = 10_000, 400  # The first rows are parsed in Python, which is slow.
 
@@ -43,9 +41,14 @@ def find_heading(records: Iterable[Row], place: str, reading: Reading) -> Headin
     if not rows:
         raise DataError(f"{place} has no rows", code="no_rows")
     profile = _RowProfile(rows, reading)
-    named = profile.named_row() if options.header is not False else None
+    if not options.transpose and options.header is not False and (lower := profile.lower_header()):
+        return _two_rows(every, rows, lower, place)
+    if options.transpose:  # The first row becomes a column, so it is set apart whatever it holds.
+        header: bool | None = True
+        named: int | None = 0 if options.skip_rows is not None else profile.dense_rows()[0]
+    else:
+        header, named = options.header, None if options.header is False else profile.named_row()
     first = 0 if options.skip_rows is not None else profile.first_row() if named is None else named
-    header = options.header
     if header is None:
         header = first == named or profile.is_header(first, place)
     while not header and first and profile.fits(rows[first - 1]):
@@ -62,26 +65,42 @@ def find_heading(records: Iterable[Row], place: str, reading: Reading) -> Headin
             notes.append(f"{place} has no header: row {body[0].line} is data (see --header)")
         return Heading(None, profile.width, body, tuple(notes))
     names = _spread(rows[first], body, profile.width)
+    if len(_runs(names)) > 1 and not options.transpose:
+        notes.append(
+            f"{place}: row {rows[first].line} only numbers the columns, which count from 1"
+        )
+        return Heading(None, len(names), body, tuple(notes))
     return Heading(names, len(names), body, tuple(notes))
 
 
-def without_repeated_header(table: Table) -> Table:
-    """Files that were put end to end, and printed pages, have the header again among the rows."""
-    names = [name for name in table.names if not is_unnamed(name)] if table.named else []
-    words = [name for name in names if not looks_numeric(name)]
-    if not words or not all(is_text(table[name]) for name in words):
-        return table
-    rows = np.flatnonzero(to_mask(pc.match_substring(table[words[-1]], words[-1].split()[0])))
+def _two_rows(every: list[Row], rows: list[Row], lower: int, place: str) -> Heading:
+    above, below, after = rows[lower - 1 : lower + 2]
+    names, last = join_levels(above.cells, below.cells), below.line
+    # pandas gives the name of the index a row of its own.
+    if not any(after.cells[1:]) and not any(looks_numeric(c) for c in after.cells):
+        names[0], last = after.cells[0], after.line
+    body = [row for row in every if row.line > last]
+    if not any(any(row.cells) for row in body):
+        raise DataError(f"{place} has a header and no rows", code="no_rows")
+    notes = [f"{place}: skipped the title above row {above.line}"] if lower > 1 else []
+    notes.append(
+        f"{place}: read row {above.line} as views, and row {below.line} as their features: if the "
+        f"first is a title, pass --skip-rows {below.line - 1}"
+    )
+    return Heading(names, len(names), body, tuple(notes))
+
+
+def _runs(names: Sequence[str]) -> list[int]:
+    """The lengths of the runs 0, 1, 2 with which pandas heads frames that it put side by side."""
+    runs: list[int] = []
     for name in names:
-        if not len(rows):
-            break
-        cells = replace(table, cells=table.cells.select([name]).take(rows)).text(name)
-        rows = rows[[clean_name(cell or "") == name for cell in cells.to_pylist()]]
-    if not len(rows):
-        return table
-    note = f"skipped {counted(len(rows), 'repeat')} of the header, first {table.at(rows[0])}"
-    kept = table.keep(~np.isin(np.arange(len(table)), rows))
-    return replace(kept, notes=(*table.notes, note))
+        if name == "0":
+            runs.append(1)
+        elif runs and name == str(runs[-1]):
+            runs[-1] += 1
+        elif name or runs:
+            return []
+    return runs
 
 
 def common_width(rows: Sequence[Row]) -> tuple[int, int]:
@@ -148,9 +167,27 @@ class _RowProfile:
                 break
         return None
 
+    def lower_header(self) -> int | None:
+        """The second row of a header that has two."""
+        for index, (above, row) in enumerate(pairwise(self.rows[:-1][:_TITLE_ROWS]), 1):
+            if not self.numeric or (self._dense(above) and self._count(above)[1]):
+                return None
+            below = self.rows[index + 1]
+            if row.line == above.line + 1 and are_levels(above.cells, row.cells):
+                if self._wordy(below) and any(below.cells[1:]):
+                    continue
+                # A model may have been trained with the upper row as a title.
+                known = {name for spec in self.reading.views for name in spec.features or ()}
+                titled = known & set(row.cells) and not any(map(self.reading.spec, above.cells))
+                return None if titled else index
+        return None
+
+    def dense_rows(self) -> list[int]:
+        return [index for index, row in enumerate(self.rows) if self._dense(row)] or [0]
+
     def first_row(self) -> int:
         """The first row below the title."""
-        dense = [index for index, row in enumerate(self.rows) if self._dense(row)] or [0]
+        dense = self.dense_rows()
         for index, below in pairwise(dense[:_TITLE_ROWS]):
             if not (self._apart(index) and self._wordy(self.rows[below])):
                 return index
@@ -169,7 +206,8 @@ class _RowProfile:
             if len(self.numeric) > 1 and self._wordy(below[0]):
                 raise DataError(
                     f"{place}: rows {row.line} and {below[0].line} both look like a header: keep "
-                    f"one, or pass --skip-rows {below[0].line - 1} to start at the second",
+                    f"one, or pass --skip-rows {below[0].line - 1} to start at the second, or "
+                    "--transpose if each column is a sample",
                     code="ambiguous",
                 )
             return True
@@ -196,14 +234,17 @@ class _RowProfile:
             [r.cells[p] for r in below[:TYPING_ROWS] if len(r.cells) == self.width]
             for p in positions
         ]
-        if any(names == [str(first + n) for n in range(len(names))] for first in (0, 1)):
-            if len(names) >= 5 or (not row.cells[0] and all(r.cells[0] for r in below)):
+        from_one = names == [str(n + 1) for n in range(len(names))]
+        runs = [len(names)] if from_one else _runs(names)
+        if runs:
+            if runs[0] >= _SURE_RUN or (not row.cells[0] and all(r.cells[0] for r in below)):
                 return True
-            fractions = [any("." in c or "," in c for c in column) for column in lower]
-            if len(names) > 1 and all(fractions):
-                return True
+            if runs[0] > 1 and all(
+                any("." in c or "," in c for c in own) for own in lower[: runs[0]]
+            ):
+                return True if runs[0] > 2 or len(runs) == 1 else None
             # "1,2" is as likely the first id and its label, but "0,1,2" is worth a question.
-            return None if len(names) > 2 else False
+            return None if runs[0] > 2 else False
         values = [_loosely(name) for name in names]
         ordered = values in (sorted(set(values)), sorted(set(values), reverse=True))
         if len(names) < 4 or len(below) < 5 or not ordered:

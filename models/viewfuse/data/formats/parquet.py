@@ -7,8 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from viewfuse.data.formats.cells import build_table
+from viewfuse.data.formats.levels import flat_names
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named
+from viewfuse.data.options import ReadOptions
 from viewfuse.data.source import CHUNK_ROWS
 from viewfuse.data.table import Table, clean_name, name_columns
 
@@ -30,14 +33,16 @@ class Span:
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Table]:
         step = max(1, min(CHUNK_ROWS, _CHUNK_BYTES // self.row_bytes))
-        start = self.first_row
+        start, asked = self.first_row, set(columns or ())
         with damage_named(self.path, _FORM), _open(self.path) as file:
-            stored = {clean_name(name): name for name in file.schema_arrow.names}
-            wanted = None if columns is None else [stored[n] for n in columns if n in stored]
+            own = dict(zip(file.schema_arrow.names, _names(file.schema_arrow), strict=True))
+            wanted = None if columns is None else [n for n in own if own[n] in asked]
             # One reader over many row groups would keep the memory of them all.
             for group in self.groups:
                 for batch in file.iter_batches(step, [group], wanted, use_threads=False):
-                    yield self._table(batch, start)
+                    yield self._table(
+                        batch.rename_columns([own[n] for n in batch.schema.names]), start
+                    )
                     start += len(batch)
             if start != self.first_row + self.rows:
                 raise ValueError(f"expected {self.rows:,} rows, found {start - self.first_row:,}")
@@ -68,16 +73,18 @@ def read_footer(path: Path) -> Footer:
         if any(pa.types.is_nested(kind) for kind in schema.types):
             chunks = (group.column(c) for group in groups for c in range(metadata.num_columns))
             expanded = max(expanded, 8 * sum(chunk.num_values for chunk in chunks))
-        return Footer([clean_name(n) for n in schema.names], [g.num_rows for g in groups], expanded)
+        return Footer(_names(schema), [g.num_rows for g in groups], expanded)
 
 
-def read_parquet(path: Path, allowance: Allowance) -> Table:
+def read_parquet(path: Path, options: ReadOptions, allowance: Allowance) -> Table:
     allowance.spend(read_footer(path).expanded, path)
     with damage_named(path, _FORM), _open(path) as file:
         cells = file.read()
-    return Table(
-        str(path), name_columns(str(path), cells.column_names, cells.columns), folder=path.parent
-    )
+    return build_table(str(path), _names(cells.schema), cells.columns, options, folder=path.parent)
+
+
+def _names(schema: pa.Schema) -> list[str]:
+    return [clean_name(name) for name in flat_names(schema.names)]
 
 
 def _open(path: Path) -> pq.ParquetFile:

@@ -220,7 +220,7 @@ def test_a_split_column(path):
         ("label,a.x,a.y\nu,1,2\nv,3\nu,5,6\n", ["row 3", "expected 3 cells, got 2"]),
         ('a.x,label\n1,u\n2,v\n3,u\n4,"v\n5,u\n', ["row 5", "quote"]),
         ("class,target,a.x\nu,1,2\nv,3,4\n", ["'class', 'target'", "--label"]),
-        ("a,a,kind\nx,y,z\n1,2,u\n3,4,v\n5,6,u\n", ["rows 1 and 2", "--skip-rows"]),
+        ("a,b,kind\nx,y,z\n1,2,u\n3,4,v\n5,6,u\n", ["rows 1 and 2", "--skip-rows"]),
         ("label,a.x\nété,1\n".encode() + b"\xff,2\n", ["row 3", "--encoding"]),
     ],
 )
