@@ -9,7 +9,17 @@ import typer
 from viewfuse.errors import MissingExtraError, ViewfuseError
 from viewfuse.runtime.cores import usable_cores
 
-COMMANDS = ("demo", "train", "predict", "evaluate", "inspect", "update", "serve")
+COMMANDS = (
+    "demo",
+    "train",
+    "predict",
+    "evaluate",
+    "inspect",
+    "update",
+    "versions",
+    "rollback",
+    "serve",
+)
 """Each is a function in the module of the same name, and imports its heavy libraries itself."""
 
 _EXTRAS = {

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from viewfuse.artifact.store import GRAPH, Artifact
+from viewfuse.artifact.store import GRAPH, Artifact, split_version
 from viewfuse.data import ReadOptions, open_source
 from viewfuse.data.messages import counted
 from viewfuse.scoring.chunks import Scored, Scorer, score_source
@@ -38,7 +38,9 @@ def predict(
     read_options: ReadOptions,
 ) -> None:
     """Predict for every row of a file or folder, as JSON Lines unless --out is given."""
-    write = write_json_lines if out is None else choose_writer(out, data, artifact)
+    write = (
+        write_json_lines if out is None else choose_writer(out, data, split_version(artifact)[0])
+    )
     model = Artifact.open(artifact)
     views = model.manifest.views
     roles = [GRAPH, *(view.tokenizer for view in views if view.tokenizer)]

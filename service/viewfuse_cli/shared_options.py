@@ -13,7 +13,7 @@ class Device(StrEnum):
     cuda = "cuda"
 
 
-ArtifactArgument = Annotated[Path, typer.Argument(help="The model's folder.")]
+ArtifactArgument = Annotated[Path, typer.Argument(help="The model's folder, or FOLDER@VERSION.")]
 DataArgument = Annotated[Path, typer.Argument(help="A data file, or a folder of them.")]
 OutOption = Annotated[
     Path, typer.Option(help="A new or empty folder, or an artifact to replace.", metavar="DIR")

@@ -1,6 +1,6 @@
 """`viewfuse update`."""
 
-from viewfuse.artifact.store import Artifact, check_destination
+from viewfuse.artifact.store import Artifact, check_destination, check_parent, write_artifact
 from viewfuse.data import ReadOptions, open_source
 from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.shared_options import (
@@ -27,6 +27,7 @@ def update(
     """Fold newly labelled rows, of old or new classes, into an MGP."""
     parent = Artifact.open(artifact)
     check_destination(out)
+    check_parent(out, parent)
 
     from viewfuse_training import pipeline
     from viewfuse_training.progress import ConsoleProgress
@@ -36,4 +37,4 @@ def update(
     trained = pipeline.update(
         parent, source, device=device.value, progress=ConsoleProgress(), scheduler=scheduler
     )
-    print(saved_line(trained.save(out)))
+    print(saved_line(write_artifact(out, trained.manifest, trained.files, parent=parent)))

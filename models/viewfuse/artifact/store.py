@@ -1,39 +1,81 @@
-"""Read and write artifact folders, so that a reader sees either the old one or the new one."""
+"""Open and save artifacts, so that a reader sees either the old version or the new one."""
 
 import hashlib
-import json
 import os
-import re
-import shutil
-import tempfile
+import threading
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
-from pydantic import ValidationError
-
-from viewfuse.artifact.manifest import FORMAT, Manifest, StoredFile
+from viewfuse.artifact.folder import (
+    HASHED_NAME,
+    LOCK,
+    MANIFEST,
+    commit,
+    current_version,
+    is_own,
+    locked,
+    parse_manifest,
+    read_bytes,
+    read_history,
+    version_of,
+)
+from viewfuse.artifact.history import HISTORY, Entry, kept_manifest, kept_manifests
+from viewfuse.artifact.manifest import Manifest, StoredFile
 from viewfuse.errors import ArtifactError
 
-MANIFEST = "manifest.json"
+__all__ = [
+    "GRAPH",
+    "MANIFEST",
+    "STATE",
+    "Artifact",
+    "check_destination",
+    "check_parent",
+    "seal",
+    "split_version",
+    "write_artifact",
+]
+
 GRAPH = "graph.onnx"
 STATE = "state.safetensors"
 
-_STAGING = ".viewfuse-staging-"
-_HASHED_NAME = re.compile(r"(graph|state|tokenizer\w*)-[0-9a-f]{16}\.(onnx|safetensors|json)")
+
+class _OpenFiles:
+    """Files that stay readable when a writer deletes their version."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self.files: dict[str, BinaryIO] = {}
+        self._turn = threading.Lock()
+        for role, path in paths.items():
+            with suppress(
+                OSError
+            ):  # A file that nobody reads may be absent, as the state often is.
+                self.files[role] = path.open("rb")
+                weakref.finalize(self, self.files[role].close)
+
+    def read(self, role: str) -> bytes:
+        with self._turn:
+            self.files[role].seek(0)
+            return self.files[role].read()
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A folder whose manifest has been checked. Each file is checked when it is read."""
+    """One version in a folder. Its manifest has been checked, and each file is when it is read."""
 
     path: Path
+    """The folder, without any @VERSION."""
     manifest: Manifest
+    _held: _OpenFiles = field(default=_OpenFiles({}), repr=False, compare=False)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Artifact":
-        folder = Path(path)
+        """The current version at `path`, or the one that `PATH@VERSION` names."""
+        folder, version = split_version(path)
         if not folder.is_dir():
             problem = (
                 "is a file, and an artifact is a folder" if folder.exists() else "is not there"
@@ -43,14 +85,25 @@ class Artifact:
             raise ArtifactError(
                 f"{folder} is no artifact: it has no {MANIFEST}", code="no_artifact"
             )
-        return cls(folder, _parse_manifest(folder / MANIFEST))
+        while True:
+            before = _identity(folder / MANIFEST)
+            manifest = _find_manifest(folder, version)
+            held = _OpenFiles({role: folder / file.name for role, file in manifest.files.items()})
+            # A file that went while a writer swapped the manifest was outdated, not lost.
+            if len(held.files) == len(manifest.files) or before == _identity(folder / MANIFEST):
+                return cls(folder, manifest, held)
 
     def read(self, role: str) -> bytes:
         stored = self.manifest.files.get(role)
         if stored is None:
             raise ArtifactError(f"{self.path / MANIFEST} lists no {role}")
         path = self.path / stored.name
-        content = _read_bytes(path)
+        try:
+            content = read_bytes(path)
+        except ArtifactError:
+            if role not in self._held.files:
+                raise
+            content = self._held.read(role)
         if len(content) != stored.size:
             raise ArtifactError(
                 f"{path} is cut or damaged: expected {stored.size:,} bytes, found {len(content):,}"
@@ -60,9 +113,44 @@ class Artifact:
         return content
 
 
+def split_version(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The folder and the version of `PATH@VERSION`. A folder with an @ in its name is itself."""
+    whole = Path(path)
+    name, at, version = whole.name.rpartition("@")
+    folder = whole.parent / name
+    if at and not os.path.lexists(whole) and os.path.lexists(folder / MANIFEST):
+        return folder, version
+    return whole, None
+
+
+def _find_manifest(folder: Path, version: str | None) -> Manifest:
+    if version is None:
+        return parse_manifest(folder / MANIFEST)
+    # The current one is looked at first, since a writer copies it aside before it replaces it.
+    with suppress(ArtifactError):
+        if (current := parse_manifest(folder / MANIFEST)).version == version:
+            return current
+    if version not in kept_manifests(folder):
+        kept = ", ".join(entry.version for entry in read_history(folder).entries) or "none"
+        raise ArtifactError(
+            f"{folder} has no version {version!r}: it keeps {kept}", code="unknown_version"
+        )
+    return parse_manifest(kept_manifest(folder, version))
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
 def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuse to write anywhere but a new folder, an empty one or an artifact."""
-    folder = Path(path)
+    folder, version = split_version(path)
+    if version is not None:
+        raise ArtifactError(f"cannot write to {path}: a version never changes, so name {folder}")
     try:
         nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
         if not nearest.is_dir():
@@ -72,8 +160,9 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         names = [entry.name for entry in folder.iterdir()] if folder.exists() else []
     except OSError as error:
         raise ArtifactError(f"cannot write an artifact to {folder}: {error.strerror}") from error
-    hashed = any(_HASHED_NAME.fullmatch(name) for name in names)
-    foreign = [n for n in names if not (_HASHED_NAME.fullmatch(n) or n.startswith(_STAGING))]
+    hashed = any(HASHED_NAME.fullmatch(name) for name in names)
+    # A writer stores its record after its files, so a file of that name alone is a user's.
+    foreign = [n for n in names if not is_own(n) or (n == HISTORY and not hashed)]
     if foreign and not (hashed and MANIFEST in names):
         raise ArtifactError(
             f"{folder} is not empty and is no artifact (it holds {min(foreign)}): "
@@ -81,29 +170,49 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         )
 
 
+def check_parent(path: str | os.PathLike[str], parent: Artifact) -> None:
+    """Refuse to put a child of `parent` over a later version in the parent's own folder."""
+    folder, version = Path(path), parent.manifest.version
+    if folder.resolve() == parent.path.resolve():
+        current = current_version(folder)
+        if current not in (version, None):
+            raise ArtifactError(
+                f"nothing was saved: this started from version {version}, and {folder} is now at "
+                f"{current}, which would be lost. Run it again on {folder}, or roll back to "
+                f"{version} first, or choose another --out",
+                code="stale_parent",
+            )
+
+
 def write_artifact(
-    path: str | os.PathLike[str], manifest: Manifest, files: Mapping[str, bytes]
+    path: str | os.PathLike[str],
+    manifest: Manifest,
+    files: Mapping[str, bytes],
+    *,
+    parent: Artifact | None = None,
 ) -> Artifact:
-    """Store `files`, given by role, under content-hashed names, and then swap the manifest in."""
+    """Save `files`, given by role, as the current version. `parent` is what it was made from."""
     folder = Path(path)
     check_destination(folder)
     manifest = seal(manifest, files)
     contents = {manifest.files[role].name: content for role, content in files.items()}
-    contents[MANIFEST] = manifest.model_dump_json(indent=1).encode()
     created = not folder.exists()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
-            for name, content in contents.items():
-                _write_durably(Path(staging, name), content)
-            for name in contents:  # The manifest is last.
-                Path(staging, name).replace(folder / name)
-    except OSError as error:
-        if created:
-            shutil.rmtree(folder, ignore_errors=True)
-        raise ArtifactError(f"cannot write an artifact to {folder}: {error.strerror}") from error
-    _remove_outdated(folder, keep=set(contents))
-    return Artifact(folder, manifest)
+        with locked(folder):
+            if parent:
+                check_parent(folder, parent)
+            history, current = read_history(folder), current_version(folder)
+            if current != manifest.version:
+                now = datetime.now(UTC)
+                history.make_current(Entry(version=manifest.version, time=now, replaced=current))
+            commit(folder, history, manifest.model_dump_json(indent=1).encode(), contents)
+            return Artifact.open(folder)
+    except ArtifactError:
+        with suppress(OSError):
+            if created and not (folder / MANIFEST).exists():
+                (folder / LOCK).unlink(missing_ok=True)
+                folder.rmdir()
+        raise
 
 
 def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
@@ -115,59 +224,4 @@ def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
         name = f"{stem}-{digest[:16]}.{suffix}"
         stored[role] = StoredFile(name=name, sha256=digest, size=len(content))
     manifest = manifest.model_copy(update={"files": stored})
-    return manifest.model_copy(update={"version": _version(manifest.model_dump(mode="json"))})
-
-
-def _version(fields: Mapping[str, object]) -> str:
-    # Hashing the stored fields, not the parsed ones, keeps a version valid as the schema grows.
-    content = {key: value for key, value in fields.items() if key != "version"}
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _parse_manifest(path: Path) -> Manifest:
-    try:
-        fields = json.loads(_read_bytes(path))
-    except (ValueError, RecursionError) as error:
-        raise ArtifactError(f"{path} is cut or damaged: it is not valid JSON ({error})") from error
-    found = fields.get("format") if isinstance(fields, dict) else None
-    if isinstance(found, int) and found > FORMAT:
-        raise ArtifactError(
-            f"{path} has format {found}, and this release reads up to format {FORMAT}: "
-            "upgrade viewfuse",
-            code="newer_format",
-        )
-    try:
-        manifest = Manifest.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the top level"
-        raise ArtifactError(f"{path} is damaged at {place}: {first['msg']}") from error
-    if manifest.version != _version(fields):
-        raise ArtifactError(
-            f"{path} is damaged or was edited: its content does not match the checksum in 'version'"
-        )
-    return manifest
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ArtifactError(f"cannot read {path}: {error.strerror}") from error
-
-
-def _write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _remove_outdated(folder: Path, keep: set[str]) -> None:
-    # The new artifact is whole by now, so a file that will not go is no reason to fail.
-    with suppress(OSError):
-        for entry in folder.iterdir():
-            if entry.name.startswith(_STAGING):
-                shutil.rmtree(entry)
-            elif _HASHED_NAME.fullmatch(entry.name) and entry.name not in keep:
-                entry.unlink()
+    return manifest.model_copy(update={"version": version_of(manifest.model_dump(mode="json"))})

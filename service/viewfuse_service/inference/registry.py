@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact
+from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact, split_version
 from viewfuse.errors import ArtifactError, DeviceError, ViewfuseError
 from viewfuse_service.inference.model import ServedModel
 
@@ -42,6 +42,7 @@ class Registry:
         count: Callable[[str], None],
     ) -> None:
         self.models = models
+        root, self._version = split_version(root)
         # Links stay unresolved, so that pointing one elsewhere replaces the model of that name.
         self._root = Path(os.path.normpath(root.absolute()))
         self._load, self._count = load, count
@@ -61,7 +62,7 @@ class Registry:
         for name, (folder, fingerprint) in found.items():
             self._tried[name] = _Attempt(fingerprint)
             try:
-                self._swap_in(self._load(name, folder))
+                self._swap_in(self._load(name, self._pinned(folder)))
             except DeviceError:
                 raise
             except ViewfuseError as error:
@@ -107,7 +108,7 @@ class Registry:
 
     async def _reload(self, name: str, folder: Path, fingerprint: Fingerprint) -> None:
         try:
-            model = await asyncio.to_thread(self._load_if_new, name, folder)
+            model = await asyncio.to_thread(self._load_if_new, name, self._pinned(folder))
         except Exception as error:
             # If the folder changed meanwhile it was being written, and the next look tries again.
             if await asyncio.to_thread(_fingerprint, folder) in (fingerprint, None):
@@ -125,6 +126,9 @@ class Registry:
         for role in artifact.manifest.files:  # Damage should be known before the next restart.
             artifact.read(role)
         return None
+
+    def _pinned(self, folder: Path) -> Path:
+        return folder if self._version is None else folder / f"@{self._version}"
 
     def _swap_in(self, model: ServedModel) -> None:
         if old := self.models.get(model.name):
@@ -147,7 +151,7 @@ class Registry:
             return {}
         # While models are served the root's kind is settled, so a stray manifest changes nothing.
         if not self.models:
-            self._single = self._is_one_artifact()
+            self._single = self._version is not None or self._is_one_artifact()
         found = {}
         for folder in [self._root] if self._single else self._subfolders():
             fingerprint, attempt = _fingerprint(folder), self._tried.get(folder.name)

@@ -23,6 +23,10 @@ _COUNTERS = {
     "ood": (None, "Rows flagged as out of distribution."),
     "conflict": (None, "Rows whose views conflict."),
     "refer": (None, "Rows referred to a person."),
+    "version_predictions": ("version", "Rows answered, by the version that answered."),
+    "version_ood": ("version", "Rows flagged as out of distribution, by version."),
+    "version_conflict": ("version", "Rows whose views conflict, by version."),
+    "version_refer": ("version", "Rows referred to a person, by version."),
     "class_predictions": ("class", "Rows answered, by the predicted class."),
     "view_weight": ("view", "The sum of a view's weights over all rows."),
     "view_missing": ("view", "Rows that lack a view."),
@@ -49,6 +53,7 @@ class ModelMetrics:
         self._name, self._manifest, self._device = name, manifest, device
         self._labels: dict[str | None, list[str]] = {
             None: [""],
+            "version": [manifest.version],
             "class": [str(label) for label in manifest.classes],
             "view": [view.name for view in manifest.views],
         }
@@ -64,6 +69,8 @@ class ModelMetrics:
         old._settle()
         old._replaced = True
         self._totals, self._buckets = old._totals, old._buckets
+        # The version before stays on show, or its rows since the last scrape would never be seen.
+        self._labels["version"].append(old._manifest.version)
 
     def count_run(self, rows: int, seconds: float, waits: Sequence[float]) -> None:
         self._pending_runs.append((rows, seconds, waits))
@@ -118,6 +125,9 @@ class ModelMetrics:
         self._add("predictions", [len(present)])
         for flag in _FLAGS:
             self._add(flag, np.atleast_1d(found[flag].sum(axis=0)).tolist())
+        self._add("version_predictions", [len(present)])
+        for flag in ("ood", "conflict", "refer"):
+            self._add(f"version_{flag}", [int(found[flag].sum())])
         self._add("class_predictions", np.bincount(found["label"]).tolist())
         self._add("view_weight", np.nansum(found["view_weights"], axis=0, dtype=float).tolist())
         self._add("view_missing", (~present).sum(axis=0).tolist())

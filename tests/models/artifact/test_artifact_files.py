@@ -10,6 +10,7 @@ import pytest
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
 from viewfuse.artifact.store import GRAPH, MANIFEST, STATE, Artifact, write_artifact
+from viewfuse.artifact.versions import keep_versions
 
 REPLACE = """
 import os, pathlib, resource, signal, sys
@@ -104,7 +105,7 @@ def test_predictions_are_frozen(mgp_artifact):
         answer.label = None
 
 
-@pytest.mark.parametrize("name", ["thesis.tex", MANIFEST])
+@pytest.mark.parametrize("name", ["thesis.tex", MANIFEST, "versions.json"])
 def test_a_folder_with_other_files_is_left_alone(mgp_artifact, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(ViewfuseError, match="not empty and is no artifact"):
@@ -112,19 +113,21 @@ def test_a_folder_with_other_files_is_left_alone(mgp_artifact, tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_replacing_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifact):
+def test_purging_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifact):
     (folder / "notes.txt").write_text("mine")
     write_artifact(folder, *content(etp_artifact))
+    keep_versions(folder, 1)
     expected = {path.name for path in etp_artifact.iterdir()} | {"notes.txt"}
     assert {path.name for path in folder.iterdir()} == expected
 
 
-@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (1, "mgp"), (2, "etp")])
+@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (1, "mgp"), (2, "mgp"), (3, "etp")])
 def test_a_writer_killed_at_any_step_leaves_a_whole_artifact(folder, etp_artifact, step, method):
+    keep_versions(folder, 1)
     assert replace(etp_artifact, folder, step).returncode == -9
     assert content(folder)[0].method == method
     write_artifact(folder, *content(etp_artifact))
-    assert len(list(folder.iterdir())) == 2
+    assert {p.name for p in folder.iterdir()} == {p.name for p in etp_artifact.iterdir()}
 
 
 def test_a_full_disk_keeps_the_old_artifact_and_leaves_no_half_new_one(folder, etp_artifact):

@@ -1,0 +1,95 @@
+"""List the versions of an artifact, return to an earlier one, and choose how many are kept."""
+
+import os
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from viewfuse.artifact.folder import (
+    MANIFEST,
+    commit,
+    current_version,
+    locked,
+    read_bytes,
+    read_history,
+    remove_outdated,
+)
+from viewfuse.artifact.history import History, kept_manifest, kept_manifests
+from viewfuse.artifact.store import STATE, Artifact, split_version
+from viewfuse.errors import ArtifactError, SettingsError
+
+
+class Version(NamedTuple):
+    version: str
+    parent: str | None
+    time: datetime
+    current: bool
+
+
+def list_versions(path: str | os.PathLike[str]) -> list[Version]:
+    """The versions that can be opened, newest first."""
+    folder = _folder(path)
+    current, found = current_version(folder), []
+    for entry in read_history(folder).entries:
+        with suppress(ArtifactError):  # A writer may just have removed it.
+            parent = Artifact.open(_at(folder, entry.version)).manifest.parent
+            found.append(Version(entry.version, parent, entry.time, entry.version == current))
+    return sorted(found, key=lambda version: version.time, reverse=True)
+
+
+def roll_back(path: str | os.PathLike[str], to: str | None = None) -> Artifact:
+    """Make `to` current, or else the version that the current one replaced. That one is kept."""
+    folder, named = _folder(path), split_version(path)[1]
+    if to is not None and named not in (None, to):
+        raise SettingsError(f"--to: expected {named}, which {path} names, got {to}")
+    with locked(folder):
+        history, current = read_history(folder), current_version(folder)
+        version = next((v for v in (to, named) if v is not None), None)
+        if version is None:
+            version = _earlier(folder, history, current)
+        target = Artifact.open(_at(folder, version))
+        for role in target.manifest.files.keys() - {STATE}:
+            target.read(role)
+        if version != current and (entry := history.find(version)):
+            history.make_current(entry)
+            # The bytes go back as they were: written anew, an older format's hash would change.
+            commit(folder, history, read_bytes(kept_manifest(folder, version)), {})
+    return target
+
+
+def keep_versions(path: str | os.PathLike[str], count: int) -> list[str]:
+    """Keep `count` versions from now on, the current one included. Returns those deleted now."""
+    if count < 1:
+        raise SettingsError(f"--keep: expected 1 or more, got {count}")
+    folder = _folder(path)
+    with locked(folder):
+        Artifact.open(folder)  # While the current version is damaged, the others are the way back.
+        history = read_history(folder)
+        removed = [entry.version for entry in history.entries[count:]]
+        history.keep, history.entries = count, history.entries[:count]
+        commit(folder, history, read_bytes(folder / MANIFEST), {})
+        remove_outdated(folder, history)  # Here a file that will not go is an error.
+    return removed
+
+
+def _earlier(folder: Path, history: History, current: str | None) -> str:
+    entry = history.find(current)
+    others = [other.version for other in history.entries if other is not entry]
+    if entry and entry.replaced in others:
+        return str(entry.replaced)
+    if entry is None and others:  # The current manifest is damaged.
+        return others[0]
+    choice = f": choose one of {', '.join(others)} with --to" if others else ""
+    raise ArtifactError(f"{folder} keeps no version before {current}{choice}", code="no_earlier")
+
+
+def _folder(path: str | os.PathLike[str]) -> Path:
+    folder = split_version(path)[0]
+    if not ((folder / MANIFEST).exists() and kept_manifests(folder)):
+        Artifact.open(folder)  # This words the error.
+    return folder
+
+
+def _at(folder: Path, version: str) -> str:
+    return f"{folder}/@{version}"
