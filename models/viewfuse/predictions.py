@@ -81,6 +81,10 @@ class Predictions:
     variance_parts: Annotated[
         Array | None, "per_part", float, "Where the variance comes from. ETP only."
     ] = None
+    id: tuple[Any, ...] = ()
+    """Each row's own id, or None."""
+    filled: tuple[tuple[str, ...], ...] = ()
+    """For each row, the columns that were empty or unknown and were filled, as `view.feature`."""
 
     @classmethod
     def from_outputs(
@@ -89,6 +93,8 @@ class Predictions:
         present: Array,
         classes: Sequence[Label],
         view_names: Sequence[str],
+        ids: Sequence[Any] | None = None,
+        filled: Sequence[Sequence[str]] | None = None,
     ) -> "Predictions":
         """Name the classes in the graph's outputs, and make the arrays read-only."""
         names = np.asarray(classes)
@@ -96,7 +102,9 @@ class Predictions:
         arrays |= {name: names[outputs[name]] for name in LABELS}
         for array in arrays.values():
             array.flags.writeable = False
-        return cls(tuple(classes), tuple(view_names), **arrays)
+        own = tuple(ids or [None] * len(present))
+        columns = tuple(map(tuple, filled or [()] * len(present)))
+        return cls(tuple(classes), tuple(view_names), **arrays, id=own, filled=columns)
 
     def __len__(self) -> int:
         return len(self.label)
@@ -104,7 +112,7 @@ class Predictions:
     def to_records(self) -> list[dict[str, Any]]:
         """One dict per row, as in the `predictions` of an HTTP answer."""
         maker = RecordMaker(self.classes, self.view_names)
-        return msgspec.to_builtins(maker.records(vars(self), self.present))
+        return msgspec.to_builtins(maker.records(vars(self), self.present, self.id, self.filled))
 
 
 FIELDS = tuple(
@@ -139,7 +147,7 @@ def _struct(name: str, keys: Iterable[str]) -> Any:
 
 
 _ViewRecord = _struct("ViewRecord", (f.key for f in VIEW_FIELDS))
-_Record = _struct("Record", (*(f.key for f in ROW_FIELDS), "views"))
+_Record = _struct("Record", ("id", *(f.key for f in ROW_FIELDS), "views", "filled"))
 _UNSET = repeat(msgspec.UNSET)
 
 
@@ -155,15 +163,24 @@ class RecordMaker:
         self._views = views
         self._shapes = [(f.name, shapes.get(f.form)) for f in ROW_FIELDS]
 
-    def records(self, arrays: Mapping[str, Any], present: Array) -> list[Any]:
-        columns: list[Iterable[Any]] = []
+    def records(
+        self,
+        arrays: Mapping[str, Any],
+        present: Array,
+        ids: Sequence[Any] | None = None,
+        filled: Sequence[Sequence[str]] | None = None,
+    ) -> list[Any]:
+        unset = msgspec.UNSET
+        columns: list[Iterable[Any]] = [[unset if i is None else i for i in ids] if ids else _UNSET]
         for name, shape in self._shapes:
             if (values := arrays.get(name)) is None:
                 columns.append(_UNSET)
             else:
                 columns.append(map(shape, values.tolist()) if shape else values.tolist())
         own = [arrays[f.name].tolist() for f in VIEW_FIELDS]
-        return list(map(_Record, *columns, map(self._by_view, present.tolist(), *own)))
+        columns.append(map(self._by_view, present.tolist(), *own))
+        columns.append([list(names) or unset for names in filled] if filled else _UNSET)
+        return list(map(_Record, *columns))
 
     def _by_view(self, present: list[bool], *own: list[Any]) -> dict[str, Any]:
         return dict(compress(zip(self._views, map(_ViewRecord, *own), strict=False), present))

@@ -1,7 +1,8 @@
 """Predict with an artifact."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.errors import ArtifactError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.decoder import Decoder
+from viewfuse.inputs.frames import as_records
+from viewfuse.inputs.records import RecordReader
 from viewfuse.predictions import Predictions, complete_outputs
 from viewfuse.runtime.session import Session
 
@@ -63,14 +66,31 @@ class Predictor:
         """The device really in use: "cpu" or "cuda"."""
         return self._session.device
 
-    def predict(self, views: Mapping[str, Any]) -> Predictions:
-        """Answer for one array or list per view. Leave out a view, or a row (None, all NaN)."""
-        return self.predict_batch(self.decoder.from_views(views))
+    def predict(self, views: Any) -> Predictions:
+        """Answer for a dict of views, a list of instances, or a data frame of all the columns.
 
-    def predict_batch(self, batch: Batch) -> Predictions:
+        A dict has an array or a list for each view, with None or all NaN in a row that lacks it.
+        Rows that name their cells are read as `viewfuse predict` reads a file.
+        """
+        if isinstance(views, Mapping):
+            return self.predict_batch(self.decoder.from_views(views))
+        found = self._records.read(as_records(views), from_table=hasattr(views, "columns"))
+        return self.predict_batch(found.batch, ids=found.ids, filled=found.filled)
+
+    def predict_batch(
+        self,
+        batch: Batch,
+        *,
+        ids: Sequence[Any] | None = None,
+        filled: Sequence[Sequence[str]] | None = None,
+    ) -> Predictions:
         return Predictions.from_outputs(
-            self.run(batch), batch.present, self.classes, self.view_names
+            self.run(batch), batch.present, self.classes, self.view_names, ids, filled
         )
+
+    @cached_property
+    def _records(self) -> RecordReader:
+        return RecordReader(self.decoder)
 
     def run(self, batch: Batch) -> dict[str, Array]:
         """The graph's outputs, by name. Long batches run in pieces, which bounds memory."""

@@ -45,7 +45,7 @@ def test_both_readers_agree_with_the_decoder(instances):
             reader.read(body)
         return
     PredictRequest.model_validate_json(body)
-    for batch in (reader.read_plain(body), reader.read(body)):
+    for batch in (reader.read_plain(body), reader.read(body).batch):
         np.testing.assert_array_equal(batch.present, expected.present, strict=True)
         for found, wanted in zip(batch.inputs, expected.inputs, strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)

@@ -51,11 +51,10 @@ def test_images_texts_and_categories(client, mixed):
         ('{"photo": {"b64": "AAAA"}}', "bad_image"),
         ('{"photo": "/etc/hostname"}', "wrong_type"),
         ('{"note": 3}', "wrong_type"),
-        ('{"note": NaN, "form": [1, "red"]}', "wrong_type"),
         ('{"form": [NaN, "red"]}', "non_finite"),
         ('{"form": [null, "red"]}', "non_finite"),
         ('{"form": [1, "blue"]}', "unknown_category"),
-        ('{"form": {"a": 1, "b": 2}}', "wrong_type"),
+        ('{"form": {"a": 1, "b": 2}}', "unknown_feature"),
     ],
 )
 def test_bad_images_texts_and_categories(client, instance, code):

@@ -18,6 +18,7 @@ from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.layouts.python import dataset_from_python
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.cells import filled_names
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.views import Views
@@ -85,10 +86,12 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if self._predictor is None:
             self._predictor = Predictor(self.manifest_, self._files, device=self.device)
         dataset = dataset_from_python(_unwrapped(X), views=self.manifest_.views)
-        batch, repairs = align(dataset, self._predictor.decoder)
+        batch, repairs, masks = align(dataset, self._predictor.decoder)
         for note in (*dataset.notes, *(f"{count:,} {repair}" for repair, count in repairs.items())):
             warnings.warn(note, stacklevel=2)
-        return self._predictor.predict_batch(batch)
+        return self._predictor.predict_batch(
+            batch, filled=filled_names(self.manifest_.views, masks, len(batch))
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact that `Predictor.load` and `viewfuse serve` open."""

@@ -13,7 +13,7 @@ import httpx
 import numpy as np
 import orjson
 
-from viewfuse.client.codec import decode_answers, encode_instances, without_rows
+from viewfuse.client.codec import decode_answers, encode_records, encode_views, without_rows
 from viewfuse.errors import InputError, SettingsError, ViewfuseError
 from viewfuse.predictions import Predictions
 
@@ -67,18 +67,15 @@ class _Calls:
     def _describe(self, model: str) -> _Call[dict[str, Any]]:
         return (yield from self._json(_path(model), "views"))
 
-    def _predict(self, model: str, views: Mapping[str, Any]) -> _Call[Predictions]:
-        if not isinstance(views, Mapping):
-            raise InputError(
-                f"expected a dict of views, got {type(views).__name__}", code="wrong_type"
-            )
+    def _predict(self, model: str, views: Any) -> _Call[Predictions]:
+        by_view = views if isinstance(views, Mapping) else {}
         for _ in range(_RESTARTS):
             versions, features = set(), {}
-            if any(hasattr(values, "columns") for values in views.values()):
+            if any(hasattr(values, "columns") for values in by_view.values()):
                 described = yield from self._describe(model)
                 versions.add(described["version"])
                 features = {view["name"]: view.get("features") for view in described["views"]}
-            instances = encode_instances(views, features)
+            instances = encode_views(views, features) if by_view is views else encode_records(views)
             if not instances:
                 # The server takes no empty request. Its example shows what the arrays are like.
                 [example] = (yield from self._describe(model))["example"]["instances"]
@@ -147,7 +144,7 @@ class Client(_Calls):
         """A model's version, views, classes and example request."""
         return self._run(self._describe(model))
 
-    def predict(self, model: str, views: Mapping[str, Any]) -> Predictions:
+    def predict(self, model: str, views: Any) -> Predictions:
         """As `Predictor.predict`. Every row is answered by the same version of `model`."""
         return self._run(self._predict(model, views))
 
@@ -192,7 +189,7 @@ class AsyncClient(_Calls):
     async def describe(self, model: str) -> dict[str, Any]:
         return await self._run(self._describe(model))
 
-    async def predict(self, model: str, views: Mapping[str, Any]) -> Predictions:
+    async def predict(self, model: str, views: Any) -> Predictions:
         return await self._run(self._predict(model, views))
 
     async def close(self) -> None:

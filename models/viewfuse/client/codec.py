@@ -1,8 +1,10 @@
 """Between `Predictor`'s arrays and the JSON rows of the HTTP API, for the clients."""
 
 import base64
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,12 @@ import numpy as np
 import orjson
 
 from viewfuse.errors import InputError
-from viewfuse.inputs.frames import as_rows, check_row_order
+from viewfuse.inputs.cells import is_missing
+from viewfuse.inputs.frames import as_records, as_rows, check_row_order
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
 
 
-def encode_instances(
+def encode_views(
     views: Mapping[str, Any], features: Mapping[str, Sequence[str] | None]
 ) -> list[bytes]:
     """One JSON object per row. `features` gives the order of each data frame's columns.
@@ -40,6 +43,11 @@ def encode_instances(
     ]
 
 
+def encode_records(rows: Any) -> list[bytes]:
+    """One JSON object for each dict of a list, or for each row of a data frame."""
+    return [orjson.dumps(_named(index, row)) for index, row in enumerate(as_records(rows))]
+
+
 def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
     """The inverse of `Predictions.to_records`, over the answers of one model version."""
     records = [record for answer in answers for record in answer["predictions"]]
@@ -55,7 +63,8 @@ def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
             else:
                 outputs[field.name] = values.astype(np.float32 if field.cell is float else bool)
     present = np.array([[name in record["views"] for name in names] for record in records])
-    return Predictions.from_outputs(outputs, present, classes, names)
+    ids, filled = [r.get("id") for r in records], [r.get("filled", ()) for r in records]
+    return Predictions.from_outputs(outputs, present, classes, names, ids, filled)
 
 
 def _cells(field: AnswerField, record: Any, classes: Sequence[Any], views: Sequence[str]) -> Any:
@@ -73,7 +82,7 @@ def _cells(field: AnswerField, record: Any, classes: Sequence[Any], views: Seque
 def without_rows(predictions: Predictions) -> Predictions:
     fields = vars(predictions).items()
     arrays: dict[str, Any] = {name: v[:0] for name, v in fields if isinstance(v, np.ndarray)}
-    return replace(predictions, **arrays)
+    return replace(predictions, **arrays, id=(), filled=())
 
 
 def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
@@ -81,6 +90,28 @@ def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.ndim <= 2:
         return (values[:, None] if values.ndim == 1 else values).astype(np.float64, copy=False)
     return values
+
+
+def _named(index: int, cells: Mapping[Any, Any]) -> dict[str, Any]:
+    names = (".".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in cells)
+    return {name: _cell(name, index, c) for name, c in zip(names, cells.values(), strict=True)}
+
+
+def _cell(name: str, index: int, cell: Any) -> Any:
+    if is_missing(cell):
+        return None
+    if isinstance(cell, np.number | np.bool_ | Decimal):
+        cell = float(cell) if isinstance(cell, Decimal) else cell.item()
+    if isinstance(cell, float):
+        # JSON would write infinity as null, an empty cell. The server refuses this number.
+        return orjson.Fragment(b"1e999" if cell > 0 else b"-1e999") if math.isinf(cell) else cell
+    if isinstance(cell, int):
+        return cell if isinstance(cell, bool) else orjson.Fragment(str(int(cell)))
+    if isinstance(cell, Mapping):
+        return _named(index, cell)
+    if isinstance(cell, list | tuple | np.ndarray) or _is_image(cell):
+        return _value(name, index, cell)
+    return str(cell).encode(errors="replace").decode()
 
 
 def _value(name: str, index: int, value: Any) -> orjson.Fragment | None:

@@ -8,23 +8,26 @@ import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.labels import cell_text
 from viewfuse.data.matching import column_order, match_views, refuse_unknown_views
 from viewfuse.data.messages import listed, shown
 from viewfuse.errors import DataError, InputError
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.cells import cell_text, fill_cells
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.inputs.spelling import match_spellings
 from viewfuse.inputs.vectors import check_finite
 
 _KINDS = {"vector": "numbers", "image": "images", "text": "text"}
 _FEWEST_ROWS = 10
+"""A column of fewer cells can be all empty, or all unknown, by chance."""
 
 
 class Aligned(NamedTuple):
     batch: Batch
     repairs: Counter[str]
     """How often each repair was made, by a phrase that reads well after a count."""
+    filled: dict[str, Array]
+    """By view, a mask of the cells that were filled. A view with none is left out."""
 
 
 def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
@@ -35,7 +38,7 @@ def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
     names = match_views(list(dataset.views), decoder.views)
     refuse_unknown_views(list(dataset.views), names, decoder.views, "the data")
     given = {own: dataset.views[name] for name, own in names.items()}
-    decoded, repairs = {}, Counter[str]()
+    decoded, repairs, masks = {}, Counter[str](), {}
 
     def row_name(found: re.Match[str]) -> str:
         row = int(found[1])
@@ -56,15 +59,17 @@ def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
                     code="wrong_type",
                 )
             elif spec.kind == "vector":
-                decoded[spec.name] = check_finite(spec, _matrix(spec, view, repairs))
+                matrix, filled = _matrix(spec, view, repairs)
+                decoded[spec.name] = check_finite(spec, matrix)
+                masks |= {} if filled is None or not filled.any() else {spec.name: filled}
             else:
                 decoded[spec.name] = decoder.by_view[spec.name](view.values)
-        return Aligned(decoder.assemble(decoded), +repairs)
+        return Aligned(decoder.assemble(decoded), +repairs, masks)
     except InputError as error:
         raise DataError(re.sub(r"^instance (\d+)", row_name, str(error)), code=error.code) from None
 
 
-def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
+def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> tuple[Array, Array | None]:
     width = view.values.shape[1]
     order = column_order(spec, view.features, width)
     values = view.values if order == list(range(width)) else view.values[:, order]
@@ -74,7 +79,7 @@ def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
         p for p, column in enumerate(order) if p in spec.categories or column in view.categories
     ]
     if not coded and not empty.any():
-        return values
+        return values, None
     values = values.copy()
     for position in coded:
         own = view.categories.get(order[position])
@@ -82,21 +87,34 @@ def _matrix(spec: ViewSpec, view: ViewData, repairs: Counter[str]) -> Array:
     unknown = np.isnan(values) & ~empty
     for position in np.flatnonzero(unknown.any(axis=0)).tolist():
         feature = shown(spec.features[position] if spec.features else position + 1)
+        count = int(unknown[:, position].sum())
+        if count >= _FEWEST_ROWS and np.isnan(values[:, position]).all():
+            _refuse_other_coding(spec, position, view, order[position])
         phrase = f"unknown categories in {feature} of {shown(spec.name)} treated as empty cells"
-        repairs[phrase] += int(unknown[:, position].sum())
-    # With nothing known in it the view is missing, and must not be made up of fills.
-    present = ~(empty | unknown).all(axis=1, keepdims=True)
-    if spec.fill is not None:
-        values = np.where((empty | unknown) & present, spec.fill, values)
-        counts = (empty & present).sum(axis=0)
-        # Training may have had no value in such a column either. A few rows can be so by chance.
-        blank = empty.all(axis=0) & (len(values) >= _FEWEST_ROWS)
-        names = listed(spec.features[p] if spec.features else p + 1 for p in np.flatnonzero(blank))
-        phrase = f"empty cells in {names} of {shown(spec.name)} filled with a constant"
-        repairs[phrase] += int(counts[blank].sum())
-        phrase = f"empty cells of {shown(spec.name)} filled from the training data"
-        repairs[phrase] += int(counts[~blank].sum())
-    return values
+        repairs[phrase] += count
+    values, filled = fill_cells(spec, values)
+    counts = (empty & filled).sum(axis=0)
+    # Training may have had no value in such a column either.
+    blank = empty.all(axis=0) & (len(values) >= _FEWEST_ROWS)
+    names = listed(spec.features[p] if spec.features else p + 1 for p in np.flatnonzero(blank))
+    phrase = f"empty cells in {names} of {shown(spec.name)} filled with a constant"
+    repairs[phrase] += int(counts[blank].sum())
+    phrase = f"empty cells of {shown(spec.name)} filled from the training data"
+    repairs[phrase] += int(counts[~blank].sum())
+    return values, filled
+
+
+def _refuse_other_coding(spec: ViewSpec, position: int, view: ViewData, column: int) -> None:
+    """Several values, none of them known, are another coding. One alone is a new category."""
+    known = spec.categories.get(position, ())
+    numbers = np.unique(view.values[:, column])
+    own = view.categories.get(column) or [text for text in map(cell_text, numbers) if text]
+    if len(own) > 1 and max(match_spellings(own, known)) < 0:
+        raise DataError(
+            f"view {shown(spec.name)}, feature {shown(view.feature(column))}: expected any of "
+            f"{listed(known)}, and every value is another: {listed(own)}",
+            code="unknown_category",
+        )
 
 
 def _recode(spec: ViewSpec, position: int, column: Array, own: tuple[str, ...] | None) -> Array:

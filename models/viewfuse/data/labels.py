@@ -10,6 +10,7 @@ import numpy as np
 from viewfuse.artifact.manifest import Label
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.cells import cell_text
 from viewfuse.inputs.spelling import match_spellings
 
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
@@ -50,21 +51,6 @@ def class_positions(labels: Any, classes: Sequence[Label]) -> Array:
     )
     found = match_spellings([str(label) for label in distinct.tolist()], list(map(str, classes)))
     return np.array(found, dtype=np.int64)[inverse]
-
-
-def cell_text(cell: Any) -> str | None:
-    """A Python or NumPy value as trimmed text, with 7.0 as "7"; None where it is missing."""
-    if isinstance(cell, bytes):
-        cell = cell.decode(errors="replace")
-    if isinstance(cell, str):
-        return cell.strip() or None
-    if isinstance(cell, float | np.floating):
-        if not np.isfinite(cell):
-            return None
-        return str(int(cell)) if cell == int(cell) and abs(float(cell)) < 2**63 else str(cell)
-    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
-        return None
-    return str(cell)
 
 
 def whole_number(text: str) -> int | None:

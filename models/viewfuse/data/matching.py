@@ -1,6 +1,5 @@
 """Match the names that a file gives to those that a model knows."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from viewfuse.artifact.manifest import ViewSpec
@@ -8,13 +7,13 @@ from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.errors import DataError
-from viewfuse.inputs.spelling import fold
+from viewfuse.inputs.spelling import fold, loose_name
 
 
 def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
     """Each wanted name's position in `given`: as it is, else in other case, else other spacing."""
     found: list[int | None] = [None] * len(wanted)
-    for form in (str, fold, _spacing_aside):
+    for form in (str, fold, loose_name):
         taken = set(found)
         if None not in taken:
             break
@@ -94,7 +93,3 @@ def is_numbering(names: Sequence[str]) -> bool:
         all(bare(name) == f"{prefix}{first + index}" for index, name in enumerate(names))
         for prefix, first in (("", 0), ("", 1), ("v", 1), ("x", 1), ("var", 1), ("column", 1))
     )
-
-
-def _spacing_aside(name: str) -> str:
-    return re.sub(r"[\s_]+|(?<=\w)-(?=[^\W\d])", "", fold(name))

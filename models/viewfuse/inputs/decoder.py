@@ -75,11 +75,13 @@ class Decoder:
             inputs.append(values)
         seen = present.any(axis=1)
         if not seen.all():
-            raise InputError(
-                f"instance {seen.argmin()} has no view: expected any of {self._names}",
-                code="no_views",
-            )
+            raise self.no_view(int(seen.argmin()))
         return Batch(tuple(inputs), present)
+
+    def no_view(self, index: int) -> InputError:
+        return InputError(
+            f"instance {index} has no view: expected any of {self._names}", code="no_views"
+        )
 
     @property
     def _names(self) -> str:

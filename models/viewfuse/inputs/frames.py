@@ -1,6 +1,6 @@
 """Unwrap the data frames and sparse matrices that callers give as a view."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +27,25 @@ def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
             code="wrong_type",
         )
     return values
+
+
+def as_records(rows: Any) -> Iterable[Mapping[Any, Any]]:
+    """One dict per row of a pandas, Polars or Arrow table; or a list of dicts as it is."""
+    if hasattr(rows, "itertuples"):
+        names = list(rows.columns)
+        if len(set(names)) < len(names):
+            raise InputError("the data frame has two columns of one name", code="duplicate_view")
+        return (dict(zip(names, row, strict=True)) for row in rows.itertuples(False, None))
+    for method in ("to_dicts", "to_pylist"):
+        if hasattr(rows, method):
+            return getattr(rows, method)()
+    if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
+        return rows
+    raise InputError(
+        "expected a dict of views, a list with a dict for each row, or a data frame, "
+        f"got {type(rows).__name__}",
+        code="wrong_type",
+    )
 
 
 def check_row_order(views: Mapping[str, Any]) -> None:

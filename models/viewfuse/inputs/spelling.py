@@ -15,6 +15,11 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
+def loose_name(name: str) -> str:
+    """A column's name without its case, spaces, underscores and the hyphens between words."""
+    return re.sub(r"[\s_\ufeff]+|(?<=\w)-(?=[^\W\d])", "", fold(name))
+
+
 class Spellings:
     """Known texts. An exact match wins; else 7.0 finds 7, 1 True, and "Wren " the only "wren"."""
 

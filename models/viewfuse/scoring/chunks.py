@@ -13,6 +13,7 @@ from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import MemoryPart, Part, Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.cells import filled_names
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.predictions import Predictions
 from viewfuse.predictor import Predictor
@@ -25,6 +26,7 @@ class Decoded(NamedTuple):
     dataset: Dataset
     batch: Batch
     repairs: Counter[str]
+    filled: dict[str, Array]
 
 
 def piece_rows(views: Sequence[ViewSpec], most: int) -> int:
@@ -73,8 +75,10 @@ class Scorer:
     def score(self, part: Part, first_row: int) -> Iterator[Scored]:
         pieces = decode_chunks(part.chunks(), self.predictor.decoder, first_row)
         try:
-            for rows, batch, repairs in pieces:
-                yield Scored(self.predictor.predict_batch(batch), rows.ids, rows.notes, repairs)
+            for rows, batch, repairs, masks in pieces:
+                filled = filled_names(self.manifest.views, masks, len(batch))
+                answers = self.predictor.predict_batch(batch, filled=filled)
+                yield Scored(answers, rows.ids, rows.notes, repairs)
         except DataError as error:
             if str(error).startswith(part.name):
                 raise

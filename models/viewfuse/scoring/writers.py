@@ -41,6 +41,8 @@ def write_csv(answers: Answers, file: IO[bytes], delimiter: str = ",") -> None:
     for index, (predictions, ids) in enumerate(answers):
         columns = _columns(predictions, ids, _as_text)
         columns["prediction_set"] = [orjson.dumps(s).decode() for s in _sets(predictions)]
+        names = [orjson.dumps(row).decode() if row else None for row in predictions.filled]
+        columns["filled"] = pa.array(names, pa.string())
         options = pyarrow.csv.WriteOptions(include_header=index == 0, delimiter=delimiter)
         pyarrow.csv.write_csv(pa.table(columns), file, options)
 
@@ -135,6 +137,7 @@ def _columns(
             columns[f"views.{view}.{field.key}"] = pa.array(
                 guard(values), mask=~predictions.present[:, position]
             )
+    columns["filled"] = pa.array(predictions.filled, pa.list_(pa.string()))
     return columns
 
 

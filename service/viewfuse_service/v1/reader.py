@@ -1,39 +1,33 @@
 """From the JSON body of a request to a checked batch."""
 
-import struct
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Batch
 from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.inputs.records import Instances, RecordReader
 from viewfuse_service import errors, json_text
+from viewfuse_service.v1.quick import QuickLists, QuickNames
 from viewfuse_service.v1.schemas import Vector
 
-_Features = list[Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]]
-
-
-class _PlainBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    instances: list[dict[str, _Features | None]]
-
-
-class _Body(msgspec.Struct):
-    instances: list[dict[str, msgspec.Raw]]
-
-
-_PLAIN_BODY = msgspec.json.Decoder(_PlainBody)
-_BODY = msgspec.json.Decoder(_Body)
-_FEATURES = msgspec.json.Decoder(_Features | None)
+_KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ROWS = msgspec.json.Decoder(list[msgspec.Raw])
 _VECTOR: TypeAdapter[list[float]] = TypeAdapter(Vector)
-_ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 _EXPECTED = '{"instances": [{"<view>": …}, …]}'
+_NAN = b"{\t\r}"
+"""Stands for NaN while the body is split. No JSON string can hold these bytes."""
+_QUICK_BYTES = 1 << 20
+"""The most that is parsed in one call, during which no other thread can run."""
 _SPARE_VALUES = 1 << 16
 _SPARE_PIXELS = 1 << 21
+_MOST_WARNINGS = 20
 
 
 def is_plain(spec: ViewSpec) -> bool:
@@ -42,64 +36,73 @@ def is_plain(spec: ViewSpec) -> bool:
 
 class InstanceReader:
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
-        self._decoder, self._max_rows = decoder, max_rows
-        self._views = {spec.name: spec for spec in decoder.views}
-        self.plain = all(map(is_plain, decoder.views))
-        # Packing is several times quicker than numpy's reading of a list, and checks the width.
-        self._packers = [
-            (spec.name, spec.width, struct.Struct(f"{spec.width}d").pack, bytes(8 * spec.width))
-            for spec in decoder.views
-            if self.plain
-        ]
+        self._views, self._max_rows = decoder.views, max_rows
+        self._plain_views = [spec.name for spec in decoder.views if is_plain(spec)]
+        self.plain = len(self._plain_views) == len(decoder.views)
+        self.records = RecordReader(decoder)
+        self._lists = QuickLists(decoder.views, max_rows) if self.plain else None
+        columns = self.records.columns
+        self._names = QuickNames(decoder.views, columns, max_rows) if self.plain else None
+        self._roles = sum(isinstance(place, str) for place in columns.places.values())
 
     def read_plain(self, body: bytes) -> Batch | None:
-        """The quick way, for a small and faultless body of numbers. None means: use `read`."""
-        if not self.plain:
-            return None
-        try:
-            instances = _PLAIN_BODY.decode(body).instances
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return None
-        rows = len(instances)
-        if not 0 < rows <= self._max_rows:
-            return None
-        present = bytearray()
-        columns: list[list[bytes]] = [[] for _ in self._packers]
-        for instance in instances:
-            seen = 0
-            for column, (name, width, pack, blank) in zip(columns, self._packers, strict=True):
-                values = instance.pop(name, None)
-                present.append(values is not None)
-                if values is None:
-                    column.append(blank)
-                elif len(values) == width:
-                    column.append(pack(*values))
-                    seen += 1
-                else:
-                    return None
-            if instance or not seen:
-                return None
-        inputs = [np.frombuffer(b"".join(column)).reshape(rows, -1) for column in columns]
-        return Batch(tuple(inputs), np.frombuffer(present, bool).reshape(rows, -1))
+        """The quickest way, for a small and faultless body of lists. None means: use `read`."""
+        return self._lists.read(body) if self._lists else None
 
-    def read(self, body: bytes) -> Batch:
+    def read(self, body: bytes) -> Instances:
         """Any body, or the error that says what is wrong with it. It suits a thread."""
+        small = len(body) <= _QUICK_BYTES
+        if small and (found := self._read_quickly(body)):
+            return found
         self._check_size(body)
-        instances = json_text.split(body, _BODY, _EXPECTED, nan=b"1e999").instances
-        if not instances:
+        keys = json_text.split(body, _KEYS, _EXPECTED, nan=_NAN)
+        if "instances" not in keys:
+            raise InputError(f"expected {_EXPECTED}, got no 'instances'", code="wrong_type")
+        rows = json_text.split(bytes(keys.pop("instances")), _ROWS, _EXPECTED, nan=_NAN)
+        if not rows:
             raise errors.no_rows()
-        if len(instances) > self._max_rows:
+        if len(rows) > self._max_rows:
             raise errors.too_many_rows(self._max_rows)
-        for index, instance in enumerate(instances):
-            for name in instance:
-                if name not in self._views:
-                    raise errors.unknown_view(f"instance {index}: ", name, self._views)
-        decoded = {}
-        for name, spec in self._views.items():
-            texts = [instance.get(name) for instance in instances]
-            values = _matrix(spec, texts) if is_plain(spec) else _values(spec, texts)
-            decoded[name] = self._decoder.by_view[name](values)
-        return self._decoder.assemble(decoded)
+        partial, warnings = _read_parameters(keys)
+        found = self._read_in_pieces(rows) if keys or not small else None
+        found = found or self.records.read(map(self._parse, rows), partial=partial)
+        found.warnings = warnings
+        return found
+
+    def _read_quickly(self, body: bytes) -> Instances | None:
+        if (batch := self.read_plain(body)) is not None:
+            return Instances(batch)
+        return self._names.read(body) if self._names else None
+
+    def _read_in_pieces(self, rows: list[msgspec.Raw]) -> Instances | None:
+        longest = max(map(len, rows))
+        if not self.plain or longest > _QUICK_BYTES:
+            return None
+        step, pieces = _QUICK_BYTES // longest, []
+        for start in range(0, len(rows), step):
+            piece = self._read_quickly(
+                b'{"instances":[%b]}' % b",".join(rows[start : start + step])
+            )  # type: ignore[arg-type]
+            if piece is None:
+                return None
+            pieces.append(piece)
+        ids = [own for piece in pieces for own in piece.ids or [None] * len(piece.batch)]
+        named = any(piece.ids for piece in pieces)
+        return Instances(Batch.join([piece.batch for piece in pieces]), ids if named else None)
+
+    def _parse(self, row: msgspec.Raw) -> Any:
+        """One instance, or the error that stands for it."""
+        instance = _from_json(row)
+        for name in self._plain_views if isinstance(instance, dict) else ():
+            if isinstance(values := instance.get(name), list):
+                # A list takes no null and no NaN, even in every place.
+                try:
+                    instance[name] = np.array(_VECTOR.validate_python(values))
+                except ValidationError as error:
+                    # The decoder has the right words for an integer too large for a float.
+                    if type(error.errors()[0]["input"]) is not int:
+                        return errors.from_pydantic(error, f"view '{name}'", ", feature ")
+        return instance
 
     def _check_size(self, body: bytes) -> None:
         """Refuse early what could only be wrong. The margins leave near misses their own errors."""
@@ -107,10 +110,11 @@ class InstanceReader:
         rows = int(commas[2]) + 1
         if rows > self._max_rows + _SPARE_VALUES:
             raise errors.too_many_rows(self._max_rows)
-        views = self._views.values()
-        expected = rows * sum(spec.width for spec in views)
+        views = self._views
+        expected = rows * (sum(spec.width for spec in views) + self._roles)
         spare = _SPARE_PIXELS if any(spec.kind == "image" for spec in views) else _SPARE_VALUES
-        keys = commas[1] + commas[3] - rows * len(views)
+        columns = sum(spec.width if spec.kind == "vector" else 1 for spec in views) + self._roles
+        keys = commas[1] + commas[3] - rows * columns
         if commas.sum() > 2 * expected + spare or keys > _SPARE_VALUES:
             widths = ", ".join(f"{spec.name} {spec.width}" for spec in views)
             raise InputError(
@@ -120,38 +124,26 @@ class InstanceReader:
             )
 
 
-def _matrix(spec: ViewSpec, texts: list[msgspec.Raw | None]) -> Any:
-    """Rows × width, in which a missing view is a row of NaN, as the decoder expects."""
-    matrix = np.full((len(texts), spec.width), np.nan)
-    for index, text in enumerate(texts):
-        if text is None:
-            continue
-        try:
-            values = _FEATURES.decode(text)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            values = _validate(_VECTOR, text, spec, index)
-        if values is None:
-            continue
-        if len(values) != spec.width:
-            raise InputError(
-                f"instance {index}, view '{spec.name}': expected {spec.width} features, "
-                f"got {len(values)}",
-                code="wrong_width",
-            )
-        matrix[index] = values
-    return matrix
-
-
-def _values(spec: ViewSpec, texts: list[msgspec.Raw | None]) -> list[Any]:
-    return [
-        None if text is None else _validate(_ANYTHING, text, spec, index)
-        for index, text in enumerate(texts)
-    ]
-
-
-def _validate(schema: TypeAdapter[Any], text: msgspec.Raw, spec: ViewSpec, index: int) -> Any:
+def _from_json(text: msgspec.Raw) -> Any:
     try:
-        return schema.validate_json(bytes(text))
-    except ValidationError as error:
-        place = f"instance {index}, view '{spec.name}'"
-        raise errors.from_pydantic(error, place, ", feature ") from None
+        return from_json(bytes(text).replace(_NAN, b"NaN"), cache_strings="keys")
+    except ValueError as error:
+        raise json_text.not_json(error) from None
+
+
+def _read_parameters(keys: dict[str, msgspec.Raw]) -> tuple[bool, Sequence[str]]:
+    """`partial`, and a warning for each other key of the body."""
+    given = _from_json(keys["parameters"]) if "parameters" in keys else None
+    parameters = given if isinstance(given, dict) else {}
+    partial = parameters.pop("partial", None)
+    if not isinstance(partial, bool | None):
+        found = type(partial).__name__
+        raise InputError(
+            f"parameters.partial: expected true or false, got {found}", code="wrong_type"
+        )
+    unread = [key for key in keys if key != "parameters" or not isinstance(given, dict | None)]
+    unread += [f"parameters.{key}" for key in parameters]
+    warnings = [f"the key {errors.quoted(key)} has no effect" for key in unread[:_MOST_WARNINGS]]
+    if len(unread) > _MOST_WARNINGS:
+        warnings.append(f"{len(unread) - _MOST_WARNINGS:,} more keys have no effect")
+    return bool(partial), warnings

@@ -3,7 +3,7 @@
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictStr, create_model
+from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictStr, create_model
 
 from viewfuse.artifact.manifest import Calibration, Label, ViewKind
 from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, AnswerField
@@ -22,16 +22,47 @@ class ImageFile(Schema):
 
 
 Pixels = list[list[Number | list[Number]]]
-Instance = dict[str, list[Number | StrictStr] | StrictStr | ImageFile | Pixels | None]
+Cell = Number | StrictStr | StrictBool | None
+Instance = dict[str, list[Number | StrictStr] | ImageFile | Pixels | dict[str, Cell] | Cell]
+
+
+class Parameters(BaseModel):
+    partial: StrictBool | None = Field(
+        False, description="Answer the good rows, and put an error in the place of each bad one."
+    )
 
 
 class PredictRequest(BaseModel):
     instances: list[Instance] = Field(
         min_length=1,
-        description="One object per row, from view names to features, a text or an image. "
+        description="One object per row. A key is a view, with a list of its features, an object "
+        "of them by name, a text or an image; or a column of the training table; or `id`. "
         "A view that is left out, or null, is missing.",
         examples=[[{"image": [0.1, 0.7], "caption": [0.3, 0.2, 0.9]}]],
     )
+    parameters: Parameters | Any = None
+
+
+class ParseRequest(Schema):
+    text: StrictStr
+    """A JSON instance, or a table's row: under a header line, or with every feature in order."""
+    view: StrictStr | None = None
+    """Read the text as this view's features alone."""
+
+
+class ParseResponse(Schema):
+    instance: Instance
+    """The row as lists, with its empty cells filled."""
+    filled: list[str]
+    notes: list[str]
+    """Which columns were left out, and which views are missing."""
+
+
+class Error(Schema):
+    error: str
+    """Names the place, what was expected and what came."""
+    code: str
+    """Stable, for programs."""
 
 
 def _schema(name: str, fields: dict[str, Any]) -> Any:
@@ -51,15 +82,25 @@ def _declared(field: AnswerField) -> tuple[Any, Any]:
 
 
 ViewAnswer = _schema("ViewAnswer", {field.key: _declared(field) for field in VIEW_FIELDS})
-_VIEWS = GenericAlias(dict, (str, ViewAnswer)), Field(description="Each present view's own answer.")
-Prediction = _schema("Prediction", {f.key: _declared(f) for f in ROW_FIELDS} | {"views": _VIEWS})
+_BESIDE_OUTPUTS = {
+    "views": (GenericAlias(dict, (str, ViewAnswer)), Field(description="Each present view's own.")),
+    "id": (int | float | str | None, Field(None, description="The instance's own, if it has one.")),
+    "filled": (
+        list[str] | None,
+        Field(None, description="The columns that were empty or unknown, and were filled."),
+    ),
+}
+Prediction = _schema("Prediction", {f.key: _declared(f) for f in ROW_FIELDS} | _BESIDE_OUTPUTS)
 
 
 class PredictResponse(Schema):
     model: str
     version: str
     classes: list[Label]
-    predictions: list[Prediction]  # type: ignore[valid-type]
+    predictions: list[Prediction | Error]  # type: ignore[valid-type]
+    """An error stands only in the answer to a request with `partial`."""
+    warnings: list[str] | None = None
+    """The keys of the body that have no effect."""
 
 
 class View(Schema):
@@ -98,10 +139,3 @@ class ModelDetail(ModelSummary):
     """The most instances that one request may have."""
     example: PredictRequest
     """A request body that works."""
-
-
-class Error(Schema):
-    error: str
-    """Names the place, what was expected and what came."""
-    code: str
-    """Stable, for programs."""

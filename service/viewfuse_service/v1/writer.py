@@ -1,12 +1,16 @@
 """From the graph's outputs to the JSON of an answer, as `Predictions.to_records` would give it."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import Manifest
+from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.records import Instances
 from viewfuse.predictions import LABELS, RecordMaker
 from viewfuse_service.errors import require_finite
 from viewfuse_service.response import Response
@@ -22,21 +26,48 @@ class RecordWriter:
         head = {"model": name, "version": manifest.version, "classes": manifest.classes}
         self._head = msgspec.json.encode(head)[:-1] + b',"predictions":['
 
-    def write(self, outputs: Mapping[str, Array], present: Array) -> Response:
-        if len(present) <= _STEP:
-            rows = self._encode(outputs, present)
+    def write(
+        self, outputs: Mapping[str, Array], present: Array, given: Instances | None = None
+    ) -> Response:
+        """`given` adds what the reader found. With no good row in it, `outputs` may be empty."""
+        if given is None and len(present) <= _STEP:
+            rows = msgspec.json.encode(self._records(outputs, present))[1:-1]
         else:
-            steps = [slice(start, start + _STEP) for start in range(0, len(present), _STEP)]
             rows = b",".join(
-                self._encode({name: all_[step] for name, all_ in outputs.items()}, present[step])
-                for step in steps
+                msgspec.json.encode(s)[1:-1] for s in self._steps(outputs, present, given)
             )
         if b"null" in rows:
             require_finite(outputs)
-        return Response(200, b"%b%b]}" % (self._head, rows))
+        if given is None or not given.warnings:
+            return Response(200, b"%b%b]}" % (self._head, rows))
+        warnings = msgspec.json.encode(given.warnings)
+        return Response(200, b'%b%b],"warnings":%b}' % (self._head, rows, warnings))
 
-    def _encode(self, outputs: Mapping[str, Array], present: Array) -> bytes:
+    def _steps(
+        self, outputs: Mapping[str, Array], present: Array, given: Instances | None
+    ) -> Iterator[list[Any]]:
+        """The records a step at a time, with each bad row's error in its place."""
+        ids, filled = (given.ids, given.filled) if given else (None, None)
+        faults = deque(given.errors.items() if given else ())
+        written = 0
+        for start in range(0, len(present), _STEP):
+            step = slice(start, start + _STEP)
+            some = outputs if len(present) <= _STEP else {n: v[step] for n, v in outputs.items()}
+            records = self._records(some, present[step], ids and ids[step], filled and filled[step])
+            while faults and faults[0][0] - written <= len(records):
+                place, error = faults.popleft()
+                records.insert(place - written, _failure(error))
+            written += len(records)
+            yield records
+        if faults:
+            yield [_failure(error) for _, error in faults]
+
+    def _records(self, outputs: Mapping[str, Array], present: Array, *more: Any) -> list[Any]:
         arrays = dict(outputs)
         for name in LABELS:
             arrays[name] = self._classes.take(outputs[name])
-        return msgspec.json.encode(self._maker.records(arrays, present))[1:-1]
+        return self._maker.records(arrays, present, *more)
+
+
+def _failure(error: InputError) -> dict[str, str]:
+    return {"error": str(error), "code": error.code}

@@ -54,7 +54,7 @@ def test_class_positions_take_an_exact_spelling_or_the_only_like_one():
 
 def test_views_and_columns_are_matched_by_name():
     view = ViewData(np.c_[AUDIO[:, ::-1], PHOTO], features=("HIGH", "mid", "Low", "x", "y"))
-    batch, repairs = align(Dataset({"Audio": view}), DECODER)
+    batch, repairs, _ = align(Dataset({"Audio": view}), DECODER)
     np.testing.assert_array_equal(batch.inputs[0], AUDIO)
     assert batch.present.tolist() == [[True, False]] * 24
     assert repairs == {"rows with no view 'photo', which the data lacks": 24}
@@ -62,7 +62,7 @@ def test_views_and_columns_are_matched_by_name():
 
 def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
     audio = np.array([[1, nan, nan], [nan, nan, nan]])
-    batch, repairs = align(
+    batch, repairs, _ = align(
         Dataset({"audio": ViewData(audio), "photo": ViewData(PHOTO[:2])}), DECODER
     )
     assert batch.inputs[0].tolist() == [[1, 9, 9], [0, 0, 0]]
@@ -82,7 +82,7 @@ def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
     ],
 )
 def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
-    batch, repairs = align(Dataset({"car": view}), Decoder([DOORS], {}))
+    batch, repairs, _ = align(Dataset({"car": view}), Decoder([DOORS], {}))
     assert batch.inputs[0][:, 1].tolist() == codes
     assert repairs == {"unknown categories in '2' of 'car' treated as empty cells": 1}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from viewfuse.data.columns import groups
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.labels import cell_text, normalise_labels
+from viewfuse.data.labels import normalise_labels
 from viewfuse.data.layouts.arrays import dense, label_column, table_of_array, views_of_array
 from viewfuse.data.layouts.orientation import NUMBERED, find_views, plain_value, rows_first
 from viewfuse.data.limits import Allowance
@@ -28,6 +28,7 @@ from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS, choose_splits, group_by_split
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.cells import cell_text
 
 _POSITIONS = re.compile("(?i)|idx|ind|index|indices|indexes|mask|rows")
 

@@ -1,0 +1,168 @@
+"""Find what each key of a named row stands for."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.errors import InputError
+from viewfuse.inputs.cells import CONTAINERS, column_name, is_missing
+from viewfuse.inputs.spelling import loose_name
+
+Place = tuple[int, int | None] | Literal["id", "unused"]
+"""A view's position with a feature's, or with None for the whole view; or a role."""
+
+_LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}$")
+_SHOWN = 60
+"""The characters of a caller's key that an error repeats."""
+_MOST_COMPARED = 200
+"""The names that difflib is shown, since it takes microseconds for each."""
+
+
+@dataclass(slots=True)
+class SortedRow:
+    """One instance's values, by the position of their view."""
+
+    id: Any = None
+    wholes: dict[int, Any] = field(default_factory=dict)
+    """Lists, texts and images."""
+    cells: dict[int, dict[int, Any]] = field(default_factory=dict)
+    """By the feature's position."""
+    named: bool = False
+    """Whether it names any column, and so is read as a table's row."""
+
+
+class ColumnIndex:
+    """Every name that a model's rows may use. Case and spacing count only to tell two apart."""
+
+    def __init__(self, views: Sequence[ViewSpec], roles: ColumnRoles) -> None:
+        self._views = views
+        self._whole = {spec.name: view for view, spec in enumerate(views)}
+        uses = Counter(name for spec in views for name in spec.features or ())
+        dotted: dict[str, Place] = {}
+        bare: dict[str, Place] = {}
+        for view, spec in enumerate(views):
+            vector = spec.kind == "vector"
+            if vector:
+                dotted |= {column_name(spec, p): (view, p) for p in range(spec.width)}
+            for position, name in enumerate(spec.features or ()):
+                if uses[name] == 1:
+                    bare[name] = (view, position if vector else None)
+        others: dict[str, Place] = dict.fromkeys(roles.unused, "unused")
+        others |= dict.fromkeys(filter(None, (roles.label, roles.group)), "unused")
+        others |= {roles.id: "id"} if roles.id else {}
+        # An artifact of format 1 knows no roles, and a file's reader takes these two by name.
+        usual: dict[str, Place] = {"id": "id", "label": "unused"}
+        wholes: dict[str, Place] = {name: (view, None) for name, view in self._whole.items()}
+        self.places = usual | others | wholes | bare | dotted
+        self.places |= {name: role for name, role in others.items() if name not in wholes | dotted}
+        self._loose: dict[str, Place | None] = {}
+        for name, place in self.places.items():
+            key = loose_name(name)
+            self._loose[key] = place if self._loose.get(key, place) == place else None
+
+    def find(self, key: Any) -> Place | None:
+        name = ".".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        if place := self.places.get(name) or self._loose.get(loose_name(name)):
+            return place
+        # A model of bare arrays knows only positions, which a name such as song.f12 gives.
+        if number := _LAST_NUMBER.search(name):
+            for view, spec in enumerate(self._views):
+                if spec.kind == "vector" and not spec.features and name.startswith(f"{spec.name}."):
+                    return view, int(number[0])
+        return None
+
+    def sort(self, instance: Mapping[Any, Any]) -> SortedRow:
+        row = SortedRow()
+        for key, value in instance.items():
+            place = self.places.get(key) or self.find(key)
+            if key in self._whole and isinstance(value, CONTAINERS):
+                place = self._whole[key], None  # A view may share its name with a feature.
+            elif key == "id" and self._is_given_twice(place, instance):
+                place = "id"
+            if place is None:
+                raise self._unknown(str(key))
+            if place == "id":
+                row.id = value if key == "id" or row.id is None else row.id
+            elif place == "unused":
+                row.named = True
+            else:
+                self._put(row, place[0], place[1], value)
+        for view, cells in row.cells.items():
+            if view in row.wholes:
+                raise _twice(f"view '{self._views[view].name}'")
+            if not self._views[view].features:
+                row.cells[view] = _from_zero(self._views[view], cells)
+        return row
+
+    def _put(self, row: SortedRow, view: int, position: int | None, value: Any) -> None:
+        spec = self._views[view]
+        if position is not None:
+            row.named = True
+            cells = row.cells.setdefault(view, {})
+            if position in cells:
+                raise _twice(f"column '{column_name(spec, position)}'")
+            cells[position] = value
+        elif spec.kind == "vector" and isinstance(value, Mapping):
+            for name, cell in value.items():
+                place = self.find(f"{spec.name}.{name}")
+                if not isinstance(place, tuple) or place[0] != view or place[1] is None:
+                    known = [column_name(spec, p)[len(spec.name) + 1 :] for p in range(spec.width)]
+                    raise InputError(
+                        f"view '{spec.name}': unknown feature {str(name)[:_SHOWN]!r}: the nearest "
+                        f"known one is {_nearest(str(name), known)!r}",
+                        code="unknown_feature",
+                    )
+                self._put(row, view, place[1], cell)
+        elif not is_missing(value):
+            if view in row.wholes:
+                raise _twice(f"view '{spec.name}'")
+            row.wholes[view] = value
+
+    def _is_given_twice(self, place: Place | None, instance: Mapping[Any, Any]) -> bool:
+        """Whether a bare feature name is not needed, since its view is given in another way."""
+        if not isinstance(place, tuple) or place[1] is None:
+            return False
+        spec = self._views[place[0]]
+        return spec.name != "id" and (
+            spec.name in instance or column_name(spec, place[1]) in instance
+        )
+
+    def _unknown(self, name: str) -> InputError:
+        nearest = _nearest(name, list(self.places))
+        return InputError(
+            f"unknown view {name[:_SHOWN]!r}: expected any of {', '.join(self._whole)}, or a "
+            f"column of the training table; the nearest known name is {nearest!r}",
+            code="unknown_view",
+        )
+
+
+def _from_zero(spec: ViewSpec, cells: dict[int, Any]) -> dict[int, Any]:
+    """Features with no names may be numbered from 0 or from 1, if the numbers show which."""
+    low, high = min(cells), max(cells)
+    if low == 0 and high < spec.width:
+        return cells
+    if low > 0 and high == spec.width:
+        return {number - 1: cell for number, cell in cells.items()}
+    raise InputError(
+        f"view '{spec.name}': its features have no names, so expected the numbers 0 to "
+        f"{spec.width - 1} or 1 to {spec.width}, got {low} to {high}",
+        code="wrong_width",
+    )
+
+
+def _twice(what: str) -> InputError:
+    return InputError(f"{what} is given twice, under different keys", code="duplicate_view")
+
+
+def _nearest(name: str, known: Sequence[str]) -> str:
+    name = name[:_SHOWN]
+    if len(known) > _MOST_COMPARED:
+        # A slip spoils the start of a name or its end, and seldom both.
+        size = max(len(name) // 2, 1)
+        alike = [k for k in known if k.endswith(name[-size:]) or k.startswith(name[:-1])]
+        known = (alike + [k for k in known if k.startswith(name[:size])] or known)[:_MOST_COMPARED]
+    return get_close_matches(name, known, 1, 0)[0]

@@ -1,0 +1,154 @@
+"""Read a row that a person has pasted or typed, so that the page parses nothing itself."""
+
+import csv
+import io
+import re
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.errors import InputError
+from viewfuse.inputs.batch import Array
+from viewfuse.inputs.cells import column_name
+from viewfuse.inputs.records import RecordReader
+from viewfuse_service import errors, json_text
+from viewfuse_service.response import Response
+from viewfuse_service.v1.schemas import ParseRequest
+
+# A comma comes late, since it may be the decimal mark beside another delimiter.
+_DELIMITERS = "\t;|, "
+_MOST_VALUES = 1 << 20
+"""In a pasted JSON instance, which is parsed in one call."""
+_LISTED = 6
+
+
+def parse(records: RecordReader, body: bytes) -> Response:
+    """The row as an instance of lists, which `:predict` answers as it would the row itself."""
+    try:
+        asked = ParseRequest.model_validate_json(body)
+    except ValidationError as error:
+        raise errors.from_pydantic(error, "the body") from None
+    text, notes = asked.text.lstrip("\ufeff"), list[str]()
+    is_json = bool(re.match(r"\s*(\{|\[\s*\{)", text))
+    if asked.view is not None:
+        instance = _of_one_view(text, asked.view, records.views)
+    elif is_json:
+        instance = _of_json(text)
+    else:
+        instance = _of_table(text, records, notes)
+    try:
+        found = records.read([instance], from_table=not is_json)
+    except InputError as error:
+        message = re.sub(r"^instance 0[:,] ", "", str(error)).replace("instance 0", "the row")
+        raise InputError(message, code=error.code) from None
+    wholes, lists = records.columns.sort(instance).wholes, {}
+    for view, spec in enumerate(records.views):
+        if found.batch.present[0, view]:
+            row = found.batch.inputs[view][0]
+            lists[spec.name] = _as_list(spec, row) if spec.kind == "vector" else wholes[view]
+    filled = found.filled[0] if found.filled else ()
+    return Response(200, orjson.dumps({"instance": lists, "filled": filled, "notes": notes}))
+
+
+def _as_list(spec: ViewSpec, row: Array) -> list[Any]:
+    known = spec.categories
+    return [known[p][int(cell)] if p in known else cell for p, cell in enumerate(row.tolist())]
+
+
+def _of_json(text: str) -> Any:
+    if json_text.commas_by_depth(text.encode()).sum() > _MOST_VALUES:
+        raise InputError("expected one instance, got far more values", code="wrong_width")
+    try:
+        parsed = from_json(text)
+    except ValueError as error:
+        raise InputError(f"that is not valid JSON: {error}", code="wrong_type") from None
+    instances = parsed.get("instances", parsed) if isinstance(parsed, dict) else parsed
+    instances = instances if isinstance(instances, list) else [instances]
+    if len(instances) != 1:
+        raise InputError(f"expected one instance, got {len(instances):,}", code="wrong_type")
+    return instances[0]
+
+
+def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str, str]:
+    """Its values in order, on one line or several."""
+    chosen = [spec for spec in views if spec.name == name and spec.kind == "vector"]
+    if not chosen:
+        raise errors.unknown_view("", name, (spec.name for spec in views if spec.kind == "vector"))
+    names, text = _columns(chosen), text.strip().strip("[]").strip()
+    lines = text.splitlines()
+    if len(lines) == len(names):
+        return dict(zip(names, (line.rstrip(",; ") for line in lines), strict=True))
+    joined = re.sub(r"[,;]?[ \r]*\n\s*", next(d for d in _DELIMITERS if d in text + " "), text)
+    return _by_position(_split(joined)[0], names, chosen)
+
+
+def _of_table(text: str, records: RecordReader, notes: list[str]) -> dict[str, str]:
+    *header, row = _split(text)
+    tabular = [spec for spec in records.views if spec.kind != "image"]
+    if not header:
+        return _by_position(row, _columns(tabular), tabular)
+    if len(header[0]) != len(row):
+        counts = f"the header has {len(header[0]):,} cells, and the row has {len(row):,}"
+        raise InputError(counts, code="wrong_width")
+    instance, others, seen = {}, [], set()
+    for name, cell in zip(map(str.strip, header[0]), row, strict=True):
+        place = records.columns.find(name)
+        # An image column holds a path, and the server opens no file that a request names.
+        if isinstance(place, tuple) and records.views[place[0]].kind != "image":
+            if instance.setdefault(name, cell) != cell:
+                raise InputError(f"the header has {errors.quoted(name)} twice", code="ambiguous")
+            seen.add(records.views[place[0]].name)
+        elif not isinstance(place, str):
+            others.append(name)
+    if others:
+        more = f" and {len(others) - _LISTED:,} more" if len(others) > _LISTED else ""
+        listed = ", ".join(map(errors.quoted, others[:_LISTED])) + more
+        notes.append(f"left out {listed}, which the model cannot read from a table")
+    notes += [
+        f"the header names no column of the view '{spec.name}', so it is missing"
+        for spec in records.views
+        if spec.name not in seen
+    ]
+    return instance
+
+
+def _columns(views: list[ViewSpec]) -> list[str]:
+    return [
+        column_name(spec, position) if spec.kind == "vector" else spec.name
+        for spec in views
+        for position in range(spec.width if spec.kind == "vector" else 1)
+    ]
+
+
+def _by_position(row: list[str], names: list[str], views: list[ViewSpec]) -> dict[str, str]:
+    if len(row) != len(names):
+        parts = ", ".join(f"{spec.name} {len(_columns([spec]))}" for spec in views)
+        raise InputError(
+            f"expected {len(names):,} cells ({parts}), got {len(row):,}", code="wrong_width"
+        )
+    return dict(zip(names, row, strict=True))
+
+
+def _split(text: str) -> list[list[str]]:
+    """One row, or a header and a row, by the first delimiter that the first line has."""
+    first = re.sub(r'(?<![^\t;|, \n])"(?:[^"]|"")*+"', "", text.strip("\r\n")).partition("\n")[0]
+    # A header of one name has none, and the spaces in the text below it part nothing.
+    delimiter = next((mark for mark in _DELIMITERS if mark in first.strip(" ")), "\t")
+    lines = io.StringIO(text.strip() if delimiter == " " else text, newline="")
+    rows = []
+    try:
+        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            rows += [cells] if len(cells) > 1 or "".join(cells).strip() else []
+            if len(rows) > 2:
+                break
+    except csv.Error as error:
+        raise InputError(f"cannot read that as a table: {error}", code="wrong_type") from None
+    if len(rows) not in (1, 2):
+        found = "more" if rows else "none"
+        raise InputError(
+            f"expected one row, or a header and one row, got {found}", code="wrong_type"
+        )
+    return rows
