@@ -41,8 +41,13 @@ def encode_image(pixels: Any) -> dict[str, str]:
     return {"b64": base64.b64encode(file.getvalue()).decode()}
 
 
-def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
-    """Rows × height × width × channels uint8, and which rows are present."""
+def decode_images(
+    spec: ViewSpec, values: Any, faults: dict[int, InputError] | None = None
+) -> tuple[Array, Array]:
+    """Rows × height × width × channels uint8, and which rows are present.
+
+    Given `faults`, a bad row's error is put there, and the others are still decoded.
+    """
     present = np.ones(len(values), dtype=bool)
     if isinstance(values, np.ndarray) and values.dtype == np.uint8:
         pixels = values[..., None] if values.ndim == 3 else values
@@ -51,7 +56,7 @@ def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
     pixels = np.zeros((len(values), *spec.shape), dtype=np.uint8)
     unpacked = 0
     for index, value in enumerate(values):
-        with opened(spec.name, index, value) as image:
+        with _set_aside(faults, index), opened(spec.name, index, value) as image:
             if image is None:
                 present[index] = False
                 continue
@@ -65,6 +70,16 @@ def decode_images(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
             with unpacking.get()(image.width * image.height), closing(image):
                 pixels[index] = _resized(image, *spec.shape)
     return pixels, present
+
+
+@contextmanager
+def _set_aside(faults: dict[int, InputError] | None, index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if faults is None:
+            raise
+        faults[index] = error
 
 
 @contextmanager

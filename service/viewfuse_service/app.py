@@ -24,7 +24,7 @@ from viewfuse_service.openapi import complete, errors
 from viewfuse_service.page import add_pages
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.v1.routes import v1_described, v1_routes
-from viewfuse_service.v1.schemas import PredictRequest
+from viewfuse_service.v1.schemas import ParseRequest, PredictRequest
 from viewfuse_service.v2.routes import v2_described, v2_routes
 from viewfuse_service.v2.schemas import InferRequest
 
@@ -77,7 +77,7 @@ def build_app(service: Service) -> FastAPI:
         document = get_openapi(
             title=app.title, version=app.version, summary=app.summary, routes=routes
         )
-        return complete(document, [PredictRequest, InferRequest], keyed=bool(key))
+        return complete(document, [PredictRequest, ParseRequest, InferRequest], keyed=bool(key))
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app

@@ -118,14 +118,25 @@ def test_pasted_rows(page, server):
     ]:
         assert accepted(page, text) == expected
     for text, message in [
-        ("1 2 3", "Expected 16 cells (image 8, caption 5, sound 3), got 3."),
+        ("1 2 3", "expected 16 cells (image 8, caption 5, sound 3), got 3."),
         ("{", "not valid JSON"),
         ('{"sound": [1]}', "expected 3 features, got 1"),
-        (",".join(["", *cells[1:]]), "view 'image'"),
+        (",".join(['5" long', *cells[1:]]), "column 'image.0': expected a number"),
     ]:
         paste(page, text)
         expect(page.get_by_role("alert")).to_contain_text(message)
         assert settled(page) == {"sound": [1, 2, 3]}
+        expect(page.locator("#main")).to_have_class("stale")
+
+    row = accepted(page, f'{header},Image.x\n"2,831",1.5,N/A,"a\nb"')
+    assert row["sound"][:2] == [2831, 1.5]
+    expect(page.locator("#main")).not_to_have_class("stale")
+    for phrase in ("Left out 'Image.x'", "no column of the view 'image'", "data: sound.2"):
+        expect(page.locator("#notice")).to_contain_text(phrase)
+    page.get_by_role("group", name="sound").get_by_text("Edit values").click()
+    page.get_by_role("group", name="sound").get_by_label("feature 1").fill("55%")
+    page.keyboard.press("Tab")
+    assert settled(page) == {"sound": [2831, 0.55, row["sound"][2]]}
 
 
 def test_every_kind_of_view_on_a_phone_with_names_that_stay_text(page, server, folder, tmp_path):
@@ -140,6 +151,7 @@ def test_every_kind_of_view_on_a_phone_with_names_that_stay_text(page, server, f
     for summary in page.get_by_text("Edit values").all():
         summary.click()
     page.get_by_label("<i>colour</i>").select_option(COLOURS[2])
+    settled(page)
     page.get_by_label("Values of __proto__").fill("0.5\n" * 30)
     page.keyboard.press("Tab")
     clean = settled(page)
@@ -175,6 +187,53 @@ def test_of_many_classes_the_likeliest_are_shown(page, server):
     visit(page, server, "blobs")
     assert page.locator(".classes th").all_text_contents() == [str(n) for n in range(19, 7, -1)]
     expect(page.locator("#result")).to_contain_text("The other 8 share 14.7%.")
+
+
+def test_classes_with_a_long_common_prefix_can_be_told_apart_on_a_phone(page, server):
+    names = [f"Neoplasm_of_the_lower_respiratory_tract_stage_{n}" for n in range(15)]
+
+    def with_long_names(route):
+        body = route.fetch().json()
+        body["classes"] = names
+        shares = [number / 105 for number in range(15)]
+        body["predictions"][0] |= {"label": names[14], "probabilities": shares, "variance": shares}
+        route.fulfill(json=body)
+
+    page.route("**/*:predict", with_long_names)
+    page.set_viewport_size({"width": 340, "height": 700})
+    visit(page, server, "blobs")
+    ends = page.locator(".classes bdi").evaluate_all(
+        """nodes => nodes.map(node => {
+            const last = document.createRange(), text = node.firstChild;
+            last.setStart(text, text.length - 1), last.setEnd(text, text.length);
+            return last.getBoundingClientRect().right <= node.getBoundingClientRect().right + 1;
+        })"""
+    )
+    assert ends == [True] * 12
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_the_page_follows_models_that_come_change_and_go(page, server, folder):
+    page.clock.install()
+    page.goto(f"{server.url}/?model=late")
+    expect(page.get_by_role("alert")).to_contain_text("no model “late”")
+    expect(page.locator("#main")).to_be_hidden()
+
+    def soon(selector, phrase):
+        wait_until(lambda: page.clock.run_for(3000) or phrase in page.text_content(selector))
+
+    shutil.copytree(folder / "blobs", folder / "late")
+    soon("#about", "MGP")
+    assert (page.input_value("#model"), list(settled(page))) == ("late", list(WIDTHS))
+    shutil.copytree(folder / NAME, folder / "late", dirs_exist_ok=True)
+    soon("#notice", "Its views have changed")
+    assert "photo" in settled(page)
+    expect(page.get_by_role("alert")).to_be_hidden()
+    shutil.rmtree(folder / "late")
+    soon("#error", "no model “late”")
+    page.select_option("#model", "blobs")
+    expect(page.locator("#about")).to_contain_text("MGP")
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_an_api_key_and_a_model_that_is_replaced(page, mgp_artifact, etp_artifact, tmp_path):
@@ -220,3 +279,8 @@ def test_docs_lists_every_route_and_each_can_be_sent(page, server):
     page.locator("main button").evaluate_all("nodes => nodes.forEach(node => node.click())")
     expect(page.locator("details pre")).to_have_text([re.compile("^200 OK")] * len(paths))
     assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+    predict = page.locator("details", has_text=":predict").first
+    predict.get_by_label("name").fill("blobs-etp")
+    predict.get_by_role("button").click()
+    expect(predict.locator("pre")).to_contain_text('"model": "blobs-etp"')

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import lru_cache
+from heapq import nlargest
 from typing import Any, Literal
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
@@ -18,8 +20,9 @@ Place = tuple[int, int | None] | Literal["id", "unused"]
 _LAST_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}$")
 _SHOWN = 60
 """The characters of a caller's key that an error repeats."""
-_MOST_COMPARED = 200
-"""The names that difflib is shown, since it takes microseconds for each."""
+_MOST_SEARCHED = 500
+_MOST_COMPARED = 8
+"""The names that difflib is shown, since it takes tens of microseconds for each."""
 
 
 @dataclass(slots=True)
@@ -59,6 +62,7 @@ class ColumnIndex:
         wholes: dict[str, Place] = {name: (view, None) for name, view in self._whole.items()}
         self.places = usual | others | wholes | bare | dotted
         self.places |= {name: role for name, role in others.items() if name not in wholes | dotted}
+        self._names = tuple(self.places)
         self._loose: dict[str, Place | None] = {}
         for name, place in self.places.items():
             key = loose_name(name)
@@ -110,10 +114,10 @@ class ColumnIndex:
             for name, cell in value.items():
                 place = self.find(f"{spec.name}.{name}")
                 if not isinstance(place, tuple) or place[0] != view or place[1] is None:
-                    known = [column_name(spec, p)[len(spec.name) + 1 :] for p in range(spec.width)]
+                    known = spec.features or ("0", str(spec.width - 1))
                     raise InputError(
                         f"view '{spec.name}': unknown feature {str(name)[:_SHOWN]!r}: the nearest "
-                        f"known one is {_nearest(str(name), known)!r}",
+                        f"known one is {_nearest(str(name)[:_SHOWN], known)!r}",
                         code="unknown_feature",
                     )
                 self._put(row, view, place[1], cell)
@@ -128,11 +132,12 @@ class ColumnIndex:
             return False
         spec = self._views[place[0]]
         return spec.name != "id" and (
-            spec.name in instance or column_name(spec, place[1]) in instance
+            isinstance(instance.get(spec.name), CONTAINERS)
+            or column_name(spec, place[1]) in instance
         )
 
     def _unknown(self, name: str) -> InputError:
-        nearest = _nearest(name, list(self.places))
+        nearest = _nearest(name[:_SHOWN], self._names)
         return InputError(
             f"unknown view {name[:_SHOWN]!r}: expected any of {', '.join(self._whole)}, or a "
             f"column of the training table; the nearest known name is {nearest!r}",
@@ -158,11 +163,14 @@ def _twice(what: str) -> InputError:
     return InputError(f"{what} is given twice, under different keys", code="duplicate_view")
 
 
-def _nearest(name: str, known: Sequence[str]) -> str:
-    name = name[:_SHOWN]
-    if len(known) > _MOST_COMPARED:
-        # A slip spoils the start of a name or its end, and seldom both.
-        size = max(len(name) // 2, 1)
-        alike = [k for k in known if k.endswith(name[-size:]) or k.startswith(name[:-1])]
-        known = (alike + [k for k in known if k.startswith(name[:size])] or known)[:_MOST_COMPARED]
-    return get_close_matches(name, known, 1, 0)[0]
+@lru_cache(maxsize=64)
+def _nearest(name: str, known: tuple[str, ...]) -> str:
+    pairs = {name[start : start + 2] for start in range(len(name))}
+    # A slip seldom spoils both ends of a name, and that narrows thousands of columns to a few.
+    ends = [k for k in known if k[-2:] == name[-2:] or k.startswith(name[:-2])]
+    alike = (ends if ends and len(known) > _MOST_SEARCHED else known)[:_MOST_SEARCHED]
+
+    def likeness(other: str) -> float:
+        return sum(pair in other for pair in pairs) - abs(len(other) - len(name)) / 2
+
+    return get_close_matches(name, nlargest(_MOST_COMPARED, alike, likeness), 1, 0)[0]

@@ -12,7 +12,7 @@ from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.frames import as_rows, check_row_order
 from viewfuse.inputs.vectors import decode_vectors
 
-ViewDecoder = Callable[[Any], tuple[Array, Array]]
+ViewDecoder = Callable[..., tuple[Array, Array]]
 """From one value per row (None where missing) to the graph input and the rows that are present."""
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs import numerals
 from viewfuse.inputs.batch import Array, Batch
@@ -46,7 +47,9 @@ class RecordReader:
         self.columns = ColumnIndex(decoder.views, decoder.columns)
         self._readers = [CellReader(spec) for spec in decoder.views]
 
-    def read(self, instances: Iterable[Any], *, partial: bool = False, from_table: bool = False) -> Instances:
+    def read(
+        self, instances: Iterable[Any], *, partial: bool = False, from_table: bool = False
+    ) -> Instances:
         """With `partial` a bad instance is set aside. An `InputError` stands for a bad one.
 
         `from_table` says that even a row of texts alone is a table's, in which NA is no text.
@@ -68,7 +71,7 @@ class RecordReader:
         for view, spec in enumerate(self.views):
             values = np.zeros((len(ids), *spec.shape), dtype=spec.dtype)
             given = {row: value for row, value in wholes[view].items() if row not in errors}
-            for rows, *found in self._decode(spec.name, given, errors if partial else None):
+            for rows, *found in self._decode(spec, given, errors if partial else None):
                 values[rows], present[rows, view] = found
             if rows := list(named[view]):
                 matrix, filled = fill_cells(spec, np.stack(list(named[view].values())))
@@ -94,7 +97,11 @@ class RecordReader:
         return row
 
     def _read_row(
-        self, row: SortedRow, index: int, wholes: list[dict[int, Any]], named: list[dict[int, Array]]
+        self,
+        row: SortedRow,
+        index: int,
+        wholes: list[dict[int, Any]],
+        named: list[dict[int, Array]],
     ) -> RowId:
         @cache
         def row_mark() -> str | None:
@@ -121,12 +128,18 @@ class RecordReader:
         return read_id(row.id)
 
     def _decode(
-        self, view: str, given: Mapping[int, Any], errors: dict[int, InputError] | None
+        self, spec: ViewSpec, given: Mapping[int, Any], errors: dict[int, InputError] | None
     ) -> list[tuple[list[int], Array, Array]]:
         """Rows with their inputs and presence: all at once, or after a fault one at a time."""
-        rows = list(given)
+        rows, values, decode = list(given), list(given.values()), self._decoder.by_view[spec.name]
+        if spec.kind == "image" and errors is not None:
+            # Images are too costly to decode twice, and their limit holds for all rows together.
+            faults: dict[int, InputError] = {}
+            decoded = decode(values, faults)
+            errors |= {rows[index]: _at(rows[index], fault) for index, fault in faults.items()}
+            return [(rows, *decoded)]
         try:
-            return [(rows, *self._decoder.by_view[view](list(given.values())))] if rows else []
+            return [(rows, *decode(values))] if rows else []
         except InputError as error:
             found = re.match(r"instance (\d+)", str(error))
             if errors is None or found is None:
@@ -134,7 +147,7 @@ class RecordReader:
             if len(rows) == 1:
                 errors[rows[0]] = _at(rows[0], error)
                 return []
-        return [piece for row in rows for piece in self._decode(view, {row: given[row]}, errors)]
+        return [piece for row in rows for piece in self._decode(spec, {row: given[row]}, errors)]
 
     def _without(
         self, errors: dict[int, InputError], batch: Batch, ids: list[RowId], masks: dict[str, Array]

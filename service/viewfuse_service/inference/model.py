@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from viewfuse_service.inference.workers import Workers
 from viewfuse_service.response import Response
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.telemetry.model_metrics import ModelMetrics
+from viewfuse_service.v1 import paste
 from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.writer import RecordWriter
 from viewfuse_service.v2.reader import TensorReader
@@ -71,6 +73,8 @@ class ServedModel:
         fitting = settings.queue_bytes // max(self._row_bytes, self._json_bytes)
         self.max_rows = max(1, min(settings.max_rows, fitting))
         self.instances = InstanceReader(predictor.decoder, self.max_rows)
+        # The most that one filled column adds to an answer, with its quotes and comma.
+        self._name_bytes = max(map(len, self.instances.records.columns.places)) + 3
         self.records = RecordWriter(name, manifest)
         self.inputs = TensorReader(predictor.decoder, self.max_rows)
         self.outputs = TensorWriter(name, manifest, sample)
@@ -89,9 +93,21 @@ class ServedModel:
 
     async def predict(self, body: bytes) -> Answer:
         small = len(body) <= SMALL_BODY
-        if not small or (batch := self.instances.read_plain(body)) is None:
-            batch = await self._read(self.instances.read, body)
-        return await self._answer(batch, self._json_bytes, self.records.write, batch.present)
+        if small and (batch := self.instances.read_plain(body)) is not None:
+            return await self._answer(batch, self._json_bytes, self.records.write, batch.present)
+        if not small or (given := self.instances.read_named(body)) is None:
+            given = await self._read(self.instances.read, body)
+        batch = given.batch
+        if not len(batch):
+            return self.records.write({}, batch.present, given), None
+        row_bytes = self._json_bytes + sum(given.fills or ()) * self._name_bytes // len(batch)
+        answer = await self._answer(batch, row_bytes, self.records.write, batch.present, given)
+        if given.fills:
+            self.metrics.count_fills(given.fills)
+        return answer
+
+    async def parse(self, body: bytes) -> Response:
+        return await self._read(partial(paste.parse, self.instances.records), body)
 
     async def infer(self, body: bytes, header_length: bytes | None) -> Answer:
         if self.instances.plain and self.inputs.is_light(body, header_length):

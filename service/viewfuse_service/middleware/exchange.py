@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from viewfuse_service.inference.budget import Lease
 from viewfuse_service.response import Response
-from viewfuse_service.telemetry.metrics import INFER_ROUTE, PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import INFER_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
 
 EXCHANGE = "viewfuse.exchange"
 """The key in the scope."""
@@ -20,6 +20,7 @@ _LONGEST_LINGER_SECONDS = 10.0
 _MODEL_ROUTES = {
     PREDICT_ROUTE: re.compile(r"/v1/models/([^/]+):predict()"),
     INFER_ROUTE: re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"),
+    PARSE_ROUTE: re.compile(r"/v1/models/([^/]+):parse()"),
 }
 
 

@@ -9,7 +9,7 @@ from viewfuse_service.errors import error_response, wrong_method
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
 from viewfuse_service.response import Response
-from viewfuse_service.telemetry.metrics import INFER_ROUTE, PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import INFER_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
 
 logger = logging.getLogger("viewfuse")
 
@@ -17,7 +17,11 @@ logger = logging.getLogger("viewfuse")
 class Predict:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._handlers = {PREDICT_ROUTE: self._predict, INFER_ROUTE: self._infer}
+        self._handlers = {
+            PREDICT_ROUTE: self._predict,
+            INFER_ROUTE: self._infer,
+            PARSE_ROUTE: self._parse,
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange: Exchange | None = scope.get(EXCHANGE)
@@ -37,6 +41,9 @@ class Predict:
         model = self._service.find(exchange.model)
         response, exchange.answer_lease = await model.predict(exchange.body)
         return response
+
+    async def _parse(self, exchange: Exchange) -> Response:
+        return await self._service.find(exchange.model).parse(exchange.body)
 
     async def _infer(self, exchange: Exchange) -> Response:
         model = self._service.find(exchange.model, exchange.version)

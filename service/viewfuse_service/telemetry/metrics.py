@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from viewfuse_service.telemetry.model_metrics import SECONDS, ModelMetrics
 
 PREDICT_ROUTE = "/v1/models/{name}:predict"
+PARSE_ROUTE = "/v1/models/{name}:parse"
 INFER_ROUTE = "/v2/models/{name}/infer"
 
 

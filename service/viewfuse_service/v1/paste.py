@@ -13,6 +13,7 @@ from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.cells import column_name
+from viewfuse.inputs.numerals import plain_pattern
 from viewfuse.inputs.records import RecordReader
 from viewfuse_service import errors, json_text
 from viewfuse_service.response import Response
@@ -81,8 +82,11 @@ def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str,
     lines = text.splitlines()
     if len(lines) == len(names):
         return dict(zip(names, (line.rstrip(",; ") for line in lines), strict=True))
-    joined = re.sub(r"[,;]?[ \r]*\n\s*", next(d for d in _DELIMITERS if d in text + " "), text)
-    return _by_position(_split(joined)[0], names, chosen)
+    delimiter = next(mark for mark in _DELIMITERS if mark in text + " ")
+    cells: list[Any] = _split(re.sub(r"[,;]?[ \r]?\n\s*", delimiter, text))[0]
+    if delimiter == ",":  # Between commas a point is a decimal mark, whatever the model learnt.
+        cells = [float(c) if re.fullmatch(plain_pattern("."), c) else c for c in cells]
+    return _by_position(cells, names, chosen)
 
 
 def _of_table(text: str, records: RecordReader, notes: list[str]) -> dict[str, str]:

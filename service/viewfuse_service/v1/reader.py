@@ -49,6 +49,10 @@ class InstanceReader:
         """The quickest way, for a small and faultless body of lists. None means: use `read`."""
         return self._lists.read(body) if self._lists else None
 
+    def read_named(self, body: bytes) -> Instances | None:
+        """As `read_plain`, for rows that name their cells."""
+        return self._names.read(body) if self._names else None
+
     def read(self, body: bytes) -> Instances:
         """Any body, or the error that says what is wrong with it. It suits a thread."""
         small = len(body) <= _QUICK_BYTES
@@ -72,7 +76,7 @@ class InstanceReader:
     def _read_quickly(self, body: bytes) -> Instances | None:
         if (batch := self.read_plain(body)) is not None:
             return Instances(batch)
-        return self._names.read(body) if self._names else None
+        return self.read_named(body)
 
     def _read_in_pieces(self, rows: list[msgspec.Raw]) -> Instances | None:
         longest = max(map(len, rows))

@@ -8,10 +8,12 @@ from fastapi.responses import JSONResponse
 from viewfuse_service.inference.model import ServedModel
 from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors
-from viewfuse_service.telemetry.metrics import PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import PARSE_ROUTE, PREDICT_ROUTE
 from viewfuse_service.v1.schemas import (
     ModelDetail,
     ModelList,
+    ParseRequest,
+    ParseResponse,
     PredictRequest,
     PredictResponse,
     View,
@@ -64,6 +66,16 @@ def v1_described() -> APIRouter:
     )
     def predict(name: str) -> None:
         """Classify rows, and say how far to trust each answer."""
+
+    @router.post(
+        PARSE_ROUTE,
+        summary="Read a pasted row",
+        response_model=ParseResponse,
+        responses=errors(400, 401, 404, 413, 415, 422, 503),
+        openapi_extra=body_of(ParseRequest),
+    )
+    def parse(name: str) -> None:
+        """Turn text from a spreadsheet or a file into an instance, as the page at `/` does."""
 
     return router
 

@@ -11,18 +11,20 @@ from viewfuse.artifact.manifest import Manifest
 from viewfuse.errors import InputError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.records import Instances
-from viewfuse.predictions import LABELS, RecordMaker
+from viewfuse.predictions import FIELDS, LABELS, VIEW_FIELDS, RecordMaker
 from viewfuse_service.errors import require_finite
 from viewfuse_service.response import Response
 
-_STEP = 128
-"""Rows encoded in one call, during which no other thread can run."""
+_STEP_VALUES = 20_000
+"""About the numbers encoded in one call, during which no other thread can run."""
 
 
 class RecordWriter:
     def __init__(self, name: str, manifest: Manifest) -> None:
         self._classes = np.array(manifest.classes, dtype=object)
         self._maker = RecordMaker(manifest.classes, [view.name for view in manifest.views])
+        values = 2 * len(manifest.classes) + len(VIEW_FIELDS) * len(manifest.views) + len(FIELDS)
+        self._step = max(1, _STEP_VALUES // values)
         head = {"model": name, "version": manifest.version, "classes": manifest.classes}
         self._head = msgspec.json.encode(head)[:-1] + b',"predictions":['
 
@@ -30,7 +32,7 @@ class RecordWriter:
         self, outputs: Mapping[str, Array], present: Array, given: Instances | None = None
     ) -> Response:
         """`given` adds what the reader found. With no good row in it, `outputs` may be empty."""
-        if given is None and len(present) <= _STEP:
+        if given is None and len(present) <= self._step:
             rows = msgspec.json.encode(self._records(outputs, present))[1:-1]
         else:
             rows = b",".join(
@@ -50,9 +52,11 @@ class RecordWriter:
         ids, filled = (given.ids, given.filled) if given else (None, None)
         faults = deque(given.errors.items() if given else ())
         written = 0
-        for start in range(0, len(present), _STEP):
-            step = slice(start, start + _STEP)
-            some = outputs if len(present) <= _STEP else {n: v[step] for n, v in outputs.items()}
+        for start in range(0, len(present), self._step):
+            step = slice(start, start + self._step)
+            some = (
+                outputs if len(present) <= self._step else {n: v[step] for n, v in outputs.items()}
+            )
             records = self._records(some, present[step], ids and ids[step], filled and filled[step])
             while faults and faults[0][0] - written <= len(records):
                 place, error = faults.popleft()

@@ -142,4 +142,6 @@ def test_with_partial_each_bad_row_costs_only_itself():
 
 def test_the_server_reads_rows_without_pyarrow():
     program = "import sys, viewfuse_service.app, viewfuse_service.v1.paste; "
-    subprocess.run([sys.executable, "-c", program + "assert 'pyarrow' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", program + "assert 'pyarrow' not in sys.modules"], check=True
+    )

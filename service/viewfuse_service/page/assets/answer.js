@@ -3,6 +3,7 @@
 import { cssShare, element, fill, percent } from "./dom.js";
 
 const CLASSES_SHOWN = 12;
+const LONGEST_INLINE_NAME = 10;
 const list = new Intl.ListFormat("en");
 
 export function showAnswer(node, model, classes, prediction) {
@@ -10,7 +11,7 @@ export function showAnswer(node, model, classes, prediction) {
   fill(
     node,
     element("div.headline", {},
-      element("bdi.label", {}, String(prediction.label)),
+      element(String(prediction.label).length > 2 * LONGEST_INLINE_NAME ? "bdi.label.long" : "bdi.label", {}, String(prediction.label)),
       element("span.chance", {}, percent(Math.max(...prediction.probabilities)))),
     element(`p.verdict.${tone}`, {}, text),
     probabilities(classes, prediction),
@@ -53,8 +54,10 @@ function probabilities(classes, prediction) {
   if (rows.length > CLASSES_SHOWN) rows = rows.sort((a, b) => b.mean - a.mean);
   const rest = rows.splice(CLASSES_SHOWN);
   const restShare = percent(rest.reduce((sum, row) => sum + row.mean, 0));
+  // A long name gets a line of its own, since cutting it could make several classes read alike.
+  const long = rows.some(({ label }) => String(label).length > LONGEST_INLINE_NAME);
   return [
-    element("table.classes", { "aria-label": "Probability of each class" },
+    element(long ? "table.classes.long" : "table.classes", { "aria-label": "Probability of each class" },
       element("tbody", {}, rows.map(classRow))),
     rest.length > 0 && element("p.note", {}, `The other ${rest.length} share ${restShare}.`),
   ];

@@ -26,7 +26,8 @@ export async function call(path, body) {
   const response = await send(path, body && { ...post, body: JSON.stringify(body) });
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
-  throw new Error(answer?.error ?? `The server answered with status ${response.status}.`);
+  const message = answer?.error ?? `The server answered with status ${response.status}.`;
+  throw Object.assign(new Error(message), { code: answer?.code });
 }
 
 export const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;

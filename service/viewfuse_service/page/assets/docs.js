@@ -61,26 +61,44 @@ function trial(path, method, parameters, requestBody) {
 
   async function onsubmit(event) {
     event.preventDefault();
+    await filling;
     const url = path.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(inputs.get(name).value));
     const headers = body && { "Content-Type": JSON_TYPE };
     output.textContent = await send(`.${url}`, { method, headers, body: body?.value }).then(describe, ({ message }) => message);
     output.hidden = false;
   }
 
+  const [name, version] = inputs.values();
+  let filledFor;
+
   /** Start from a served model and its example, so that Send works at once. */
   async function prefill() {
-    const [name, version] = inputs.values();
-    const [first] = name && !name.value ? (await call("v1/models")).models : [];
-    if (!first) return;
-    name.value = first.name;
-    if (version) version.value = first.version;
-    if (!body) return;
-    const { example, views } = await call(modelPath(first.name));
-    body.value = JSON.stringify(path.startsWith("/v2") ? asTensors(example.instances[0], views) : example);
+    if (!name) return;
+    const { models } = await call("v1/models");
+    fill(byId("models"), models.map((model) => element("option", { value: model.name })));
+    name.value ||= models[0]?.name ?? "";
+    const chosen = models.find((model) => model.name === name.value);
+    if (!chosen || chosen.name === filledFor) return;
+    const { example, views } = await call(modelPath(chosen.name));
+    if (name.value !== chosen.name) return;
+    filledFor = chosen.name;
+    if (version) version.value = chosen.version;
+    if (body) body.value = JSON.stringify(exampleBody(path, example, views));
   }
+
+  // Send waits for the chosen model's body, or a quick hand would send the last model's.
+  let filling;
+  name?.setAttribute("list", "models");
+  name?.addEventListener("input", () => (filling = name.value && prefill().catch(({ message }) => showError(message))));
 
   const labels = [...inputs].map(([name, input]) => element("label", {}, `${name} `, input));
   return { prefill, form: element("form", { onsubmit }, labels, body, element("button.primary", {}, "Send"), output) };
+}
+
+function exampleBody(path, example, views) {
+  const [instance] = example.instances;
+  if (path.startsWith("/v2")) return asTensors(instance, views);
+  return path.endsWith(":parse") ? { text: JSON.stringify(instance) } : example;
 }
 
 /** The numeric views of an instance, as inputs of the Open Inference Protocol. */

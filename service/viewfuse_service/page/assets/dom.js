@@ -26,6 +26,11 @@ export function showError(message) {
   byId("error").hidden = !message;
 }
 
+export function showNotice(message) {
+  byId("notice").textContent = message;
+  byId("notice").hidden = !message;
+}
+
 /** Rounding must not turn a doubt into a certainty. */
 export function percent(share) {
   if (share > 0.999 && share < 1) return ">99.9%";

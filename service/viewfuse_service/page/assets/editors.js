@@ -7,20 +7,21 @@
 
 import { element, fill, showError } from "./dom.js";
 import { addPixelNoise, noisyText, noisyVector } from "./noise.js";
-import { parseNumbers, toNumber } from "./paste.js";
 
 const FIELDS_SHOWN = 24;
 const SVG = "http://www.w3.org/2000/svg";
 
-export function editorFor(spec, onEdit) {
-  return { vector: vectorEditor, image: imageEditor, text: textEditor }[spec.kind](spec, onEdit);
+/** `onEdit` takes a new value, and `onText` a vector as it was typed, for the server to read. */
+export function editorFor(spec, onEdit, onText) {
+  if (spec.kind === "vector") return vectorEditor(spec, onText);
+  return { image: imageEditor, text: textEditor }[spec.kind](spec, onEdit);
 }
 
-function vectorEditor(spec, onEdit) {
+function vectorEditor(spec, onText) {
   const hasFields = spec.width <= FIELDS_SHOWN || Object.keys(spec.categories ?? {}).length > 0;
   const { preview, draw } = profile(spec);
   return {
-    ...(hasFields ? fields : numberBox)(spec, onEdit),
+    ...(hasFields ? fields : numberBox)(spec, onText),
     size: spec.width === 1 ? "1 feature" : `${spec.width} features`,
     title: "Edit values",
     preview,
@@ -32,31 +33,30 @@ function vectorEditor(spec, onEdit) {
   };
 }
 
-function fields(spec, onEdit) {
-  const read = (input, column) => (spec.categories?.[column] ? input.value : toNumber(input.value));
-  const onchange = () => onEdit(inputs.map(read));
+function fields(spec, onText) {
+  const cells = () => inputs.map((input, column) => [spec.features?.[column] ?? column, input.value]);
+  const onchange = () => onText({ text: JSON.stringify({ [spec.name]: Object.fromEntries(cells().map(typed)) }) });
+  // A cell that was not touched goes as the number it is, whatever the model's decimal mark.
+  let loaded = [];
+  const typed = ([name, text], column) => [name, text === String(loaded[column]) ? loaded[column] : text];
   const inputs = Array.from({ length: spec.width }, (_, column) => {
     const options = spec.categories?.[column]?.map((value) => element("option", { value }, value));
     return options ? element("select", { onchange }, options) : element("input", { type: "text", onchange });
   });
   const labelled = inputs.map((input, column) =>
     element("label", {}, spec.features?.[column] ?? `feature ${column}`, input));
-  // The server matches categories whatever their case and spacing.
-  const fold = (text) => String(text).trim().replace(/\s+/g, " ").toLowerCase();
-  const shown = (value, column) =>
-    spec.categories?.[column]?.find((known) => fold(known) === fold(value)) ?? value;
   return {
     controls: element("div.fields", {}, labelled),
-    load: (values) => inputs.forEach((input, column) => (input.value = shown(values[column], column))),
+    load: (values) => (loaded = values).forEach((value, column) => (inputs[column].value = value)),
   };
 }
 
-function numberBox(spec, onEdit) {
+function numberBox(spec, onText) {
   const box = element("textarea", {
     rows: 4,
     spellcheck: false,
     "aria-label": `Values of ${spec.name}`,
-    onchange: () => onEdit(parseNumbers(box.value)),
+    onchange: () => onText({ text: box.value, view: spec.name }),
   });
   return { controls: box, load: (values) => (box.value = values.join(", ")) };
 }

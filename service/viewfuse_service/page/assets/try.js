@@ -2,46 +2,96 @@
 
 import { showAnswer, summarise } from "./answer.js";
 import { call, modelPath } from "./api.js";
-import { byId, element, fill, showError } from "./dom.js";
-import { parseRow } from "./paste.js";
+import { byId, element, fill, showError, showNotice } from "./dom.js";
 import { ViewCard } from "./view.js";
+
+const WATCH_MILLISECONDS = 3000;
+const NAMES_SHOWN = 8;
 
 let model;
 let cards = [];
 let running = false;
 let outdated = false;
 
-const ask = (name, instance) => call(`${modelPath(name)}:predict`, { instances: [instance] });
-const guarded = (action) => (event) => action(event).catch((error) => showError(error.message));
+const guarded = (action) => (event) => action(event).catch(showFailure);
 
-async function start() {
-  const names = (await call("v1/models")).models.map(({ name }) => name);
-  if (names.length === 0) throw new Error("The server has no model yet. Reload this page when it has.");
-  fill(byId("model"), names.map((value) => element("option", { value }, value)));
-  const asked = new URLSearchParams(location.search).get("model");
-  byId("model").value = names.includes(asked) ? asked : names[0];
-  byId("picker").hidden = false;
-  await pickModel();
+/** An answer to other input must not pass for this one's. */
+function showFailure(error) {
+  byId("main").classList.add("stale");
+  fill(byId("summary"));
+  fill(byId("response"));
+  showError(error.message);
 }
 
-async function pickModel() {
-  const name = byId("model").value;
+/** Keep the list of models, and the open one, in step with the server. */
+async function follow() {
+  const { models } = await call("v1/models");
+  const names = models.map(({ name }) => name);
+  const asked = new URLSearchParams(location.search).get("model") ?? names[0];
+  const served = models.find(({ name }) => name === asked);
+  const listed = served ? names : ["", ...names];
+  // Rebuilding the list would close it under the pointer.
+  if (JSON.stringify(listed) !== JSON.stringify([...byId("model").options].map(({ value }) => value))) {
+    fill(byId("model"), listed.map((value) => element("option", value ? { value } : { value, disabled: "" }, value || "Choose…")));
+    byId("model").value = served ? asked : "";
+  }
+  byId("picker").hidden = names.length === 0;
+  if (served) {
+    if (served.name !== model?.name || served.version !== model.version) await open(served.name);
+    return;
+  }
+  model = undefined;
   byId("main").hidden = true;
-  const described = await call(modelPath(name));
-  if (name !== byId("model").value) return;
-  model = described;
-  history.replaceState(null, "", `?${new URLSearchParams({ model: name })}`);
-  cards = model.views.map((spec, position) => new ViewCard(spec, position, refresh));
-  fill(byId("views"), cards.map((card) => card.node));
-  fill(byId("result"));
-  byId("main").hidden = false;
-  loadExample();
+  fill(byId("about"));
+  showNotice("");
+  showError(names.length ? `This server has no model “${asked}”. Choose one that it has.` : "The server has no model yet.");
 }
 
-const loadExample = () => load(model.example.instances[0]);
+const layout = ({ name, views }) => JSON.stringify([name, views.map(({ low, high, ...rest }) => rest)]);
+
+/** Open a model, or a new version of the open one. The controls stay unless its views changed. */
+async function open(name) {
+  history.replaceState(null, "", `?${new URLSearchParams({ model: name })}`);
+  const described = await call(modelPath(name));
+  const before = model;
+  if (name !== byId("model").value || (before?.name === name && before.version === described.version)) return;
+  model = described;
+  const same = before && layout(before) === layout(model);
+  if (!same) {
+    cards = model.views.map((spec, position) => {
+      const card = new ViewCard(spec, position, refresh, guarded((typed) => edit(card, typed)));
+      return card;
+    });
+    fill(byId("views"), cards.map((card) => card.node));
+    fill(byId("result"));
+    load(model.example.instances[0]);
+  } else refresh();
+  byId("main").hidden = false;
+  const changes = same ? "" : " Its views have changed, so its example is shown.";
+  showNotice(before?.name === name ? `The model was replaced by version ${model.version}.${changes}` : "");
+}
 
 function load(instance) {
-  for (const card of cards) card.load(Object.hasOwn(instance, card.name) ? instance[card.name] : null);
+  for (const card of cards) card.load(instance);
+  refresh();
+}
+
+/** The server reads what was typed or pasted, by the rules by which it reads a file. */
+async function parse(typed) {
+  byId("answer").ariaBusy = true;
+  try {
+    const { instance, filled, notes } = await call(`${modelPath(model.name)}:parse`, typed);
+    const more = filled.length > NAMES_SHOWN ? ` and ${filled.length - NAMES_SHOWN} more` : "";
+    if (filled.length) notes.push(`filled from the training data: ${filled.slice(0, NAMES_SHOWN).join(", ")}${more}`);
+    showNotice(notes.map((note) => `${note[0].toUpperCase()}${note.slice(1)}.`).join(" "));
+    return instance;
+  } finally {
+    byId("answer").ariaBusy = running;
+  }
+}
+
+async function edit(card, typed) {
+  card.load(await parse(typed), true);
   refresh();
 }
 
@@ -53,13 +103,7 @@ async function refresh() {
   byId("answer").ariaBusy = true;
   while (outdated) {
     outdated = false;
-    await predict().catch((error) => {
-      // An answer to other input must not pass for this one's.
-      byId("main").classList.add("stale");
-      fill(byId("summary"));
-      fill(byId("response"));
-      showError(error.message);
-    });
+    await predict().catch(showFailure);
   }
   running = false;
   byId("answer").ariaBusy = false;
@@ -67,24 +111,20 @@ async function refresh() {
 
 async function predict() {
   const asked = model;
+  if (!asked) return;
   const values = await Promise.all(cards.map(async (card) => [card.name, await card.read()]));
   const instance = Object.fromEntries(values);
   if (values.every(([, value]) => value === undefined)) throw new Error("Switch on at least one view.");
   const request = JSON.stringify({ instances: [instance] });
   byId("request").textContent = `POST /${modelPath(asked.name)}:predict\n\n${request}`;
-  const response = await ask(asked.name, instance);
+  const response = await call(`${modelPath(asked.name)}:predict`, { instances: [instance] }).catch(async (error) => {
+    // A replaced model may refuse the old one's views.
+    if (error.code) await follow();
+    if (asked === model) throw error;
+  });
   if (asked !== model) return;
-  if (response.version !== model.version) await followReload();
-  show(response);
-}
-
-/** The artifact was replaced. The controls stay as they are unless its views changed. */
-async function followReload() {
-  const current = await call(modelPath(model.name));
-  const layout = ({ views }) => JSON.stringify(views.map(({ low, high, fill, ...rest }) => rest));
-  if (current.name !== model.name) return;
-  if (layout(current) !== layout(model)) throw new Error("The model's views have changed. Reload this page.");
-  model = current;
+  if (response.version === model.version) show(response);
+  else await open(model.name);
 }
 
 function show(response) {
@@ -105,15 +145,26 @@ function showPaste(open) {
   byId(open ? "pasted" : "paste-toggle").focus();
 }
 
-byId("model").onchange = guarded(pickModel);
-byId("example").onclick = loadExample;
+byId("model").onchange = guarded(() => {
+  byId("main").hidden = true;
+  model = undefined;
+  return open(byId("model").value);
+});
+byId("example").onclick = () => {
+  showNotice("");
+  load(model.example.instances[0]);
+};
 byId("paste-toggle").onclick = () => showPaste(byId("paste").hidden);
 byId("paste").onsubmit = guarded(async (event) => {
   event.preventDefault();
-  const instance = parseRow(byId("pasted").value, model.views);
-  // The controls only take a row that the server has accepted.
-  await ask(model.name, instance);
+  const instance = await parse({ text: byId("pasted").value });
   showPaste(false);
   load(instance);
 });
-guarded(start)();
+
+await guarded(follow)();
+for (;;) {
+  await new Promise((resolve) => setTimeout(resolve, WATCH_MILLISECONDS));
+  // A server that is briefly away is reported by the next prediction, not over a true answer.
+  if (!document.hidden) await follow().catch(() => {});
+}

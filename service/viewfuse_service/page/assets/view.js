@@ -7,14 +7,14 @@ import { generator } from "./noise.js";
 export class ViewCard {
   #value = null;
 
-  constructor(spec, position, onChange) {
+  constructor(spec, position, onChange, onText) {
     this.name = spec.name;
     this.position = position;
     this.editor = editorFor(spec, (value) => {
       this.#value = value;
       this.toggle.checked = true;
       onChange();
-    });
+    }, onText);
     const { size, preview, controls, title } = this.editor;
     this.toggle = element("input", { type: "checkbox", role: "switch", onchange: onChange });
     this.slider = element("input", {
@@ -36,10 +36,11 @@ export class ViewCard {
       title ? element("details", {}, element("summary", {}, title), controls) : controls);
   }
 
-  /** Start again from `value`. A view with none is switched off, and keeps what it had. */
-  load(value) {
+  /** Start again from `instance`. A view that it lacks is switched off, and keeps what it had. */
+  load(instance, keepNoise = false) {
+    const value = Object.hasOwn(instance, this.name) ? instance[this.name] : null;
     this.toggle.checked = value != null;
-    this.slider.value = 0;
+    if (!keepNoise) this.slider.value = 0;
     if (value == null) return;
     this.#value = value;
     this.editor.load(value);
