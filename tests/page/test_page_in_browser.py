@@ -118,7 +118,7 @@ def test_pasted_rows(page, server):
     ]:
         assert accepted(page, text) == expected
     for text, message in [
-        ("1 2 3", "expected 16 cells (image 8, caption 5, sound 3), got 3."),
+        ("1 2 3", "expected 16 cells (image 8, caption 5, sound 3), got 3"),
         ("{", "not valid JSON"),
         ('{"sound": [1]}', "expected 3 features, got 1"),
         (",".join(['5" long', *cells[1:]]), "column 'image.0': expected a number"),
