@@ -97,8 +97,11 @@ def test_a_held_out_row_is_as_far_outside_the_range_as_a_new_one():
     for group in range(10):
         own = groups == group
         new = scaled(values[~own], values[own])
-        inside = found[own].clamp(features[~own].amin(0), features[~own].amax(0))
-        torch.testing.assert_close(found[own] - inside, new - new.clamp(0, 1))
+        outside, median = new != new.clamp(0, 1), np.quantile(values, [0.5], 0, method="lower")
+        expected = new - scaled(values[~own], median) + features.median(0).values
+        torch.testing.assert_close(found[own][outside], expected[outside])
+        assert torch.equal(found[own, :4][~outside[:, :4]], features[own, :4][~outside[:, :4]])
+    assert not found[:, 4].any()
 
 
 def test_repairs_are_counted_in_streamed_rows_too():

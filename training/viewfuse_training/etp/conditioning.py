@@ -9,6 +9,8 @@ from viewfuse_training.encoders.trainable import Encoder
 
 SPARSE_SHARE = 0.8
 """A view with more zeros than this is taken for counts."""
+LEAST_POOLED = 0.1
+"""The shared part keeps a feature that hardly varies in training from being blown up."""
 AXES = 32
 LEAST_VARIANCE = 0.3
 """No axis is shrunk below this, or features of low rank would be left with only their rounding."""
@@ -20,23 +22,28 @@ LENGTH = 8.0
 class Standardise(Encoder):
     """Centre each feature and divide by its spread, for views with no trained encoder.
 
-    That would make a rare word weigh as much as a common one. So sparse features are counted in
-    units of their least step, replaced by about their square root, and share one spread.
+    The spreads are pooled as far as their differences could be chance (James and Stein), since a
+    row that set a feature's spread looks more ordinary in it than a new row will. Sparse features
+    share one spread, or a rare one would weigh as much as a common one. Unless the stem has
+    `weighted` them, they are counted in units of their least step, and replaced by their root.
     """
 
     units: Tensor | None
     mean: Tensor
     gain: Tensor
 
-    def __init__(self, example: Tensor) -> None:
+    def __init__(self, example: Tensor, weighted: bool = False) -> None:
         super().__init__()
         example = example.float()
         sparse = (example == 0).float().mean() > SPARSE_SHARE
-        units = example.masked_fill(example <= 0, 1).amin(0).clamp(min=0.01) if sparse else None
-        self.register_buffer("units", units)
-        variance, mean = torch.var_mean(self._steady(example), dim=0, correction=0)
-        # The shared term keeps a feature that hardly varies in training from being blown up.
-        variance = variance.lerp(variance.mean(), 1.0 if sparse else 0.1)
+        units = example.masked_fill(example <= 0, 1).amin(0).clamp(min=0.01)
+        self.register_buffer("units", units if sparse and not weighted else None)
+        values = self._steady(example)
+        mean = values.mean(0)
+        noise, variance = torch.var_mean((values - mean).square(), dim=0, correction=0)
+        chance = noise.mean() / len(values) / (variance.var(correction=0) + 1e-20)
+        pooled = 1.0 if sparse or weighted else float(chance.clamp(LEAST_POOLED, 1))
+        variance = variance.lerp(variance.mean(), pooled)
         self.width = len(mean)
         self.register_buffer("mean", mean)
         self.register_buffer("gain", (variance + 1e-10).rsqrt())

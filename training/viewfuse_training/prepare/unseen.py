@@ -45,14 +45,15 @@ def _without_own_words(features: Tensor, groups: Tensor, fewest_rows: int) -> Te
 
 
 def _beyond_others_range(features: Tensor, groups: Tensor) -> Tensor:
-    """Measure what lies outside the other groups' range in units of that range.
+    """Measure a value that lies outside the other groups' range in units of that range.
 
-    Where the others are constant, the column would have been unused, and the excess goes.
+    Where the others are constant, the column would have been unused, and takes their value.
     """
     low, high = -_others_highest(-features, groups), _others_highest(features, groups)
-    inside = features.clamp(low, high)
+    centre = features.median(0).values.clamp(low, high)
     stretch = (1 / (high - low)).clamp(min=1).where(high > low, 0)
-    return (inside + (features - inside) * stretch).clamp(-LIMIT, LIMIT)
+    stretched = (centre + (features - centre) * stretch).clamp(-LIMIT, LIMIT)
+    return stretched.where((features < low) | (features > high), features)
 
 
 def _others_highest(features: Tensor, groups: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 
 _PROSE_WORDS = 1.5  # A category is seldom more than one word, on average.
+_LARGE_CELLS = 2**24
+"""A larger sparse matrix is expanded as float32, in which the models compute anyway."""
 
 
 def dense(values: Any, allowance: Allowance, place: str) -> Array:
@@ -23,13 +25,23 @@ def dense(values: Any, allowance: Allowance, place: str) -> Array:
     if not hasattr(values, "toarray"):
         return np.asarray(values)
     shape = " × ".join(f"{length:,}" for length in values.shape)
-    allowance.spend(8.0 * np.prod(values.shape, dtype=float), f"{place}, a sparse {shape} matrix,")
+    cells, what = np.prod(values.shape, dtype=float), f"{place}, a sparse {shape} matrix,"
+    narrowed = cells > _LARGE_CELLS and values.dtype.kind in "fiu" and values.dtype.itemsize > 4
+    allowance.spend((4 if narrowed else 8) * cells, what)
     try:
         # scipy trusts a file's indices, and would write past the end of the array.
         getattr(values, "check_format", lambda: None)()
     except ValueError as error:
         raise DataError(f"{place} is damaged: {error}", code="damaged") from error
-    return values.toarray()
+    try:
+        with np.errstate(over="ignore"):  # What float32 cannot hold is refused by its place.
+            return (values.astype(np.float32) if narrowed else values).toarray()
+    except MemoryError:
+        raise DataError(
+            f"{what} does not fit in memory once it is expanded: drop its rarest columns, or use "
+            "fewer rows",
+            code="too_large",
+        ) from None
 
 
 def views_of_array(
