@@ -41,7 +41,8 @@ class Predictor:
         self._session = Session(files[GRAPH], device, threads)
         vectors_only = all(spec.kind == "vector" for spec in manifest.views)
         self._run_rows = (_RUN_ROWS if vectors_only else _MEDIA_RUN_ROWS)[self.device]
-        self._replay_probes()
+        for used in self._session.devices:
+            self._replay_probes(used)
 
     @classmethod
     def load(
@@ -63,8 +64,13 @@ class Predictor:
 
     @property
     def device(self) -> str:
-        """The device really in use: "cpu" or "cuda"."""
+        """The device really in use: "cpu", or "cuda" if batches of any size run there."""
         return self._session.device
+
+    @property
+    def device_lost(self) -> bool:
+        """Whether CUDA has failed for good. Only a new process can use it again."""
+        return self._session.lost
 
     def predict(self, views: Any) -> Predictions:
         """Answer for a dict of views, a list of instances, or a data frame of all the columns.
@@ -92,23 +98,23 @@ class Predictor:
     def _records(self) -> RecordReader:
         return RecordReader(self.decoder)
 
-    def run(self, batch: Batch) -> dict[str, Array]:
-        """The graph's outputs, by name. Long batches run in pieces, which bounds memory."""
-        step = self._run_rows
+    def run(self, batch: Batch, max_rows: int | None = None) -> dict[str, Array]:
+        """The graph's outputs, by name. Batches over `max_rows` run in pieces, to bound memory."""
+        step = max_rows or self._run_rows
         if len(batch) <= step:
             return complete_outputs(self._session.run(batch), batch.present)
-        pieces = [
-            self.run(batch.take(slice(start, start + step))) for start in range(0, len(batch), step)
-        ]
+        starts = range(0, len(batch), step)
+        pieces = [self.run(batch.take(slice(start, start + step)), step) for start in starts]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
-    def _replay_probes(self) -> None:
+    def _replay_probes(self, device: str) -> None:
         probes = self.manifest.probes
-        found = self.run(self.decoder.from_instances([probe.instance for probe in probes]))
+        batch = self.decoder.from_instances([probe.instance for probe in probes])
+        found = self._session.run(batch, device)
         error = np.abs(found["probabilities"] - [probe.probabilities for probe in probes]).max()
         if not error <= PROBE_TOLERANCE:
             raise ArtifactError(
-                f"model {self.version} fails its probes on {self.device}: a probability is off by "
+                f"model {self.version} fails its probes on {device}: a probability is off by "
                 f"{error:.2g}, and the limit is {PROBE_TOLERANCE}",
                 code="probe_failed",
             )

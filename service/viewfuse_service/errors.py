@@ -43,6 +43,7 @@ _STATUS = {
     "unsupported_encoding": 415,
     "headers_too_large": 431,
     "not_ready": 503,
+    "device_lost": 503,
     "overloaded": 503,
 }
 _HEADERS = {401: ((b"www-authenticate", b"Bearer"),), 503: ((b"retry-after", b"1"),)}

@@ -87,9 +87,16 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        return bool(self.models) and not self.draining
+        return bool(self.models) and not (self.draining or self._device_lost())
+
+    def require_live(self) -> None:
+        if self._device_lost():
+            raise RequestError(
+                "the GPU has failed for good: restart the server", code="device_lost"
+            )
 
     def require_ready(self) -> None:
+        self.require_live()
         if not self.ready:
             reason = "the server is stopping" if self.draining else "no model is loaded"
             raise RequestError(f"not ready: {reason}", code="not_ready")
@@ -108,6 +115,9 @@ class Service:
                 code="unknown_model",
             )
         return model
+
+    def _device_lost(self) -> bool:
+        return any(model.predictor.device_lost for model in self.models.values())
 
     def _budget(self, silence: float) -> TransferBudget:
         shares = Shares(self.settings.queue_bytes, self.models)

@@ -10,7 +10,8 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from tests.service.toy import ROW, VECTORS, toy_graph
+from tests.service.toy import ROW, VECTORS, toy_graph, write_toy
+from viewfuse import Predictor
 from viewfuse.errors import ArtifactError, DeviceError, SettingsError
 from viewfuse.inputs.batch import Batch
 from viewfuse.inputs.decoder import Decoder
@@ -30,14 +31,19 @@ def _forget_what_was_said():
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A pretended GPU, on which sessions really run on the CPU. `fault` says where it breaks."""
-    state = SimpleNamespace(fault=None, events=[])
+    """A pretended GPU, on which sessions really run on the CPU.
+
+    `fault` says where it breaks, and `seconds` how long a run of some rows takes on each device.
+    """
+    state = SimpleNamespace(fault=None, events=[], runs=[], clock=0.0)
+    state.seconds = {"cpu": lambda rows: 2, "cuda": lambda rows: 1}
 
     class Pretended(ort.InferenceSession):
         def __init__(self, graph, options, providers, enable_fallback):
             self.on_cuda = providers != [runtime.CPU]
             state.events.append(providers[0])
-            state.options, state.fallback = options, enable_fallback
+            if self.on_cuda or len(state.events) == 1:
+                state.options, state.fallback = options, enable_fallback
             if self.on_cuda and state.fault == "create":
                 raise RuntimeError("CUDA driver version is insufficient")
             super().__init__(graph, providers=[runtime.CPU])
@@ -45,12 +51,16 @@ def gpu(monkeypatch):
         def get_providers(self):
             return [runtime.CUDA] * (self.on_cuda and state.fault != "silent") + [runtime.CPU]
 
-        def run(self, *arguments):
+        def run(self, names, feeds):
+            device, rows = "cuda" if self.on_cuda else "cpu", len(feeds["present"])
+            state.runs.append((device, rows))
+            state.clock += state.seconds[device](rows)
             if self.on_cuda and state.fault == "run":
                 raise RuntimeError("no kernel image\nis available")
-            return super().run(*arguments)
+            return super().run(names, feeds)
 
     monkeypatch.setattr(ort, "InferenceSession", Pretended)
+    monkeypatch.setattr(session, "perf_counter", lambda: state.clock)
     monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CUDA, runtime.CPU])
     monkeypatch.setattr(runtime, "driver_fault", lambda: None)
     monkeypatch.setattr(runtime, "preload_libraries", lambda: state.events.append("preload"))
@@ -60,7 +70,8 @@ def gpu(monkeypatch):
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 def test_a_working_gpu_is_taken_without_tf32_or_fallback(gpu, caplog, device):
     assert Session(GRAPH, device, cpu_nodes=False).device == "cuda"
-    assert gpu.events == ["preload", (runtime.CUDA, {"use_tf32": "0"})]
+    options = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    assert gpu.events[:2] == ["preload", (runtime.CUDA, options)]
     assert gpu.fallback is False
     assert gpu.options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
     assert caplog.messages == []
@@ -82,6 +93,32 @@ def test_a_broken_gpu_is_judged_by_the_session_and_a_run(gpu, caplog, fault, cau
     assert cause in line
     with pytest.raises(DeviceError, match=cause):
         Session(GRAPH, "cuda")
+
+
+def test_auto_runs_each_batch_where_its_size_is_faster(gpu, tmp_path):
+    write_toy(tmp_path / "toy")
+    gpu.seconds = {"cpu": lambda rows: 1e-4 * rows, "cuda": lambda rows: 3e-3 + 1e-6 * rows}
+    predictor = Predictor.load(tmp_path / "toy")
+    assert predictor.device == "cuda"
+    assert gpu.runs[-2:] == [("cpu", 1), ("cuda", 1)]  # The probes are replayed on both.
+    for rows in (1, 31, 32, 1000):
+        predictor.run(Batch.join([BATCH] * rows))
+    assert gpu.runs[-4:] == [("cpu", 1), ("cpu", 31), ("cuda", 32), ("cuda", 1000)]
+
+
+def test_only_auto_leaves_a_gpu_that_is_always_slower(gpu, caplog):
+    gpu.seconds = {"cpu": lambda rows: 1e-2 * rows, "cuda": lambda rows: 2e-2 * rows}
+    assert Session(GRAPH, "auto").devices == ("cpu",)
+    assert caplog.messages == ["using the CPU: it is faster than CUDA for this model"]
+    assert max(rows for _, rows in gpu.runs) == 32
+    assert Session(GRAPH, "cuda").devices == ("cuda",)
+
+
+def test_a_run_that_fails_for_its_own_rows_does_not_lose_the_gpu(gpu):
+    opened = Session(GRAPH, "cuda")
+    with pytest.raises(DeviceError, match="failed on cuda"):
+        opened.run(Batch(BATCH.inputs[::-1], BATCH.present))
+    assert not opened.lost
 
 
 def test_the_cpu_is_taken_without_a_look_at_the_gpu(gpu):
