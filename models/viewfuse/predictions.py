@@ -155,10 +155,11 @@ class RecordMaker:
     """From arrays by field name to one struct per row, which msgspec encodes as its JSON."""
 
     def __init__(self, classes: Sequence[Label], views: Sequence[str]) -> None:
-        shapes: dict[str, Callable[[list[Any]], Any]] = {
-            "per_view": lambda row: dict(zip(views, row, strict=False)),
-            "per_part": lambda row: dict(zip(VARIANCE_PARTS, row, strict=False)),
-            "class_mask": lambda row: list(compress(classes, row)),
+        # Chains of `map` shape a whole column without a step of Python for each row.
+        shapes: dict[str, Callable[[list[Any]], Iterable[Any]]] = {
+            "per_view": lambda rows: map(dict, map(zip, repeat(views), rows)),
+            "per_part": lambda rows: map(dict, map(zip, repeat(VARIANCE_PARTS), rows)),
+            "class_mask": lambda rows: map(list, map(compress, repeat(classes), rows)),
         }
         self._views = views
         self._shapes = [(f.name, shapes.get(f.form)) for f in ROW_FIELDS]
@@ -176,11 +177,9 @@ class RecordMaker:
             if (values := arrays.get(name)) is None:
                 columns.append(_UNSET)
             else:
-                columns.append(map(shape, values.tolist()) if shape else values.tolist())
-        own = [arrays[f.name].tolist() for f in VIEW_FIELDS]
-        columns.append(map(self._by_view, present.tolist(), *own))
+                columns.append(shape(values.tolist()) if shape else values.tolist())
+        own = map(_ViewRecord, *[arrays[f.name].ravel().tolist() for f in VIEW_FIELDS])
+        by_view = map(zip, repeat(self._views), repeat(own))  # Each row takes its views off `own`.
+        columns.append(map(dict, map(compress, by_view, present.tolist())))
         columns.append([list(names) or unset for names in filled] if filled else _UNSET)
         return list(map(_Record, *columns))
-
-    def _by_view(self, present: list[bool], *own: list[Any]) -> dict[str, Any]:
-        return dict(compress(zip(self._views, map(_ViewRecord, *own), strict=False), present))

@@ -11,6 +11,7 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from viewfuse.errors import ViewfuseError
 from viewfuse_service.errors import error_response, refusal, wrong_method
@@ -46,11 +47,32 @@ def create_app(path: str | os.PathLike[str] | None = None, **options: Any) -> Fa
     not given comes from the VIEWFUSE_* variables. The app's lifespan loads the models. Where
     nothing runs the lifespan, as in a mounted app, the first request does.
     """
-    return build_app(Service(ServerSettings.from_options(path=path, **options)))
+    service = Service(ServerSettings.from_options(path=path, **options))
+    return _routes(service, _middleware(service))
 
 
-def build_app(service: Service) -> FastAPI:
+def bare_app(service: Service) -> ASGIApp:
+    """The same app for `viewfuse serve`, where nobody adds to it.
+
+    The middleware stands outside FastAPI's own, which would add a tenth to a prediction's cost.
+    """
+    app: ASGIApp = _routes(service, [])
+    for layer in reversed(_middleware(service)):
+        app = layer.cls(app, *layer.args)
+    return app
+
+
+def _middleware(service: Service) -> list[Middleware]:
     key = read_key(service.settings)
+    return [
+        Middleware(Observe, service),
+        *([Middleware(RequireKey, key)] if key else []),
+        Middleware(Limits, service),
+        Middleware(Predict, service),
+    ]
+
+
+def _routes(service: Service, middleware: list[Middleware]) -> FastAPI:
     app = FastAPI(
         title="viewfuse",
         summary=_SUMMARY,
@@ -59,12 +81,7 @@ def build_app(service: Service) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         lifespan=lambda _: service.running(),
-        middleware=[
-            Middleware(Observe, service),
-            *([Middleware(RequireKey, key)] if key else []),
-            Middleware(Limits, service),
-            Middleware(Predict, service),
-        ],
+        middleware=middleware,
         exception_handlers={ViewfuseError: _refuse, HTTPException: _refuse},
     )
     for routes in (v1_routes, v2_routes, _operation_routes):
@@ -77,7 +94,8 @@ def build_app(service: Service) -> FastAPI:
         document = get_openapi(
             title=app.title, version=app.version, summary=app.summary, routes=routes
         )
-        return complete(document, [PredictRequest, ParseRequest, InferRequest], keyed=bool(key))
+        keyed = bool(service.settings.api_key or service.settings.api_key_file)
+        return complete(document, [PredictRequest, ParseRequest, InferRequest], keyed=keyed)
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
@@ -99,9 +117,10 @@ async def _refuse(request: Request, error: ViewfuseError | HTTPException) -> Res
 def _operation_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Operations"])
 
-    @router.get("/v2/health/live", summary="Is the process alive?")
-    @router.get("/health/live", summary="Is the process alive?")
+    @router.get("/v2/health/live", summary="Is the process alive?", responses=errors(503))
+    @router.get("/health/live", summary="Is the process alive?", responses=errors(503))
     async def live() -> Live:
+        service.require_live()
         return Live()
 
     @router.get("/v2/health/ready", summary="Does it want requests?", responses=errors(503))

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 import uvicorn
 
-from viewfuse_service.app import build_app
+from viewfuse_service.app import bare_app
 from viewfuse_service.inference.service import Service
 from viewfuse_service.listener import bind, empty_backlog, explained, tls_context, url_of
 from viewfuse_service.protocol import BoundedProtocol
@@ -26,6 +26,8 @@ FINISH_SECONDS = 30
 
 _SWITCH_SECONDS = 0.001
 """A thread that decodes a large body must hand the interpreter back to the loop quickly."""
+_YOUNG_OBJECTS = 20_000
+"""At Python's 700, the objects of the requests in flight are walked again and again."""
 _OPEN_FILES = 65536
 """The usual soft limit of 1,024 files would be reached before the cap on connections."""
 
@@ -42,7 +44,7 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None)
     """Serve until a signal to stop. `on_ready` gets the base URL once a model can answer."""
     service = Service(settings, loggers=("viewfuse", "uvicorn", "asyncio"))
     config = uvicorn.Config(
-        build_app(service),
+        bare_app(service),
         http=cast(Any, partial(BoundedProtocol, service)),
         ws="none",
         lifespan="off",
@@ -116,6 +118,7 @@ class _DrainingServer(uvicorn.Server):
 def _tune_process() -> None:
     # What exists by now lives for good, and walking it would stall each full collection.
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(_SWITCH_SECONDS)
     if sys.platform != "win32":
         import resource

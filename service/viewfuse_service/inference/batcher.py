@@ -10,17 +10,56 @@ from time import perf_counter
 import numpy as np
 
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse_service.telemetry.model_metrics import ModelMetrics
 
 Outputs = dict[str, Array]
+
+
+RowEncoder = Callable[[Outputs, Array], list[bytes]]
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """The outputs of one run, or of all the pieces of one long request."""
+
+    outputs: Outputs
+    present: Array
+    encoded: dict[RowEncoder, list[bytes]] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class RunPart:
+    """One request's rows of a run."""
+
+    run: Run
+    rows: slice | None = None
+    """None if it has the run to itself."""
+
+    def arrays(self) -> tuple[Outputs, Array]:
+        """The request's own outputs, and its mask of present views."""
+        outputs, present, rows = self.run.outputs, self.run.present, self.rows
+        if rows is None:
+            return outputs, present
+        return {name: values[rows] for name, values in outputs.items()}, present[rows]
+
+    def is_one_row(self) -> bool:
+        return self.rows is not None and self.rows.stop - self.rows.start == 1
+
+    def encoded(self, encode: RowEncoder) -> list[bytes]:
+        """The request's rows, out of those of the whole run, which are encoded once for all."""
+        run = self.run
+        if (rows := run.encoded.get(encode)) is None:
+            rows = run.encoded[encode] = encode(run.outputs, run.present)
+        return rows[self.rows or slice(None)]
 
 
 @dataclass(slots=True, eq=False)
 class _Job:
     rest: Batch
     """The rows that have not yet run."""
-    answer: asyncio.Future[Outputs]
+    answer: asyncio.Future[RunPart]
     queued: float
-    pieces: list[Outputs] = field(default_factory=list)
+    pieces: tuple[Run, ...] = ()
 
 
 class Batcher:
@@ -34,12 +73,12 @@ class Batcher:
     def __init__(
         self,
         run: Callable[[Batch], Outputs],
-        count_run: Callable[[int, float, list[float]], None],
+        metrics: ModelMetrics,
         *,
         max_batch: int,
         quick_rows: int = 0,
     ) -> None:
-        self._run, self._count_run = run, count_run
+        self._run, self._metrics = run, metrics
         self.seconds_per_row = 0.0
         """As measured in the last full run."""
         self.max_batch = max_batch
@@ -50,7 +89,7 @@ class Batcher:
         # The thread ends by itself once the last request has let go of a replaced model.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
 
-    async def submit(self, batch: Batch) -> Outputs:
+    async def submit(self, batch: Batch) -> RunPart:
         """The graph's outputs for these rows. Cancelling takes them out of the queue."""
         loop = asyncio.get_running_loop()
         job = _Job(batch, loop.create_future(), perf_counter())
@@ -102,29 +141,41 @@ class Batcher:
                 elif not job.answer.done():
                     job.answer.set_exception(error)
             return
-        seconds, waits = (
-            perf_counter() - started,
-            [started - j.queued for j in jobs if not j.pieces],
-        )
-        self._count_run(len(batch), seconds, waits)
-        if len(batch) == self.max_batch:
-            self.seconds_per_row = seconds / len(batch)
+        seconds, rows = perf_counter() - started, len(batch)
+        self._metrics.count_run(rows, seconds, [started - j.queued for j in jobs if not j.pieces])
+        if rows == self.max_batch:
+            self.seconds_per_row = seconds / rows
         if len(jobs) == 1:
-            self._deliver(jobs[0], outputs, len(batch))
-            return
-        start = 0
+            self._deliver_piece(jobs[0], Run(outputs, batch.present))
+        else:
+            self._deliver_parts(jobs, Run(outputs, batch.present))
+
+    def _deliver_parts(self, jobs: list[_Job], run: Run) -> None:
+        parts, start = [], 0
         for job in jobs:
             rows = slice(start, start := start + len(job.rest))
-            self._deliver(job, {name: all_[rows] for name, all_ in outputs.items()}, len(job.rest))
+            if not job.answer.done():
+                parts.append((job, RunPart(run, rows)))
+        # The usual run is all short requests whose clients are still there, and is counted whole.
+        if len(parts) == len(jobs) and not any(job.pieces for job in jobs):
+            self._metrics.count_rows(run.outputs, run.present)
+            for job, part in parts:
+                job.answer.set_result(part)
+        else:
+            for job, part in parts:
+                self._deliver_piece(job, Run(*part.arrays()))
 
-    def _deliver(self, job: _Job, outputs: Outputs, rows: int) -> None:
+    def _deliver_piece(self, job: _Job, run: Run) -> None:
         if job.answer.done():
             return
-        job.pieces.append(outputs)
-        if rows < len(job.rest):
-            job.rest = job.rest.take(slice(rows, None))
+        if len(run.present) < len(job.rest):
+            job.pieces += (run,)
+            job.rest = job.rest.take(slice(len(run.present), None))
             self._queue.append(job)
             return
-        if len(job.pieces) > 1:
-            outputs = {name: np.concatenate([p[name] for p in job.pieces]) for name in outputs}
-        job.answer.set_result(outputs)
+        if job.pieces:
+            pieces = (*job.pieces, run)
+            outputs = {n: np.concatenate([p.outputs[n] for p in pieces]) for n in run.outputs}
+            run = Run(outputs, np.concatenate([piece.present for piece in pieces]))
+        self._metrics.count_rows(run.outputs, run.present)
+        job.answer.set_result(RunPart(run))

@@ -51,6 +51,8 @@ class Capacity:
         self.rows, self.bytes = Shares(max_rows, models), Shares(max_bytes, models)
 
     def check(self, model: str, rows: int, size: int) -> None:
+        if self.rows.total + rows <= self.rows.limit and self.bytes.is_free(size):
+            return
         # Rows cost only the model's own thread, so a model with none waiting takes any number.
         has_rows = not self.rows.held[model] or self.rows.fits(model, rows)
         if not (has_rows and self.bytes.fits(model, size)):

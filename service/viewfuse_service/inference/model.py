@@ -11,8 +11,9 @@ import orjson
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.records import Instances
 from viewfuse_service.errors import overloaded
-from viewfuse_service.inference.batcher import Batcher, Outputs
+from viewfuse_service.inference.batcher import Batcher, RunPart
 from viewfuse_service.inference.budget import SMALL_BODY, Capacity, Lease, Shares, TransferBudget
 from viewfuse_service.inference.workers import Workers
 from viewfuse_service.response import Response
@@ -33,8 +34,8 @@ _ENCODER_BATCH = {"cpu": 16, "cuda": 256}
 _QUICK_SECONDS = 0.003
 """The longest run that may stay on the event loop."""
 _QUICK_ROWS = (1, 2, 4, 8, 16, 32, 64)
-_QUICK_ANSWER_BYTES = 1 << 20
-"""What takes about ten milliseconds to write."""
+_QUICK_ANSWER_BYTES = 1 << 19
+"""What takes a few milliseconds to write."""
 _NUMBER_BYTES = 24
 """The longest float in JSON, with its comma."""
 _KEY_BYTES = 20
@@ -80,10 +81,11 @@ class ServedModel:
         self.outputs = TensorWriter(name, manifest, sample)
         self.metrics = ModelMetrics(name, manifest, device)
         default_batch = (_MAX_BATCH if only_vectors else _ENCODER_BATCH)[device]
+        max_batch = settings.max_batch or default_batch
         self.batcher = Batcher(
-            predictor.run,
-            self.metrics.count_run,
-            max_batch=settings.max_batch or default_batch,
+            partial(predictor.run, max_rows=max_batch),
+            self.metrics,
+            max_batch=max_batch,
             quick_rows=self._quick_rows(row) if only_vectors else 0,
         )
 
@@ -94,29 +96,53 @@ class ServedModel:
     async def predict(self, body: bytes) -> Answer:
         small = len(body) <= SMALL_BODY
         if small and (batch := self.instances.read_plain(body)) is not None:
-            return await self._answer(batch, self._json_bytes, self.records.write, batch.present)
+            return await self._answer(batch, self._json_bytes, self._write_records, None)
         if not small or (given := self.instances.read_named(body)) is None:
             given = await self._read(self.instances.read, body)
         batch = given.batch
         if not len(batch):
             return self.records.write({}, batch.present, given), None
         row_bytes = self._json_bytes + sum(given.fills or ()) * self._name_bytes // len(batch)
-        answer = await self._answer(batch, row_bytes, self.records.write, batch.present, given)
+        answer = await self._answer(batch, row_bytes, self._write_records, given)
         if given.fills:
             self.metrics.count_fills(given.fills)
         return answer
 
-    async def parse(self, body: bytes) -> Response:
-        return await self._read(partial(paste.parse, self.instances.records), body)
+    async def parse(self, body: bytes) -> Answer:
+        response = await self._read(partial(paste.parse, self.instances.records), body)
+        size = len(response.body)
+        lease = await self._shared.answers.lease(self.name, size) if size > SMALL_BODY else None
+        return response, lease
 
     async def infer(self, body: bytes, header_length: bytes | None) -> Answer:
-        if self.instances.plain and self.inputs.is_light(body, header_length):
-            request, batch = self.inputs.read(body, header_length)
-        else:
-            request, batch = await self._read(self.inputs.read, body, header_length)
+        light = self.inputs.read_light(body, header_length)
+        request, batch = light or await self._read(self.inputs.read, body, header_length)
         wanted = self.outputs.choose(request)
         row_bytes = self._binary_bytes if all(wanted.values()) else self._json_bytes
-        return await self._answer(batch, row_bytes, self.outputs.write, wanted, request.id)
+        return await self._answer(batch, row_bytes, self._write_tensors, wanted, request.id)
+
+    def _write_records(self, part: RunPart, given: Instances | None) -> Response:
+        response = None
+        if given is None and self._may_encode_whole(part):
+            response = self.records.join(part.encoded(self.records.encode_rows))
+        return response or self.records.write(*part.arrays(), given)
+
+    def _write_tensors(
+        self, part: RunPart, wanted: Mapping[str, bool], request_id: str | None
+    ) -> Response:
+        response = None
+        if (
+            wanted is self.outputs.all_in_json
+            and part.is_one_row()
+            and self._may_encode_whole(part)
+        ):
+            response = self.outputs.join(part.encoded(self.outputs.encode_rows)[0], request_id)
+        return response or self.outputs.write(part.arrays()[0], wanted, request_id)
+
+    def _may_encode_whole(self, part: RunPart) -> bool:
+        """Encoding a shared run at once costs a fraction of encoding each request's part."""
+        size = len(part.run.present) * self._json_bytes
+        return part.rows is not None and size <= _QUICK_ANSWER_BYTES
 
     async def _read(self, read: Callable[..., T], body: bytes, *more: Any) -> T:
         shared, small = self._shared, len(body) <= SMALL_BODY
@@ -147,23 +173,20 @@ class ServedModel:
                 raise overloaded(f"the model has about {waiting:.0f} seconds of work waiting")
         shared.queue.add(self.name, rows, size)
         try:
-            outputs = await self.batcher.submit(batch)
+            part = await self.batcher.submit(batch)
             if rows * row_bytes <= SMALL_BODY:
-                answer: Answer = write(outputs, *more), None
-            else:
-                answer = await self._write_large(rows * row_bytes, write, outputs, *more)
+                return write(part, *more), None
+            return await self._write_large(rows * row_bytes, write, part, *more)
         finally:
             shared.queue.add(self.name, -rows, -size)
-        self.metrics.count_rows(outputs, batch.present)
-        return answer
 
     async def _write_large(
-        self, size: int, write: Callable[..., Response], outputs: Outputs, *more: Any
+        self, size: int, write: Callable[..., Response], part: RunPart, *more: Any
     ) -> Answer:
         lease = await self._shared.answers.lease(self.name, size)
         try:
             quick = size <= _QUICK_ANSWER_BYTES
-            return await self._shared.workers.run(self.name, quick, write, outputs, *more), lease
+            return await self._shared.workers.run(self.name, quick, write, part, *more), lease
         except BaseException:
             lease.release()
             raise

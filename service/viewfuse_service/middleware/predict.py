@@ -1,14 +1,15 @@
 """Answer the routes that run a model, without the cost of FastAPI's routing and validation."""
 
 import logging
+from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from viewfuse.errors import ViewfuseError
 from viewfuse_service.errors import error_response, wrong_method
+from viewfuse_service.inference.model import Answer
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
-from viewfuse_service.response import Response
 from viewfuse_service.telemetry.metrics import INFER_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
 
 logger = logging.getLogger("viewfuse")
@@ -30,23 +31,19 @@ class Predict:
         if scope["method"] != "POST":
             return await exchange.answer(wrong_method("POST", scope["method"]), send)
         try:
-            response = await self._handlers[exchange.route](exchange)
+            response, exchange.answer_lease = await self._handlers[exchange.route](exchange)
         except ViewfuseError as error:
             response = error_response(error)
             if response.status == 500:
                 logger.error("%s", error, extra={"fields": {"request_id": exchange.id.decode()}})
         await exchange.answer(response, send)
 
-    async def _predict(self, exchange: Exchange) -> Response:
-        model = self._service.find(exchange.model)
-        response, exchange.answer_lease = await model.predict(exchange.body)
-        return response
+    def _predict(self, exchange: Exchange) -> Awaitable[Answer]:
+        return self._service.find(exchange.model).predict(exchange.body)
 
-    async def _parse(self, exchange: Exchange) -> Response:
-        return await self._service.find(exchange.model).parse(exchange.body)
+    def _parse(self, exchange: Exchange) -> Awaitable[Answer]:
+        return self._service.find(exchange.model).parse(exchange.body)
 
-    async def _infer(self, exchange: Exchange) -> Response:
+    def _infer(self, exchange: Exchange) -> Awaitable[Answer]:
         model = self._service.find(exchange.model, exchange.version)
-        header_length = exchange.headers.get(b"inference-header-content-length")
-        response, exchange.answer_lease = await model.infer(exchange.body, header_length)
-        return response
+        return model.infer(exchange.body, exchange.headers.get(b"inference-header-content-length"))

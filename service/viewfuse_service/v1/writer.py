@@ -45,6 +45,14 @@ class RecordWriter:
         warnings = msgspec.json.encode(given.warnings)
         return Response(200, b'%b%b],"warnings":%b}' % (self._head, rows, warnings))
 
+    def encode_rows(self, outputs: Mapping[str, Array], present: Array) -> list[bytes]:
+        return list(map(msgspec.json.encode, self._records(outputs, present)))
+
+    def join(self, rows: list[bytes]) -> Response | None:
+        """The answer of some of `encode_rows`, or None if a value may not be finite."""
+        text = b",".join(rows)
+        return None if b"null" in text else Response(200, b"%b%b]}" % (self._head, text))
+
     def _steps(
         self, outputs: Mapping[str, Array], present: Array, given: Instances | None
     ) -> Iterator[list[Any]]:

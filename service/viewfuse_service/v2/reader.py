@@ -15,6 +15,7 @@ from viewfuse_service import errors, json_text
 from viewfuse_service.errors import RequestError
 from viewfuse_service.inference.budget import SMALL_BODY
 from viewfuse_service.v2 import tensors
+from viewfuse_service.v2.quick import QuickRequest, QuickTensors
 from viewfuse_service.v2.schemas import InferRequest, Input
 
 HEADER = "Inference-Header-Content-Length"
@@ -46,11 +47,19 @@ class TensorReader:
         self._decoder, self._max_rows = decoder, max_rows
         self._views = {spec.name: spec for spec in decoder.views}
         self._max_values = max_rows * sum(spec.width for spec in decoder.views) + _SPARE_VALUES
+        self._plain = all(spec.kind == "vector" and not spec.categories for spec in decoder.views)
+        self._quick = QuickTensors(decoder.views, max_rows)
 
-    def is_light(self, body: bytes, header_length: bytes | None) -> bool:
-        """Whether reading takes about a millisecond at most, for a model of plain vectors."""
+    def read_light(
+        self, body: bytes, header_length: bytes | None
+    ) -> tuple[InferRequest | QuickRequest, Batch] | None:
+        """As `read`, if that takes about a millisecond at most, and otherwise None."""
         split = _json_length(body, header_length)
-        return split <= SMALL_BODY and len(body) <= _LIGHT_BINARY and b"BYTES" not in body[:split]
+        if not self._plain or split > SMALL_BODY or len(body) > _LIGHT_BINARY:
+            return None
+        if split == len(body) and (found := self._quick.read(body)):
+            return found
+        return None if b"BYTES" in body[:split] else self.read(body, header_length)
 
     def read(self, body: bytes, header_length: bytes | None) -> tuple[InferRequest, Batch]:
         split = _json_length(body, header_length)

@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 
 from viewfuse.errors import DeviceError
 from viewfuse.inputs.batch import Batch
-from viewfuse_service.inference.batcher import Batcher
+from viewfuse_service.inference.batcher import Batcher, RunPart
 
 
 def batch_of(rows):
@@ -19,7 +20,7 @@ class Echo:
 
     def __init__(self):
         self.runs, self.gate = [], threading.Event()
-        self.batcher = Batcher(self.run, lambda *_: None, max_batch=64)
+        self.batcher = Batcher(self.run, Mock(), max_batch=64)
 
     def run(self, batch):
         self.gate.wait(60)
@@ -38,7 +39,9 @@ class Echo:
     async def finish(self, tasks):
         self.gate.set()
         results = await asyncio.gather(*tasks, return_exceptions=True)
-        return [r["echo"].tolist() if isinstance(r, dict) else type(r) for r in results]
+        return [
+            r.arrays()[0]["echo"].tolist() if isinstance(r, RunPart) else type(r) for r in results
+        ]
 
 
 def test_a_run_takes_what_is_queued_and_waits_for_nothing():
@@ -80,7 +83,7 @@ def test_only_short_runs_stay_on_the_event_loop():
         return {"echo": batch.inputs[0]}
 
     async def scenario():
-        batcher = Batcher(run, lambda *_: None, max_batch=4, quick_rows=10)
+        batcher = Batcher(run, Mock(), max_batch=4, quick_rows=10)
         await batcher.submit(batch_of(range(11)))
 
     asyncio.run(scenario())

@@ -1,6 +1,10 @@
 """Artifacts that come, change and go under a running server."""
 
+import asyncio
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,6 +14,7 @@ from tests.support.server import serving, wait_until
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Probe, ViewSpec
 from viewfuse.artifact.store import GRAPH, write_artifact
+from viewfuse_service.inference.registry import Registry
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +144,61 @@ def test_a_single_artifact_reloads_too(tmp_path):
     write_toy(tmp_path / "toy")
     with serving(tmp_path / "toy", "--reload-seconds", 0.05) as server, client_of(server) as client:
         assert publish(client, tmp_path / "toy", seed=1) == versions(client)["toy"]
+
+
+def test_a_stray_manifest_in_the_served_folder_changes_nothing(tmp_path):
+    write_toy(tmp_path / "toy")
+    shutil.copy(tmp_path / "toy" / "manifest.json", tmp_path)
+    with serving(tmp_path, "--reload-seconds", 0.02) as server, client_of(server) as client:
+        assert set(versions(client)) == {"toy"}
+        (tmp_path / "manifest.json").write_text("{}")
+        for seed in (1, 2, 3):  # Each takes a look at the folder.
+            publish(client, tmp_path / "other", seed=seed)
+        assert set(versions(client)) == {"toy", "other"}
+
+
+class Loader:
+    """A registry of stand-ins for models, whose loads fail while `faults` lasts."""
+
+    def __init__(self, root):
+        self.faults, self.counted = [], []
+        self.registry = Registry(root, {}, self.load, self.counted.append)
+        self.registry.start()
+
+    def load(self, name, folder):
+        if self.faults:
+            raise self.faults.pop()
+        predictor = Predictor.load(folder, device="cpu", threads=1)
+        return SimpleNamespace(name=name, predictor=predictor, metrics=Mock())
+
+    def look(self, times):
+        for _ in range(times):
+            asyncio.run(self.registry.refresh())
+        return self.registry.models["toy"].predictor.version
+
+
+def test_a_load_that_fails_for_a_while_is_tried_again(tmp_path):
+    old = write_toy(tmp_path / "toy").manifest.version
+    loader = Loader(tmp_path)
+    loader.faults = [MemoryError(), OSError()]
+    new = write_toy(tmp_path / "toy", seed=1).manifest.version
+    assert [loader.look(1) for _ in range(4)] == [old, old, old, new]
+    assert loader.counted == ["failed", "loaded"]
+
+
+@pytest.mark.parametrize("call", ["iterdir", "stat"])
+def test_a_folder_that_cannot_be_read_for_a_while_is_not_removed(tmp_path, monkeypatch, call):
+    old = write_toy(tmp_path / "toy").manifest.version
+    loader, real = Loader(tmp_path), getattr(Path, call)
+
+    def denied(path, **options):  # Permissions would not stop root.
+        if "toy" in path.relative_to(tmp_path).parts:
+            raise PermissionError
+        return real(path, **options)
+
+    new = write_toy(tmp_path / "toy", seed=1).manifest.version
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, call, denied)
+        assert loader.look(3) == old
+    assert loader.look(1) == new
+    assert loader.counted == ["loaded"]
