@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -25,6 +26,9 @@ class Run:
     outputs: Outputs
     present: Array
     encoded: dict[RowEncoder, list[bytes]] = field(default_factory=dict)
+
+
+Outcome = Run | Exception
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +64,8 @@ class _Job:
     answer: asyncio.Future[RunPart]
     queued: float
     pieces: tuple[Run, ...] = ()
+    alone: bool = False
+    """Whether it was in a run that failed, and so shares no other."""
 
 
 class Batcher:
@@ -85,7 +91,7 @@ class Batcher:
         # A full run may be one of a long series, which would keep the loop from all else.
         self._quick_rows = min(quick_rows, max_batch - 1)
         self._queue: deque[_Job] = deque()
-        self._worker: asyncio.Task[None] | None = None
+        self._busy = False
         # The thread ends by itself once the last request has let go of a replaced model.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
 
@@ -94,8 +100,9 @@ class Batcher:
         loop = asyncio.get_running_loop()
         job = _Job(batch, loop.create_future(), perf_counter())
         self._queue.append(job)
-        if self._worker is None:
-            self._worker = loop.create_task(self._work())
+        if not self._busy:
+            self._busy = True
+            loop.call_soon(self._begin)
         try:
             return await job.answer
         except asyncio.CancelledError:
@@ -104,51 +111,70 @@ class Batcher:
             raise
 
     def close(self) -> None:
+        self._queue.clear()
         self._thread.shutdown(cancel_futures=True)
 
-    async def _work(self) -> None:
-        try:
-            # In a burst the loop has already read requests that are one step from the queue.
-            # Without that step they would need a run of their own.
-            if len(self._queue) > 1:
-                await asyncio.sleep(0)
-            while self._queue:
-                await self._share_run(self._take())
-        finally:
-            self._worker = None
+    def _begin(self) -> None:
+        # In a burst the loop has already read requests that are one step from the queue.
+        # Without that step they would need a run of their own.
+        if len(self._queue) > 1:
+            asyncio.get_running_loop().call_soon(self._work)
+        else:
+            self._work()
 
-    def _take(self) -> list[_Job]:
+    def _work(self) -> None:
+        """Run what is queued, up to the first run that needs the thread."""
+        while self._queue:
+            jobs, rows = self._take()
+            if rows > self._quick_rows:
+                started = perf_counter()
+                future = asyncio.wrap_future(self._thread.submit(self._run_jobs, jobs))
+                future.add_done_callback(partial(self._resume, jobs, started))
+                return
+            self._finish(jobs, perf_counter(), self._run_jobs(jobs))
+        self._busy = False
+
+    def _resume(self, jobs: list[_Job], started: float, done: asyncio.Future[Outcome]) -> None:
+        if not done.cancelled():
+            self._finish(jobs, started, done.result())
+            self._work()
+
+    def _take(self) -> tuple[list[_Job], int]:
         jobs = [self._queue.popleft()]
-        room = self.max_batch - len(jobs[0].rest)
-        while self._queue and (room := room - len(self._queue[0].rest)) >= 0:
+        rows = len(jobs[0].rest)
+        while self._queue and not jobs[0].alone:
+            if self._queue[0].alone or (more := rows + len(self._queue[0].rest)) > self.max_batch:
+                break
             jobs.append(self._queue.popleft())
-        return jobs
+            rows = more
+        return jobs, rows
 
-    async def _share_run(self, jobs: list[_Job]) -> None:
-        started = perf_counter()
+    def _run_jobs(self, jobs: list[_Job]) -> Outcome:
         try:
             batch = Batch.join([job.rest for job in jobs])
             if len(batch) > self.max_batch:
                 batch = batch.take(slice(self.max_batch))
-            if len(batch) <= self._quick_rows:
-                outputs = self._run(batch)
-            else:
-                outputs = await asyncio.wrap_future(self._thread.submit(self._run, batch))
+            return Run(self._run(batch), batch.present)
         except Exception as error:
-            for job in jobs:
+            return error
+
+    def _finish(self, jobs: list[_Job], started: float, run: Outcome) -> None:
+        if isinstance(run, Exception):
+            for job in reversed([job for job in jobs if not job.answer.done()]):
                 if len(jobs) > 1:  # If one request is the cause, it alone should fail.
-                    await self._share_run([job])
-                elif not job.answer.done():
-                    job.answer.set_exception(error)
+                    job.alone = True
+                    self._queue.appendleft(job)
+                else:
+                    job.answer.set_exception(run)
             return
-        seconds, rows = perf_counter() - started, len(batch)
+        seconds, rows = perf_counter() - started, len(run.present)
         self._metrics.count_run(rows, seconds, [started - j.queued for j in jobs if not j.pieces])
         if rows == self.max_batch:
             self.seconds_per_row = seconds / rows
         if len(jobs) == 1:
-            self._deliver_piece(jobs[0], Run(outputs, batch.present))
+            self._deliver_piece(jobs[0], run)
         else:
-            self._deliver_parts(jobs, Run(outputs, batch.present))
+            self._deliver_parts(jobs, run)
 
     def _deliver_parts(self, jobs: list[_Job], run: Run) -> None:
         parts, start = [], 0
