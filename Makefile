@@ -4,7 +4,11 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint install
+# Most installed modules are never imported, so Python compiles the others on first use and keeps them.
+COMPILE := --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint install gpu-check
 
 # Pass further options as ARGS, such as `make demo ARGS="--port 8001"`.
 demo: $(VENV)/has-train
@@ -19,9 +23,21 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+install: COMPILE := --compile
 install: $(VENV)/has-train
 
+# The tests would skip with no GPU, so its absence is an error here. DATA is any labelled data.
+gpu-check: DATA ?= artifacts/digits.npz
+gpu-check:
+	@nvidia-smi --list-gpus || { echo "error: gpu-check needs an NVIDIA GPU and its driver" >&2; exit 2; }
+	@$(MAKE) --no-print-directory $(VENV)/has-dev,gpu
+	@$(BIN)/python -c "import torch; torch.ones(1).cuda()"
+	$(BIN)/pytest -m gpu
+	test -e $(DATA) || $(BIN)/viewfuse demo --no-serve
+	$(BIN)/python -m benchmarks.servers $(DATA) --parts devices
+
 $(VENV)/has-%: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
-	touch $@
+	@echo "Installing viewfuse[$*] into $(VENV). The first time, torch is a large download." >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install $(COMPILE) --disable-pip-version-check --constraint constraints.txt --editable '.[$*]' >&2
+	@touch $@
