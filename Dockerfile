@@ -1,5 +1,5 @@
 # Targets: cpu (the default) and gpu serve, and hold no torch; train has every command.
-# deploy/replay.py runs these steps with no engine, and expects their files under /opt or /models.
+# `deploy/check-image TARGET` builds one and tries it.
 
 FROM python:3.11.14-slim-bookworm AS base
 ENV PATH=/opt/venv/bin:$PATH \
@@ -13,19 +13,19 @@ FROM base AS build
 ENV PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /opt/src
-COPY pyproject.toml constraints.txt deploy/image/requirements.py ./
+COPY pyproject.toml constraints.txt deploy/image/requirements.py deploy/image/prune.sh ./
 RUN python -m venv /opt/venv && mkdir /opt/empty
 
 FROM build AS cpu-libraries
-# onnxruntime's x86-64 wheel is mostly CUDA kernels, which this image could never load.
 RUN python requirements.py > requirements.txt \
     && pip install -r requirements.txt -c constraints.txt \
-    && rm -f /opt/venv/lib/python3.*/site-packages/onnxruntime/capi/libonnxruntime_providers_cuda.so
+    && sh prune.sh cpu
 
 FROM build AS gpu-libraries
 COPY deploy/image/constraints-gpu.txt ./
 RUN python requirements.py gpu > requirements.txt \
-    && pip install -r requirements.txt -c constraints.txt -c constraints-gpu.txt
+    && pip install -r requirements.txt -c constraints.txt -c constraints-gpu.txt \
+    && sh prune.sh gpu
 
 FROM build AS train-libraries
 # PyPI's torch brings gigabytes of CUDA. Give PyTorch's index of CPU wheels here to do without.
