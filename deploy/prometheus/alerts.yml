@@ -8,6 +8,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer, or refuses Prometheus's API key."
 
+      # With no replica left there is no target, and so no `up` to compare.
+      - alert: ViewfuseAbsent
+        expr: absent(up{job="viewfuse"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus finds no viewfuse server to scrape."
+
       - alert: ViewfuseNotReady
         expr: viewfuse_ready == 0
         for: 2m
@@ -67,6 +75,34 @@ groups:
           summary: >-
             View {{ $labels.view }} of {{ $labels.model }} is unlike its training data in
             {{ $value | humanizePercentage }} of rows. Check its source.
+
+      # A view that is frozen at a real reading, or shows another row, looks familiar by itself.
+      - alert: ViewfuseViewInConflict
+        expr: >-
+          sum by (model, view) (increase(viewfuse_view_conflict_total[5m]))
+          / (model_view:viewfuse_present_rows:increase5m >= 100) > 0.25
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            View {{ $labels.view }} of {{ $labels.model }} contradicts the other views in
+            {{ $value | humanizePercentage }} of rows. Check that it is fresh, and joined rightly.
+
+      # A column that goes empty adds one filled cell to each row that has its view.
+      - alert: ViewfuseCellsFilled
+        expr: >-
+          sum by (model, view) (increase(viewfuse_view_filled_total[5m]))
+          / (model_view:viewfuse_present_rows:increase5m >= 100)
+          > sum by (model, view) (increase(viewfuse_view_filled_total[1d]))
+          / (sum by (model) (increase(viewfuse_predictions_total[1d]))
+          - on (model) group_right sum by (model, view) (increase(viewfuse_view_missing_total[1d])))
+          + 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            View {{ $labels.view }} of {{ $labels.model }} has {{ $value | humanize }} empty or
+            unknown cells a row, far more than over the last day. An answer's `filled` names them.
 
       # Some views are often absent by design, so each is compared with its own past.
       - alert: ViewfuseViewMissing

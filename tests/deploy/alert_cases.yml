@@ -16,11 +16,14 @@ tests:
       - {series: 'viewfuse_ood_total{model="busy"}', values: 0+70x60}
       - {series: 'viewfuse_view_missing_total{model="busy", view="rare"}', values: 0+900x60}
       - {series: 'viewfuse_view_ood_total{model="busy", view="rare"}', values: 0+7x60}
+      - {series: 'viewfuse_view_conflict_total{model="busy", view="rare"}', values: 0+7x60}
+      - {series: 'viewfuse_view_filled_total{model="busy", view="rare"}', values: 0+300x60}
       - {series: 'viewfuse_ood_expected_ratio{model="quiet"}', values: 0.05x60}
       - {series: 'viewfuse_predictions_total{model="quiet"}', values: 0+2x60}
       - {series: 'viewfuse_ood_total{model="quiet"}', values: 0+2x60}
       - {series: 'viewfuse_view_missing_total{model="quiet", view="a"}', values: 0x60}
       - {series: 'viewfuse_view_ood_total{model="quiet", view="a"}', values: 0+2x60}
+      - {series: 'viewfuse_view_conflict_total{model="quiet", view="a"}', values: 0+2x60}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
 
@@ -41,6 +44,8 @@ tests:
       - {series: 'viewfuse_ood_total{model="m"}', values: 0+250x60}
       - {series: 'viewfuse_view_missing_total{model="m", view="rare"}', values: 0+900x60}
       - {series: 'viewfuse_view_ood_total{model="m", view="rare"}', values: 0+90x60}
+      - {series: 'viewfuse_view_conflict_total{model="m", view="rare"}', values: 0+50x60}
+      - {series: 'viewfuse_view_filled_total{model="m", view="rare"}', values: 0x45 100+100x14}
       - {series: 'viewfuse_view_missing_total{model="m", view="gone"}', values: 0x45 1000+1000x14}
       - {series: 'viewfuse_view_ood_total{model="m", view="gone"}', values: 0x60}
     promql_expr_test:
@@ -55,4 +60,17 @@ tests:
           - {labels: '{alertname="ViewfuseReloadFailed"}', value: 1}
           - {labels: '{alertname="ViewfuseInputDrift"}', value: 1}
           - {labels: '{alertname="ViewfuseViewBroken", view="rare"}', value: 1}
+          - {labels: '{alertname="ViewfuseViewInConflict", view="rare"}', value: 1}
+          - {labels: '{alertname="ViewfuseCellsFilled", view="rare"}', value: 1}
           - {labels: '{alertname="ViewfuseViewMissing", view="gone"}', value: 1}
+
+  - name: the last replica has gone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="viewfuse"}', values: 1x10 stale}
+      - {series: 'up{job="another"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="ViewfuseAbsent"}', value: 1}

@@ -1,12 +1,15 @@
 """What the deployment files must agree on, which no schema knows."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from viewfuse_service.settings import ServerSettings
 
@@ -49,12 +52,40 @@ def test_compose_publishes_on_loopback_and_builds_targets_that_exist():
 
 
 def test_the_kubernetes_objects_select_the_pods():
-    pod = load("deploy/kubernetes/cpu/deployment.yaml")["spec"]["template"]
+    pod = load("deploy/kubernetes/base/deployment.yaml")["spec"]["template"]
     labels = pod["metadata"]["labels"]
-    assert load("deploy/kubernetes/cpu/service.yaml")["spec"]["selector"] == labels
-    budget = load("deploy/kubernetes/cpu/disruption-budget.yaml")
+    assert load("deploy/kubernetes/base/service.yaml")["spec"]["selector"] == labels
+    budget = load("deploy/kubernetes/base/disruption-budget.yaml")
     assert budget["spec"]["selector"]["matchLabels"] == labels
-    assert pod["spec"]["enableServiceLinks"] is False
+    monitor = load("deploy/kubernetes/pod-monitor.yaml")["spec"]
+    assert monitor["selector"]["matchLabels"] == labels
+    assert labels[monitor["jobLabel"]] == "viewfuse"
+    [container], [endpoint] = pod["spec"]["containers"], monitor["podMetricsEndpoints"]
+    assert endpoint["port"] == container["ports"][0]["name"]
+    secret = container["env"][0]["valueFrom"]["secretKeyRef"]
+    assert endpoint["authorization"]["credentials"] == secret
+
+
+def test_the_job_may_write_the_claim_and_gets_no_requests():
+    server = load("deploy/kubernetes/base/deployment.yaml")["spec"]["template"]
+    job = load("deploy/kubernetes/train/job.yaml")["spec"]["template"]
+    claim = load("deploy/kubernetes/base/models.yaml")["metadata"]["name"]
+    assert job["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": claim}
+    assert job["metadata"]["labels"] != server["metadata"]["labels"]
+    for pod in (server["spec"], job["spec"]):
+        assert pod["securityContext"]["fsGroup"] == pod["securityContext"]["runAsGroup"]
+        assert pod["enableServiceLinks"] is False
+
+
+@pytest.mark.skipif(not shutil.which("kustomize"), reason="needs kustomize")
+def test_each_variant_keeps_its_own_image_once_all_are_named(tmp_path):
+    folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "kubernetes")
+    for variant in ("cpu", "gpu", "train"):
+        command = ["kustomize", "edit", "set", "image", f"viewfuse=mine/viewfuse:{variant}"]
+        subprocess.run(command, cwd=folder / variant, check=True)
+    for variant in ("cpu", "gpu", "train"):
+        built = subprocess.check_output(["kustomize", "build", folder / variant], text=True)
+        assert re.findall(r"image: (\S+)", built) == [f"mine/viewfuse:{variant}"]
 
 
 def test_the_images_requirements_never_name_the_project_itself():
@@ -70,3 +101,25 @@ def test_the_images_requirements_never_name_the_project_itself():
     assert names("encoders,cluster", "") - names("train") == {"transformers", "dask"}
     assert names("train") < names("encoders")
     assert requirements("trian").stderr.startswith("unknown extra 'trian'")
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_cuda"),
+    [
+        ("linux", "x86_64", True),
+        ("linux", "aarch64", True),
+        ("win32", "AMD64", True),
+        ("win32", "ARM64", False),
+        ("darwin", "arm64", False),
+    ],
+)
+def test_each_platform_gets_one_onnxruntime_and_cuda_where_it_exists(system, machine, has_cuda):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+    def wheels(lines):
+        platform = {"sys_platform": system, "platform_machine": machine}
+        found = [Requirement(line) for line in lines if line.startswith("onnxruntime")]
+        return [wheel.name for wheel in found if wheel.marker.evaluate(platform)]
+
+    assert wheels(project["dependencies"]) == ["onnxruntime-gpu" if has_cuda else "onnxruntime"]
+    assert wheels(project["optional-dependencies"]["gpu"]) == ["onnxruntime-gpu"] * has_cuda

@@ -38,11 +38,31 @@ def faster(text):
     return re.sub(r"(\[|for: |interval: )(\d+)([smhd])\b", shorten, text)
 
 
+def job_for_pods(folder, target):
+    """The job for Kubernetes, given the labels that discovery would find on three pods."""
+    text = (ROOT / "deploy/prometheus/kubernetes.yml").read_text()
+    [job] = yaml.safe_load(text.replace("/etc/viewfuse/", f"{folder}/"))["scrape_configs"]
+    del job["kubernetes_sd_configs"]
+    names = ("name", "label_app_kubernetes_io_name", "container_port_name", "phase")
+    names = [f"__meta_kubernetes_pod_{name}" for name in names]
+    pods = [
+        ("serving", "viewfuse", "http", "Running"),
+        ("waiting", "viewfuse", "http", "Pending"),
+        ("another", "viewfuse-train", "http", "Running"),
+    ]
+    found = [{"targets": [target], "labels": dict(zip(names, pod, strict=True))} for pod in pods]
+    # Only `up` is kept of this job, or every row would count twice.
+    drop = {"action": "drop", "source_labels": ["__name__"], "regex": ".+"}
+    return job | {"job_name": "pods", "static_configs": found, "metric_relabel_configs": [drop]}
+
+
 @contextmanager
 def prometheus(folder, target):
-    for file in (ROOT / "deploy/prometheus").iterdir():
-        text = faster(file.read_text()).replace("viewfuse:8000", target)
-        (folder / file.name).write_text(text.replace("/tmp/", f"{folder}/"))
+    (folder / "alerts.yml").write_text(faster((ROOT / "deploy/prometheus/alerts.yml").read_text()))
+    config = faster((ROOT / "deploy/prometheus/prometheus.yml").read_text())
+    config = yaml.safe_load(config.replace("viewfuse:8000", target).replace("/tmp/", f"{folder}/"))
+    config["scrape_configs"].append(job_for_pods(folder, target))
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["prometheus"]
     [script] = service["command"]
     script = re.sub(r"(?<=[ =])/(tmp|etc/prometheus|prometheus)\b", str(folder), script)
@@ -104,6 +124,7 @@ def rule_queries():
     """With `bool`, a comparison gives 0 or 1 for every series in place of only the true ones."""
     rules = yaml.safe_load(faster((ROOT / "deploy/prometheus/alerts.yml").read_text()))
     expressions = [rule["expr"] for group in rules["groups"] for rule in group["rules"]]
+    expressions = [expression.removeprefix("absent") for expression in expressions]
     return [re.sub(r" (>|==) ", r" \1 bool ", expression) for expression in expressions]
 
 
@@ -115,7 +136,9 @@ def test_every_query_has_data_and_noise_on_one_view_raises_its_alert(mgp_artifac
         traffic(server.url, views),
     ):
         wait_until(lambda: query(http, "count_over_time(up[1m]) > 12"))
-        assert query(http, "up == 1")
+        assert query(http, 'up{job="viewfuse"} == 1')
+        [pod] = query(http, 'max_over_time(up{job="pods"}[1m])')
+        assert (pod["metric"]["instance"], pod["value"][1]) == ("serving", "1")
         queries = dashboard_queries() + rule_queries()
         assert len(queries) > 30
         assert [expression for expression in queries if not query(http, expression)] == []

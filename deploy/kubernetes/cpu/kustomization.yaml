@@ -1,8 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - deployment.yaml
-  - service.yaml
-  - autoscaler.yaml
-  - disruption-budget.yaml
-  - models.yaml
+  - ../base
+images:
+  - name: viewfuse
+    newTag: 0.1.0-cpu

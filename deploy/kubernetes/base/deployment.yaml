@@ -17,9 +17,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: viewfuse
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
     spec:
       # A Service named viewfuse would otherwise set VIEWFUSE_PORT to "tcp://…" in every pod.
       enableServiceLinks: false
@@ -30,6 +27,8 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -41,7 +40,8 @@ spec:
               app.kubernetes.io/name: viewfuse
       containers:
         - name: viewfuse
-          image: viewfuse:0.1.0-cpu
+          # Each overlay sets the tag.
+          image: viewfuse
           env:
             # Not optional: a misnamed secret must stop the pod, not leave it open.
             - name: VIEWFUSE_API_KEY
