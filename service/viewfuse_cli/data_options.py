@@ -38,13 +38,14 @@ _FLAGS: tuple[tuple[str, Any, str | None, str, str], ...] = (
     ("--delimiter", str | None, "CHAR", _HOW, "What parts the cells: a character, tab or space."),
     ("--decimal", str | None, "CHAR", _HOW, "The decimal mark: '.' or ','."),
     ("--encoding", str | None, "NAME", _HOW, "The text encoding, such as cp1250."),
+    ("--long", str | None, "COLUMNS", _HOW, "A long table's SAMPLE,FEATURE,VALUE[,VIEW], or none."),
     ("--sheet", str | None, "NAME", _HOW, "The sheet of a workbook."),
     (
         "--transpose/--no-transpose",
         bool | None,
         None,
         _HOW,
-        "Whether matrices are features × rows.",
+        "Whether rows are features, and columns samples.",
     ),
     ("--size-limit", float, "GIB", _WHAT, "What compressed or sparse input may expand to."),
 )

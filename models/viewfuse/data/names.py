@@ -1,7 +1,8 @@
 """The names by which files and columns say what they hold."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 LABEL_NAMES = (
     ("label", "labels"),
@@ -11,6 +12,7 @@ LABEL_NAMES = (
 """In order of trust. A file with two names of one rank is ambiguous."""
 
 ID_NAMES = ("id", "ids")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 _ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")
@@ -61,6 +63,15 @@ def hints_at_id(name: str) -> bool:
 
 def is_called_label(name: str) -> bool:
     return bare(name) in LABEL_NAMES[0]
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Lists of genes and sensor features repeat some names. The second x becomes "x (2)"."""
+    uses, distinct = Counter[str](), []
+    for name in names:
+        uses[name] += 1
+        distinct.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return tuple(distinct)
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

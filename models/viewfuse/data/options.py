@@ -45,6 +45,8 @@ class ReadOptions:
     """The GiB that a compressed or sparse input may expand to."""
     group: str | None = None
     """The column, variable or table that says which rows belong together, as a subject's do."""
+    long: str | None = None
+    """A long table's columns, as `SAMPLE,FEATURE,VALUE` and perhaps `,VIEW`; or "none"."""
 
     def __post_init__(self) -> None:
         for name in ("view", "ignore", "numeric", "categorical", "text", "missing"):
@@ -66,9 +68,15 @@ class ReadOptions:
             "one character, 'tab' or 'space'",
             self.delimiter,
         )
+        long = len(self.long_columns) in (0, 3, 4)
+        _expect(long, "long", "SAMPLE,FEATURE,VALUE, perhaps with ,VIEW; or none", self.long)
         _expect((self.skip_rows or 0) >= 0, "skip-rows", "0 or more", self.skip_rows)
         _expect(self.size_limit > 0, "size-limit", "a positive number of GiB", self.size_limit)
         _expect(_is_encoding(self.encoding), "encoding", "a name such as cp1252", self.encoding)
+
+    @property
+    def long_columns(self) -> list[str]:
+        return [] if self.long in (None, "none") else [n.strip() for n in str(self.long).split(",")]
 
     @property
     def view_patterns(self) -> dict[str, tuple[str, ...]]:

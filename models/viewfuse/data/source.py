@@ -1,7 +1,7 @@
 """Data as a list of parts that can be read one at a time, in any process."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from viewfuse.data.dataset import Dataset
@@ -37,6 +37,18 @@ class MemoryPart:
 
 
 @dataclass(frozen=True)
+class _NotedPart:
+    part: Part
+    notes: tuple[str, ...]
+    name: str
+    rows: int
+
+    def chunks(self) -> Iterator[Dataset]:
+        for chunk in self.part.chunks():
+            yield replace(chunk, notes=(*self.notes, *chunk.notes))
+
+
+@dataclass(frozen=True)
 class Source:
     """Parts with the same views and columns, in row order."""
 
@@ -53,6 +65,16 @@ class Source:
     def chunks(self) -> Iterator[Dataset]:
         for part in self.parts:
             yield from part.chunks()
+
+    def with_notes(self, notes: Sequence[str]) -> "Source":
+        """The same rows, with these notes before their own."""
+        if not notes or not self.parts:
+            return self
+        first, *rest = self.parts
+        if isinstance(first, MemoryPart):
+            dataset = replace(first.dataset, notes=(*notes, *first.dataset.notes))
+            return Source((replace(first, dataset=dataset), *rest))
+        return Source((_NotedPart(first, tuple(notes), first.name, first.rows), *rest))
 
     def read(self) -> Dataset:
         """Every row at once."""

@@ -1,6 +1,9 @@
 """One small data set, and the files that people would save it as."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from viewfuse.artifact.manifest import ViewSpec
@@ -25,6 +28,10 @@ def wide_rows():
     header = ["id", "label", *(f"{v}.{f}" for v, own in FEATURES.items() for f in own)]
     numbers = np.hstack([AUDIO, PHOTO]).tolist()
     return [header] + [[i, c, *map(str, n)] for i, c, n in zip(IDS, LABELS, numbers, strict=True)]
+
+
+def wide_frame():
+    return pd.read_csv(io.StringIO(as_text(wide_rows())))
 
 
 def with_column(name, values, rows=None):

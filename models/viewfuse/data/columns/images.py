@@ -9,20 +9,19 @@ import pyarrow.compute as pc
 
 from viewfuse.data.columns.numbers import without_words
 from viewfuse.data.messages import shown
+from viewfuse.data.names import IMAGE_SUFFIXES
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_text
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.numerals import EMPTY_WORDS
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-
 
 def is_image_column(table: Table, name: str) -> bool:
     if not is_text(table[name]):
         return _stored_bytes(table[name]) is not None
     cells = _first_cells(table, name)
-    return 2 * sum(cell.lower().endswith(_SUFFIXES) for cell in cells) > len(cells)
+    return 2 * sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
 
 
 def has_image_files(table: Table, name: str) -> bool:

@@ -19,6 +19,7 @@ FORMS = {
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     **dict.fromkeys((".feather", ".arrow"), "feather"),
+    **dict.fromkeys((".h5ad", ".h5mu"), "annotated"),
     ".npy": "npy",
     ".npz": "npz",
     ".mat": "mat",

@@ -34,7 +34,7 @@ def are_levels(upper: Sequence[str], lower: Sequence[str]) -> bool:
     """Whether the upper row gathers the lower row's names, as neither a title nor a header does."""
     if len(upper) != len(lower):
         return False
-    spans = defaultdict(list)
+    spans = defaultdict[str, list[str]](list)
     for view, name in zip(_unmerged(upper, lower), lower, strict=True):
         spans[view] += [name] if name else []
     spans.pop("", None)

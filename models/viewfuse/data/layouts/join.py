@@ -1,5 +1,7 @@
 """Line up the rows of several tables: by their ids, or else by position."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +20,7 @@ from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import match_spellings
 
 SHARED_IDS = 0.5  # Views may each lack many rows, while unrelated columns share few values.
+_SPELLING = r"^x?0*([0-9])|\.0+$|[^\pL\pN]"
 _KEY_COLUMNS = 4  # A table this narrow holds little but keys and labels.
 
 
@@ -137,9 +140,9 @@ def _with_counters(tables: Mapping[str, Table], ids: dict[str, str]) -> dict[str
 
 
 def overlap(some: Column, others: Column) -> float:
-    """The share of the shorter column's values that both have, leading zeros aside."""
+    """The share of the shorter column's values that both have, however R or Excel spelled them."""
     some, others = (
-        pc.replace_substring_regex(pc.utf8_lower(c.drop_null()), r"^0+|\.0+$", "").unique()
+        pc.replace_substring_regex(pc.utf8_lower(c.drop_null()), _SPELLING, r"\1").unique()
         for c in (some, others)
     )
     return int(to_mask(pc.is_in(some, others)).sum()) / max(min(len(some), len(others)), 1)
@@ -157,7 +160,7 @@ def _checked_ids(table: Table, column: str, filled: Array) -> Column:
         raise DataError(
             f"{table.at(row, column)}: the id {shown(ids[row].as_py())} is a duplicate of row "
             f"{table.line(ids.index(ids[row]).as_py()):,}: keep one of them, choose another column "
-            "with --id, or pass --id none to take rows by position",
+            "with --id, or pass --id none to take rows by position (for a long table, see --long)",
             code="duplicate_id",
         )
     return ids
@@ -168,15 +171,15 @@ def _locate(
 ) -> tuple[Array, Column]:
     """Each id's position in `known`, which grows by those that it lacks."""
     found = np.array(pc.fill_null(pc.index_in(ids, known), -1), dtype=np.int64)
-    lost = np.flatnonzero(found < 0)
-    if len(lost):
-        # A spreadsheet turns 007 into 7. Only ids with no exact partner, and one like it, pair up.
+    # A spreadsheet turns 007 into 7, and R 1-A into X1.A. Only ids with no exact partner, and one
+    # like it, pair up.
+    for form in (str, _as_in_r):
+        lost = np.flatnonzero(found < 0)
+        if not len(lost):
+            break
         spare = np.setdiff1d(np.arange(len(known)), found)
         own, theirs = ids.take(lost).to_pylist(), known.take(spare).to_pylist()
-        back = match_spellings(theirs, own)
-        pairs = [
-            (a, b) for a, b in enumerate(match_spellings(own, theirs)) if b >= 0 and back[b] == a
-        ]
+        pairs = _pairs([*map(form, own)], [*map(form, theirs)])
         for a, b in pairs:
             found[lost[a]] = spare[b]
         if pairs:
@@ -195,6 +198,18 @@ def _locate(
     return found, pa.concat_arrays([known, ids.take(new)])
 
 
+def _pairs(own: list[str], theirs: list[str]) -> list[tuple[int, int]]:
+    """The positions of texts that are each other's only match."""
+    back, uses = match_spellings(theirs, own), (Counter(own), Counter(theirs))
+    found = [(a, b) for a, b in enumerate(match_spellings(own, theirs)) if b >= 0 and back[b] == a]
+    return [(a, b) for a, b in found if uses[0][own[a]] == uses[1][theirs[b]] == 1]
+
+
+def _as_in_r(name: str) -> str:
+    """What R's make.names does to an id that has been a column's name."""
+    return re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.\D", name) else f"X{name}")
+
+
 def _by_position(filled: Mapping[str, Array], places: Mapping[str, str]) -> dict[str, Array]:
     """An empty row is a missing view where the count of rows needs it, and padding elsewhere."""
     count = max(int(mask.sum()) for mask in filled.values())
@@ -211,7 +226,7 @@ def _by_position(filled: Mapping[str, Array], places: Mapping[str, str]) -> dict
             counts = ", ".join(f"{int(mask.sum()):,} in {places[n]}" for n, mask in filled.items())
             raise DataError(
                 f"the numbers of rows differ, and there are no ids to join them by: {counts}; "
-                "see --id, --header and --ignore",
+                "see --id, --header, --transpose and --ignore",
                 code="unequal_rows",
             )
     return rows

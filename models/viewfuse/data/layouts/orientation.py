@@ -1,19 +1,64 @@
-"""Find the views among a MATLAB file's variables, and turn each so that its rows come first."""
+"""Turn tables and matrices so that each row is a sample, and find a MATLAB file's views."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from viewfuse.data.columns import roles
+from viewfuse.data.formats.transposed import transposed
+from viewfuse.data.layouts.join import SHARED_IDS, overlap
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import bare, natural_order
 from viewfuse.data.options import Reading
+from viewfuse.data.table import Column, Table, is_text, is_unnamed
 from viewfuse.errors import DataError
+from viewfuse.inputs.numerals import looks_numeric
 
 NUMBERED = re.compile(r"(?i)(?:x|v|view|fea|feat|features?|data)_?([0-9]+)")
+_FEWEST_SAMPLES = 0.1  # A table with fewer columns than this share of the ids is not searched.
 _CELL_NAMES = ("x", "xs", "data", "fea", "features", "views")
 _NAME_LISTS = ("viewnames", "viewname", "views", "modalities")
+
+
+def upright(table: Table, ids: list[Column], reading: Reading) -> Table:
+    """Transpose a table whose header has the labels' ids, or whose rows the model's features."""
+    if reading.options.transpose is not None or not table.named:
+        return table
+    header, columns = pa.array(table.names), key_columns(table, reading)
+    # Columns that are numbered from 0 must not pass for samples that are.
+    numbered = 2 * sum(map(looks_numeric, table.names)) > len(header)
+    sampled = any(
+        overlap(header, own) >= SHARED_IDS
+        and not (numbered and (len(own) == len(table) or abs(len(own) - len(header)) > 1))
+        and not any(overlap(table.text(name), own) >= SHARED_IDS for name in columns)
+        for own in ids
+        if len(header) >= _FEWEST_SAMPLES * len(own)
+    )
+    known = [(s.name, f) for s in reading.views for f in s.features or () if not looks_numeric(f)]
+    features = pa.array([name for v, f in known for name in (f, f"{v}.{f}")], pa.string())
+    featured = (
+        bool(known)
+        and not overlap(header, features)
+        and any(overlap(table.head(name), features) >= SHARED_IDS for name in columns)
+    )
+    if not (sampled or featured):
+        return table
+    names = ["" if is_unnamed(name) else name for name in table.names]
+    note = f"{table.place}: read its columns as samples and its rows as features (see --transpose)"
+    table = replace(table, notes=(*table.notes, note))
+    return transposed(table, names, table.cells.columns, reading.options)
+
+
+def key_columns(table: Table, reading: Reading) -> list[str]:
+    """The columns that may name a table's rows. pandas stores its index last."""
+    asked = roles.find_column(table, reading.options.id or "id")
+    last = table.names[-1] if is_text(table[table.names[-1]]) else None
+    found = dict.fromkeys(filter(None, (asked, table.names[0], last)))
+    return [name for name in found if roles.is_discrete(table, name)]
 
 
 def plain_value(value: Any) -> Any:

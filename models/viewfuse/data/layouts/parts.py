@@ -16,7 +16,9 @@ from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.formats.detect import entries_of, form_of
 from viewfuse.data.formats.parquet import Footer, Span, read_footer
-from viewfuse.data.layouts.stacking import are_parts, stacked_note
+from viewfuse.data.layouts.long import find_long, is_named_long
+from viewfuse.data.layouts.orientation import upright
+from viewfuse.data.layouts.stacking import are_parts, refuse_long_parts, stacked_note
 from viewfuse.data.layouts.wide import Layout, plan_layout
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, unlabelled
@@ -71,12 +73,11 @@ def find_parts(entries: Sequence[Path], reading: Reading) -> list[Path]:
 
 
 def open_parquet(
-    root: Path,
-    files: Sequence[Path],
-    reading: Reading,
-    allowance: Allowance,
-    notes: Sequence[str] = (),
-) -> Source:
+    root: Path, files: Sequence[Path], reading: Reading, allowance: Allowance
+) -> Source | None:
+    """None for a file that cannot stream, since its rows may not be its samples."""
+    if reading.options.transpose:
+        return None
     spans, first = [], None
     for path in files:
         footer = read_footer(path)
@@ -89,13 +90,20 @@ def open_parquet(
     if not spans:
         raise DataError(f"{root} has no rows", code="no_rows")
     sample = _sample(spans)
+    long = (
+        reading.options.long_columns or is_named_long(sample, reading) or find_long(sample, reading)
+    )
+    if len(files) == 1 and (long or upright(sample, [], reading) is not sample):
+        return None
+    if reading.options.long_columns or find_long(sample, reading):
+        refuse_long_parts(root)
     layout, rows = _count(plan_layout(sample, reading), spans, reading, root)
     if not reading.views:
         start = layout.read(sample)
         remarks = layout.check(start, sample) + remarks_on_features(start, root, reading.options)
         layout = replace(layout, notes=(*layout.notes, *remarks))
     stacked = [stacked_note(root, len(files))] if len(files) > 1 else []
-    layout = replace(layout, notes=(*notes, *stacked, *layout.notes))
+    layout = replace(layout, notes=(*stacked, *layout.notes))
     several = Counter(span.path for span in spans)
     parts = [
         ParquetPart(span, layout, _name(span, several[span.path] > 1), count)

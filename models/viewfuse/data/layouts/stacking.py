@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from viewfuse.data.columns.roles import named_id
 from viewfuse.data.layouts.join import SHARED_IDS, overlap
@@ -9,6 +10,7 @@ from viewfuse.data.messages import counted
 from viewfuse.data.names import label_candidates
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column
+from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import looks_numeric
 from viewfuse.inputs.spelling import fold
 
@@ -53,3 +55,11 @@ def is_named_as_part(stem: str) -> bool:
 
 def stacked_note(folder: object, files: int) -> str:
     return f"{folder}: read {counted(files, 'file')} as the parts of one table"
+
+
+def refuse_long_parts(folder: object) -> NoReturn:
+    raise DataError(
+        f"{folder} holds the parts of a long table, and a sample may lie in several: save them as "
+        "one file, or pass --long none if each row is a sample",
+        code="ambiguous",
+    )

@@ -192,7 +192,9 @@ def _read_views(
         others = [name for name in variables if name not in arrays]
     file.left_out(others)
     names = [name for name in arrays if not matches(name, options.ignore)]
-    arrays = {view: arrays[name] for view, name in select_views(names, options, path).items()}
+    chosen = select_views(names, options, path)
+    arrays = {view: arrays[name] for view, name in chosen.items()}
+    file.left_out([name for name in names if name not in chosen.values()])
     if not arrays:
         raise DataError(f"{path} has no views: expected matrices of features", code="no_views")
     if file.matlab or options.transpose:

@@ -8,12 +8,15 @@ from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import Reading, matches
-from viewfuse.data.table import Table, is_number
+from viewfuse.data.table import Table, is_number, is_text
 from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import looks_numeric
 from viewfuse.inputs.spelling import fold
 
 Claims = dict[str, list[str]]
+
+_LONE_SHARE = 0.9  # Below 1, since a few genes in a long list share a stem.
+_MOST_LONE_VIEWS = 10  # A few instruments may give one number each, but hardly more than these.
 
 
 def claimed_columns(table: Table, names: Sequence[str], reading: Reading) -> Claims:
@@ -26,6 +29,26 @@ def claimed_columns(table: Table, names: Sequence[str], reading: Reading) -> Cla
     claims = {known[view]: columns for view, columns in by_pattern.items()}
     taken = {name for columns in claims.values() for name in columns}
     return claims | _by_model(table, [n for n in names if n not in taken], reading, set(claims))
+
+
+def dots_mean_views(table: Table, claims: Claims, rest: list[str], reading: Reading) -> bool:
+    """Not in Heart.Rate beside Age, or in GENE1.2, where each view would be one column."""
+    alone = [columns[0] for columns in claims.values() if len(columns) == 1]
+    if (
+        reading.views
+        or reading.options.view
+        or not claims
+        or len(alone) < _LONE_SHARE * len(claims)
+    ):
+        return True
+    versions = all(name.partition(".")[2].isdecimal() for name in alone)
+    numbers = any(_holds_numbers(table, name) for name in rest)
+    return not (versions or numbers or len(alone) > _MOST_LONE_VIEWS)
+
+
+def _holds_numbers(table: Table, name: str) -> bool:
+    cells = table.head(name).to_pylist() if is_text(table[name]) else []
+    return is_number(table[name]) or 2 * sum(map(looks_numeric, cells)) > len(cells)
 
 
 def plan_claimed(

@@ -10,7 +10,7 @@ from viewfuse.artifact.manifest import ColumnRoles, Label
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.layouts.views import claimed_columns, plan_claimed
+from viewfuse.data.layouts.views import claimed_columns, dots_mean_views, plan_claimed
 from viewfuse.data.messages import counted, listed, shown, unlabelled
 from viewfuse.data.names import is_called_label
 from viewfuse.data.options import Reading, ReadOptions, matches
@@ -139,12 +139,20 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
         id_ = roles.guess_id(table, loose)
         id_ = id_ or next((name for name in indexes if not roles.is_counter(table, name)), None)
         notes += [f"took the ids from the column {shown(id_)} (see --id)"] if id_ else []
-    views, unused = plan_claimed(table, claims, [name for name in rest if name != id_], reading)
+    rest = [name for name in rest if name != id_]
+    if not dots_mean_views(table, claims, rest, reading):
+        notes.append(
+            f"took the dots in {listed(sorted(claimed), 3)} as parts of names, since no two "
+            "columns share a view: choose other views with --view NAME=PATTERN"
+        )
+        claims, rest = {}, [name for name in names if name != id_ and name not in aside]
+    views, unused = plan_claimed(table, claims, rest, reading)
     if label is None and reading.needs_labels:
         label = _leftover_label(table, unused)
     if label and reading.needs_labels and not options.label and not is_called_label(label):
         notes.append(f"took the labels from the column {shown(label)} (see --label)")
-    unused = [name for name in unused + aside + copies if name != label]
+    spare = [name for name in (*indexes, roles.named_id(free)) if name and name != id_]
+    unused = [name for name in unused + aside + copies + spare if name != label]
     if unused:
         notes.append(f"left out {counted(len(unused), 'column')} of no view: {listed(unused)}")
     if not views:

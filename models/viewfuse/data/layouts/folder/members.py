@@ -1,4 +1,4 @@
-"""Load the files of a folder, and find the labels, ids and split among their columns."""
+"""Find the labels, ids, split and groups among the columns of a folder's tables."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,23 +9,18 @@ import numpy as np
 
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import feature_name
-from viewfuse.data.formats.detect import form_of, read_table
-from viewfuse.data.formats.npz import load_npy
-from viewfuse.data.layouts.arrays import label_column, table_of_array
+from viewfuse.data.layouts.folder.listing import NameLists
 from viewfuse.data.layouts.join import find_id_columns
-from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import (
-    ID_NAMES,
     LABEL_NAMES,
     bare,
     is_group_like,
     is_id_like,
-    label_candidates,
 )
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import group_by_split
-from viewfuse.data.table import Table, column_of, name_columns
+from viewfuse.data.table import Table, column_of
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
@@ -36,18 +31,36 @@ class Members:
     """A folder's files or a workbook's sheets by name, and what their columns are for."""
 
     folder: Path
-    places: dict[str, str]
-    tables: dict[str, Table]
-    arrays: dict[str, Array]
-    label_table: str | None
+    label_table: str | None = None
+    places: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """Where a table has the name of an array, it holds the ids of the array's rows."""
+    features: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    annotations: set[str] = field(default_factory=set)
+    """The tables that describe the samples, as one of labels does, and are no views."""
+    lists: NameLists = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """Each step adds what it decided."""
     label: str | None = None
-    labels_in_view: bool = False
-    """Whether the table that has the labels is also a view."""
     ids: dict[str, str] = field(default_factory=dict)
     split: tuple[str, str] | None = None
     group: tuple[str, str] | None = None
     free: dict[str, list[str]] = field(default_factory=dict)
     """Each table's columns that have no role, and so may be features."""
+
+    def add(self, name: str, table: Table) -> None:
+        if name in self.places:
+            raise DataError(
+                f"{table.place} and {self.places[name]} are both called {shown(name)}: leave one "
+                "out with --ignore",
+                code="ambiguous",
+            )
+        self.places[name], self.tables[name] = table.place, table
+
+    def remove(self, name: str) -> Table:
+        del self.places[name]
+        return self.tables.pop(name)
 
     def labels_first(self, names: Iterable[str]) -> list[str]:
         return sorted(names, key=lambda name: name != self.label_table)
@@ -61,12 +74,14 @@ def find_labels(members: Members, reading: Reading) -> Members:
     elif reading.needs_labels:
         label = _named_label_column(members.tables[name], name, reading)
     if name is None and reading.needs_labels:
+        columns = [c for own in sorted(members.annotations) for c in members.tables[own].names]
         raise DataError(
             f"{members.folder} has no labels: expected a table called labels, or a column called "
-            "label; name another table or column with --label",
+            "label; name another table or column with --label"
+            + (f", such as one of {listed(columns, 12)}" if columns else ""),
             code="no_labels",
         )
-    return replace(members, label_table=name, label=label, labels_in_view=not members.label_table)
+    return replace(members, label_table=name, label=label)
 
 
 def find_roles(members: Members, reading: Reading) -> Members:
@@ -82,14 +97,14 @@ def find_roles(members: Members, reading: Reading) -> Members:
     return replace(members, ids=ids, split=split, free=free)
 
 
-def find_groups(members: Members, reading: Reading, notes: list[str]) -> Members:
+def find_groups(members: Members, reading: Reading) -> Members:
     """The groups that --group names. Those and any that only look so are no features."""
     asked, found, free = reading.options.group, list[tuple[str, str]](), {}
     for name in members.labels_first(members.tables):
         table = members.tables[name]
         own = [c for c in members.free[name] if c not in roles.index_columns(table)]
-        lone = len(own) == 1 and name != members.label_table
-        named = own[0] if lone and _is_named(name, asked) else None
+        lone = len(own) == 1 and name not in members.annotations
+        named = own[0] if lone and is_named(name, asked) else None
         # A number stands for a column of the labels' table alone.
         if asked and not named and (name == members.label_table or not asked.isdecimal()):
             named = roles.find_column(table, asked)
@@ -97,8 +112,7 @@ def find_groups(members: Members, reading: Reading, notes: list[str]) -> Members
         titles = {c: name if lone and is_group_like(name) else c for c in own if c != named}
         alike = [c for c in titles if groups.looks_like_groups(table, c, reading, titles[c])]
         for column in alike:
-            left_out = [f"{table.place}: left out {shown(titles[column])}, which looks like groups"]
-            notes += groups.unnamed_note(table.place, titles[column], reading) or left_out
+            members.notes.extend(groups.unnamed_note(table.place, titles[column], reading))
         free[name] = [column for column in members.free[name] if column not in (named, *alike)]
     if asked and not found:
         if reading.needs_groups:
@@ -106,7 +120,7 @@ def find_groups(members: Members, reading: Reading, notes: list[str]) -> Members
                 f"{members.folder} has no column or table {shown(asked)} for --group: its tables "
                 f"are {listed(members.places)}"
             )
-        notes += groups.absent_note(members.folder, reading)
+        members.notes.extend(groups.absent_note(members.folder, reading))
     return replace(members, group=next(iter(found), None), free=free)
 
 
@@ -120,7 +134,7 @@ def settle_labels(members: Members, reading: Reading) -> Members:
     return replace(members, tables=members.tables | {name: table}, label=label)
 
 
-def _is_named(name: str, asked: str | None) -> bool:
+def is_named(name: str, asked: str | None) -> bool:
     """Whether an option names a table, perhaps by its file's name or with the mark of a split."""
     stems = [] if asked is None else [asked, asked.partition(".")[0]]
     stems += [stem for own in group_by_split(stems[1:]).values() for stem in own]
@@ -141,78 +155,6 @@ def _free_columns(members: Members, name: str, reading: Reading) -> list[str]:
         and (name, column) != (members.label_table, label)
         and (bare(feature_name(name, column)) not in leaks or fold(column) in features)
     ]
-
-
-def label_file(files: Mapping[str, Path], reading: Reading) -> str | None:
-    """The name of the file that is called as a table of labels is."""
-    asked = reading.options.label
-    names = [name for name in files if not reading.spec(name)]
-    found = [n for n in names if asked and fold(asked) in (fold(n), fold(files[n].name))]
-    found = found or label_candidates(names) or [name for name in names if "label" in bare(name)]
-    if len(found) > 1:
-        raise DataError(
-            f"{files[found[0]].parent}: {listed(files[name].name for name in found)} could each "
-            "hold the labels: leave out all but one with --ignore",
-            code="ambiguous",
-        )
-    return next(iter(found), None)
-
-
-def load_members(
-    files: Mapping[str, Path], labels: str | None, reading: Reading, allowance: Allowance
-) -> tuple[dict[str, Table], dict[str, Array]]:
-    """The tables and the arrays by name. An array of labels, ids or groups becomes a table."""
-    tables, arrays = {}, {}
-    for name, path in files.items():
-        if form_of(path) != "npy":
-            keys = name == labels or _is_named(name, reading.options.group)
-            tables[name] = read_table(path, reading, allowance, as_written=keys)
-            if not len(tables[name]):
-                raise DataError(f"{path} has no rows", code="no_rows")
-            continue
-        values = np.atleast_1d(load_npy(path))
-        if not values.size:
-            raise DataError(f"{path} has no rows", code="no_rows")
-        if name == labels:
-            column = column_of(label_column(values, str(path), 0)[0])
-            tables[name] = Table(str(path), name_columns(str(path), ["label"], [column]))
-        elif bare(name) in ID_NAMES:
-            table = table_of_array(values, str(path), path.parent)
-            tables[name] = replace(table, cells=table.cells.select([0]).rename_columns(["id"]))
-        elif values.size == len(values) and (
-            is_group_like(name) or _is_named(name, reading.options.group)
-        ):
-            tables[name] = table_of_array(values, str(path), path.parent)
-        else:
-            arrays[name] = values
-    if reading.options.header is None:
-        headed = reading.given(header=True)
-        for name in _headed_by_numbers(tables, arrays, files):
-            tables[name] = read_table(files[name], headed, allowance, as_written=name == labels)
-    return tables, arrays
-
-
-def _headed_by_numbers(
-    tables: Mapping[str, Table], arrays: Mapping[str, Array], files: Mapping[str, Path]
-) -> list[str]:
-    """pandas heads a Series with 0, and two columns with 0,1. Only the others' rows can tell."""
-    doubtful = [
-        name
-        for name, table in tables.items()
-        if not table.named
-        and form_of(files[name]) != "npy"
-        and [table.text(column)[0].as_py() for column in table.names[:3]] in (["0"], ["0", "1"])
-        and (len(table.names) == 1 or not roles.could_be_ids(table, "1"))
-    ]
-    sure = {len(table) for name, table in tables.items() if name not in doubtful}
-    sure |= set(map(len, arrays.values()))
-    if len(doubtful) > 1 and not sure:
-        raise DataError(
-            f"{tables[doubtful[0]].at(0, '1')}: the first row of every table may be a header or "
-            "data: pass --header or --no-header",
-            code="ambiguous",
-        )
-    return [name for name in doubtful if sure == {len(tables[name]) - 1}]
 
 
 def _label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str, str] | None:
