@@ -10,13 +10,13 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from viewfuse.data.formats.cells import build_table
 from viewfuse.data.formats.header import Row, find_heading
-from viewfuse.data.labels import cell_text
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
 from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Column, Table, column_of
 from viewfuse.errors import DataError
+from viewfuse.inputs.cells import cell_text
 from viewfuse.inputs.numerals import decimal_mark
 from viewfuse.inputs.spelling import fold
 
