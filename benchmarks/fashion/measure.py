@@ -35,8 +35,8 @@ def served_model(prepared, networks, folds, figures):
     job = prepared.job
     torch.manual_seed(job.settings.seed)
     fit = assemble(networks, folds, job, figures)
-    head = calibrate(fit.held_out, job.settings, job.progress)
-    predictor = package(prepared, fit, head, fit_seconds=0).predictor()
+    stages = calibrate(fit.held_out, prepared.preprocessor.classes, job.settings, job.progress)
+    predictor = package(prepared, fit, *stages, fit_seconds=0).predictor()
     return lambda images: predictor.run(Batch((images,), np.ones((len(images), 1), bool)))
 
 

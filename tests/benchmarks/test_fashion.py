@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.fashion import images, measure, methods
-from viewfuse_training.etp.calibrate import add_noise
 
 
 def stripes(rows, seed):
@@ -36,12 +34,3 @@ def test_damage_grows_with_severity(kind):
         for severity in images.SEVERITIES
     ]
     assert (np.diff([0, *damage]) > 0).all()
-
-
-def test_the_gate_is_fitted_on_noisy_pixels_and_on_whole_tokens():
-    torch.manual_seed(0)
-    pixels, tokens = torch.tensor(stripes(20, 0)[0]), torch.randint(50, (20, 6))
-    noisy = add_noise(pixels, torch.ones(20))
-    assert (noisy.shape, noisy.dtype) == (pixels.shape, torch.uint8)
-    assert (noisy != pixels).float().mean() > 0.9
-    assert torch.equal(add_noise(tokens, torch.ones(20)), tokens)

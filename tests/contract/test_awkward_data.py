@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.cuda_operators import without_cuda_kernel
+from tests.support.cuda import nodes_on_cpu
 from tests.support.synthetic import arrays, blobs, dataset_of
 from viewfuse import ViewfuseError
 from viewfuse.artifact.store import GRAPH
@@ -107,7 +107,7 @@ def test_one_extreme_cell_does_not_erase_its_feature(fit, extreme):
         trained = fit(dataset_of({"a": values}, labels))
     values, labels = halves(300, 1)
     assert (trained.predictor().predict({"a": values}).label == labels).mean() > 0.9
-    assert not without_cuda_kernel(trained.files[GRAPH])
+    assert not nodes_on_cpu(trained.files[GRAPH])
 
 
 def test_a_feature_that_spans_many_powers_of_ten(fit):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from tests.support.cuda_operators import without_cuda_kernel
+from tests.support.cuda import nodes_on_cpu
 from tests.support.synthetic import arrays, blobs
 from viewfuse.artifact.store import GRAPH
 
@@ -28,7 +28,7 @@ def test_the_graph_is_pinned_and_every_node_has_a_cuda_kernel(trained):
     onnx.checker.check_model(model, full_check=True)
     assert model.ir_version == 8
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 18)]
-    assert not without_cuda_kernel(trained.files[GRAPH])
+    assert not nodes_on_cpu(trained.files[GRAPH])
 
 
 def test_a_seed_repeats_and_another_differs(fit):

@@ -22,13 +22,15 @@ class Fused(NamedTuple):
     view_weights: Tensor
     """B × V, adding up to 1."""
     view_logits: Tensor
-    """B × V × C: the log-probabilities of each view alone."""
+    """B × V × C: the logits of each view alone. Those of further experts may follow."""
     distance: Tensor
     """B × V: how far each view lies from its training rows, on a log scale with no ceiling."""
-    disagreement: Tensor
-    """B × V: the log odds that a view shows another class than the rest; see `disagreement`."""
+    conflict_odds: Tensor
+    """B × V: the odds that a view shows another class than the rest, and 0 where it is missing."""
+    gates: Tensor
+    """B × V, from 0 to 1: how much of its usual weight each view has in this row."""
     support: Tensor
-    """B: how strongly the views back the top class, before normalising over classes."""
+    """B × 1: how strongly the views back the top class, before normalising over classes."""
     variance_parts: Tensor | None = None
     """B × 3: reducible, irreducible and data, each summed over classes."""
 
@@ -43,6 +45,7 @@ class HeldOut(NamedTuple):
     """N × V float: the views that these rows have."""
     labels: Tensor
     """N positions in the classes."""
+    groups: Tensor
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
+from viewfuse_training.mgp.closed_form.migration import migrate
 from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.prepare.job import Known, prepare
@@ -48,9 +49,11 @@ def train(
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
         started = time.perf_counter()
         fit = fitter(prepared.job)
-        head = calibrate(fit.held_out, settings, prepared.job.progress)
+        classes = prepared.preprocessor.classes
+        signals, head = calibrate(fit.held_out, classes, settings, prepared.job.progress)
         seconds = time.perf_counter() - started
-    return package(prepared, fit, head, fit_seconds=seconds, parent=parent and parent.manifest)
+    manifest = parent.manifest if parent else None
+    return package(prepared, fit, signals, head, fit_seconds=seconds, parent=manifest)
 
 
 def update(
@@ -116,7 +119,7 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
 def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
     """The fitter that goes on from the parent's state, and what preparing takes over from it."""
     manifest = parent.manifest
-    arrays = safetensors.numpy.load(parent.read(STATE))
+    arrays = migrate(safetensors.numpy.load(parent.read(STATE)), manifest.format)
     tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
     sample = State.sample_of(arrays)
     known = Known(Decoder(manifest.views, tokenizers), manifest.classes, sample)

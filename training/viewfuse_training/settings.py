@@ -20,6 +20,7 @@ class Settings(Options):
     ood_rate: float = Field(0.05, gt=0, lt=1)
     conflict_rate: float = Field(0.05, gt=0, lt=1)
     coverage: float = Field(0.95, gt=0, lt=1)
+    coverage_by: Literal["class", "all"] = "class"
     sample_rows: int = Field(8192, ge=16)
     """The most rows held in memory, to choose kernels and to calibrate."""
     near_copies: bool = True

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FORMAT = 1
+FORMAT = 2
 
 ViewKind = Literal["vector", "image", "text"]
 Label = int | str
@@ -89,6 +89,10 @@ class Calibration(Record):
     conflict_rate: float
     coverage: float
     rows: int
+    coverage_by: Literal["class", "all"] = "all"
+    max_error: float | None = None
+    min_recall: dict[str, float] = Field(default_factory=dict)
+    """With `max_error`, the wishes that the calibration rows can back. Classes are keys as text."""
 
 
 class Probe(Record):

@@ -9,7 +9,7 @@ import torch
 
 from viewfuse.errors import TrainingError
 from viewfuse_training.etp import batches
-from viewfuse_training.etp.folds import cross_fit, hold_out
+from viewfuse_training.etp.members import cross_fit, hold_out
 from viewfuse_training.job import Rows
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
@@ -28,19 +28,27 @@ def job_of(sample, rest=()):
     return SimpleNamespace(sample=sample, rest=parts, settings=Settings(), progress=Progress())
 
 
-def test_no_member_judges_a_row_that_it_learnt():
-    labels = torch.tensor([0] * 29 + [1] * 10 + [2])
-    for folds in (cross_fit(labels), hold_out(labels, 40)):
-        assert folds.learns[folds.judge, folds.held_out].sum() == 0
-        assert set(labels[folds.learns[0] > 0].tolist()) == {0, 1, 2}
-    crossed = cross_fit(labels)
-    assert crossed.learns[0].all()
-    assert len(crossed.held_out) == 40
-    assert crossed.judge[labels == 1].bincount().tolist() == [0, 2, 2, 2, 2, 2]
+def every_row(groups):
+    return torch.ones(1, len(groups))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_no_member_judges_a_group_that_it_learnt(size):
+    labels = torch.tensor([0] * 29 + [1] * 10 + [2]).repeat(size)
+    rows = Rows([], torch.ones(len(labels), 1), labels, torch.arange(len(labels)) % 40)
+    for members in (cross_fit(rows), hold_out(rows, len(labels))):
+        learns = members.learns(rows.groups)
+        assert learns[members.judge, members.held_out].sum() == 0
+        assert set(labels[learns[0] > 0].tolist()) == {0, 1, 2}
+    assert len(members.held_out) == 6 * size
+    crossed = cross_fit(rows)
+    assert crossed.learns(rows.groups)[0].all()
+    assert len(crossed.held_out) == len(labels)
+    assert crossed.judge[labels == 1].bincount().tolist() == [0] + [2 * size] * 5
 
 
 def test_no_batch_is_short():
-    with batches.open_batches(job_of(numbered(0, 257)), torch.ones(1, 257)) as source:
+    with batches.open_batches(job_of(numbered(0, 257)), every_row) as source:
         assert sorted(len(batch.rows.labels) for batch in source) == [85, 86, 86]
 
 
@@ -49,9 +57,8 @@ def test_an_epoch_streams_each_row_once_and_mixes_sorted_parts(monkeypatch):
     job = job_of(
         numbered(0, 100), [numbered(100, 1000), numbered(1000, 2000), numbered(2000, 3001)]
     )
-    learns = (torch.arange(100) >= 10).float().unsqueeze(0)
     torch.manual_seed(0)
-    with batches.open_batches(job, learns) as source:
+    with batches.open_batches(job, lambda groups: (groups >= 10).float()[None]) as source:
         epoch = [batch.rows for batch in source]
         assert len(epoch) == len(source)
         assert not torch.equal(next(iter(source)).rows.features[0], epoch[0].features[0])
@@ -72,6 +79,6 @@ def test_a_full_disk_is_named(monkeypatch):
     job = job_of(numbered(0, 20), [numbered(20, 40)])
     with (
         pytest.raises(TrainingError, match=r"No space left.*TMPDIR"),
-        batches.open_batches(job, torch.ones(1, 20)),
+        batches.open_batches(job, every_row),
     ):
         pass

@@ -11,12 +11,12 @@ from scipy.spatial.distance import cdist
 from viewfuse_training.etp import dirichlet
 from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import ANCHORS, Distance, choose_anchors, mahalanobis
-from viewfuse_training.etp.fusion import Fusion, Opinions
 from viewfuse_training.etp.memory import Memory
-from viewfuse_training.etp.model import Experts, fixed_draws
+from viewfuse_training.etp.model import ETP, Dirichlets, ViewNetworks, fixed_draws
 from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.settings import ETPSettings
 from viewfuse_training.etp.variational import VariationalLinear
+from viewfuse_training.fusion.gates import Gates, Opinions
 
 
 @pytest.fixture(autouse=True)
@@ -112,10 +112,8 @@ def monte_carlo_parts(networks, row, draws=40_000):
 @pytest.mark.parametrize(("draws", "tolerance"), [(4096, 0.006), (32, 0.04)])
 def test_three_parts_match_monte_carlo(draws, tolerance):
     networks, rows = uncertain_networks(draws)
-    experts = Experts(networks, [Distance(networks.encode([rows])[0])], fixed_draws(networks))
-    # With one view at no distance and default parameters, fusion leaves the Dirichlet as it is.
-    fusion = Fusion(torch.zeros(1), torch.full((1,), 0.2), torch.zeros(3)).requires_grad_(False)
-    fused = fusion(experts([rows]), torch.ones(3, 1))
+    experts = ViewNetworks(networks, [Distance(networks.encode([rows])[0])], fixed_draws(networks))
+    fused = fuse(experts([rows]).log_alpha, torch.full((3, 1), -20.0), torch.ones(3, 1))
     for index, row in enumerate(rows):
         probabilities, parts = monte_carlo_parts(networks, row)
         assert parts.min() > 0.03
@@ -124,10 +122,16 @@ def test_three_parts_match_monte_carlo(draws, tolerance):
 
 
 def fuse(log_alpha, distance, present, log_prior=None):
-    _, views, _, classes = log_alpha.shape
-    log_prior = torch.zeros(classes) if log_prior is None else log_prior
-    fusion = Fusion(torch.zeros(views), torch.ones(views), log_prior).requires_grad_(False)
-    return fusion(Opinions.of(log_alpha, distance), present)
+    """With gates under which one view near its data keeps its Dirichlet, and κ = ½."""
+    _, views, draws, classes = log_alpha.shape
+    flat = Opinions(torch.zeros(classes, views, classes), torch.zeros(classes, views), None)
+    gates = Gates(flat, torch.ones(classes, views), torch.arange(classes)).requires_grad_(False)
+    gates.offsets["prior_weight"].fill_(-11)
+    gates.offsets["conflict_threshold"].fill_(20)
+    if log_prior is not None:
+        gates.log_prior.copy_(log_prior)
+    model = ETP(torch.nn.Identity(), torch.ones(views), gates, draws)
+    return model.combine(model.draws(Dirichlets(log_alpha, distance)), present)
 
 
 def test_parts_add_up_whatever_the_views_say():

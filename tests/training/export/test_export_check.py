@@ -5,11 +5,10 @@ import torch
 
 from tests.support.synthetic import blobs
 from viewfuse.errors import TrainingError
-from viewfuse_training.export.graph import ServedModel
+from viewfuse_training.calibration.head import Head
+from viewfuse_training.export.graph import Body
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import Settings
-
-POSITIONS = {"variance": 2, "ood": 5}
 
 
 def frozen_size(output, present):
@@ -20,16 +19,17 @@ def frozen_mask(output, present):
     return output if present[0].all() and not present[-1].all() else ~output
 
 
-@pytest.mark.parametrize(("name", "fault"), [("variance", frozen_size), ("ood", frozen_mask)])
-def test_what_tracing_froze_is_caught_and_its_warning_shown(monkeypatch, name, fault):
-    forward = ServedModel.forward
+@pytest.mark.parametrize(
+    ("stage", "name", "fault"), [(Body, "variance", frozen_size), (Head, "ood", frozen_mask)]
+)
+def test_what_tracing_froze_is_caught_and_its_warning_shown(monkeypatch, stage, name, fault):
+    forward = stage.forward
 
     def faulty(self, *inputs):
-        outputs = list(forward(self, *inputs))
-        outputs[POSITIONS[name]] = fault(outputs[POSITIONS[name]], inputs[-1])
-        return tuple(outputs)
+        outputs = forward(self, *inputs)
+        return outputs | {name: fault(outputs[name], inputs[-1])}
 
-    monkeypatch.setattr(ServedModel, "forward", faulty)
+    monkeypatch.setattr(stage, "forward", faulty)
     with pytest.warns(torch.jit.TracerWarning), pytest.raises(TrainingError, match=f"'{name}'"):
         train(blobs(60), device="cpu")
 

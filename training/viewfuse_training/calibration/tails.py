@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _SHARES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.003, 0.001)
-_NARROWEST = 1e-3
+_NARROWEST = 0.02
 """Knots stay this far apart, so that rounding cannot carry a tied signal over a threshold."""
 
 

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple, Protocol
 
@@ -15,6 +15,9 @@ from viewfuse_training.job import Job, Rows
 
 BLOCK_ROWS = 16
 BUFFER_BYTES = 32 * 2**20
+
+Learns = Callable[[Tensor], Tensor]
+"""From the groups of B rows to M × B: 1 where a member may learn from a row."""
 
 
 class Minibatch(NamedTuple):
@@ -57,12 +60,15 @@ class FileBatches:
     as the next one comes. The copy also spares later epochs the parsing and the frozen encoders.
     """
 
-    def __init__(self, file: IO[bytes], example: Rows, batch_rows: int) -> None:
+    def __init__(self, file: IO[bytes], example: Rows, learns: Learns, batch_rows: int) -> None:
+        self._learns = learns
         self._file, self._batch_rows, self.rows = file, batch_rows, 0
         self._record = np.dtype([("", a.dtype, a.shape[1:]) for a in _columns(example)])
         self._names = self._record.names or ()
 
     def add(self, rows: Rows) -> None:
+        """Keep the rows that any member learns."""
+        rows = rows.take(self._learns(rows.groups).any(0))
         records = np.empty(len(rows.labels), self._record)
         for name, column in zip(self._names, _columns(rows), strict=True):
             records[name] = column
@@ -91,20 +97,20 @@ class FileBatches:
                 *features, present, labels, groups = (
                     torch.tensor(picked[n].copy()) for n in self._names
                 )
-                yield Minibatch(Rows(features, present, labels, groups), torch.ones(1, len(labels)))
+                yield Minibatch(Rows(features, present, labels, groups), self._learns(groups))
 
 
 @contextmanager
-def open_batches(job: Job, learns: Tensor) -> Iterator[Batches]:
-    """The sample's rows under `learns` (M × N), and for large data every other row as well."""
+def open_batches(job: Job, learns: Learns) -> Iterator[Batches]:
+    """The sample's rows, and for large data every other row as well."""
     batch_rows = job.settings.etp.batch_rows
     if not job.rest:
-        yield MemoryBatches(job.sample, learns, batch_rows)
+        yield MemoryBatches(job.sample, learns(job.sample.groups), batch_rows)
         return
     try:
         with tempfile.TemporaryFile() as file:
-            batches = FileBatches(file, job.sample, batch_rows)
-            batches.add(job.sample.take(learns[0] > 0))
+            batches = FileBatches(file, job.sample, learns, batch_rows)
+            batches.add(job.sample)
             for part in job.progress.track(job.rest, "Reading rows", len(job.rest)):
                 for rows in part():
                     batches.add(rows)

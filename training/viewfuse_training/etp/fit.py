@@ -9,59 +9,81 @@ from torch import Tensor, nn
 
 from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.trainable import Encoder, build_encoder
-from viewfuse_training.etp.calibrate import add_noise, fit_fusion
 from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import Distance, choose_anchors, mahalanobis
-from viewfuse_training.etp.folds import Folds, cross_fit, hold_out
-from viewfuse_training.etp.fusion import Opinions
-from viewfuse_training.etp.model import ETP, Experts, fixed_draws
+from viewfuse_training.etp.members import Members, cross_fit, hold_out
+from viewfuse_training.etp.model import ETP, Dirichlets, ViewNetworks, fixed_draws
 from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
+from viewfuse_training.folds import positions_by_key
+from viewfuse_training.fusion.fit import fit_gates, smoothed_nll
+from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
+from viewfuse_training.prepare.unseen import unseen_features
 
 MOST_CROSS_FITTED = 2500
+"""With more groups than this, setting some aside costs less than five more networks."""
 COVARIANCE_ROWS = 8192
-LEAST_LOG_PRIOR = -3.0
+LUCKY_ROWS = 10
+"""The held-out rows also chose when to stop, so about this many of them flatter by luck."""
 
 
 def fit_etp(job: Job) -> Fit:
     with torch.random.fork_rng([job.device] if job.device.type == "cuda" else []):
         torch.manual_seed(job.settings.seed)
-        networks, folds = build_networks(job)
-        figures = optimise(networks, folds, job)
-        return assemble(networks, folds, job, figures)
+        networks, members = build_networks(job)
+        figures = optimise(networks, members, job)
+        return assemble(networks, members, job, figures)
 
 
-def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Folds]:
+def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Members]:
     """Untrained networks on the job's device. A baseline gives its own `kind`."""
     encoders = [_encoder(job, view) for view in range(len(job.views))]
-    folds = _folds(job, encoders)
-    conditioners = [_conditioner(job, view, e, folds) for view, e in enumerate(encoders)]
-    networks = kind(encoders, conditioners, job.classes, len(folds.learns), job.settings.etp)
+    members = _members(job, encoders)
+    conditioners = [_conditioner(job, view, e, members) for view, e in enumerate(encoders)]
+    networks = kind(encoders, conditioners, job.classes, len(members.barred), job.settings.etp)
     with torch.no_grad():
-        networks.bias.add_(_log_prior(job))
-    return networks.to(job.device), folds
+        networks.bias.add_(log_prior(job.sample.labels, job.classes))
+    return networks.to(job.device), members
 
 
-def assemble(networks: Networks, folds: Folds, job: Job, figures: dict[str, Any]) -> Fit:
+def assemble(networks: Networks, members: Members, job: Job, figures: dict[str, Any]) -> Fit:
     """Freeze trained networks, and give them distances, fixed draws and a fitted fusion."""
     networks.eval().requires_grad_(False).zero_grad()
     fitted = [
-        _distance(job, view, encoder, folds) for view, encoder in enumerate(networks.encoders)
+        _distance(job, view, encoder, members) for view, encoder in enumerate(networks.encoders)
     ]
-    distances, barred = zip(*fitted, strict=True)
+    distances, anchors = zip(*fitted, strict=True)
     draws = fixed_draws(networks)
-    members = [Experts(networks.member(m), distances, draws) for m in range(len(folds.learns))]
-    rows = job.sample.take(folds.held_out)
-    clean, noisy = (
-        _opinions(members, features, folds.judge, barred, job.device)
-        for features in (rows.features, list(map(add_noise, rows.features, rows.present.T)))
-    )
-    fusion = fit_fusion(clean, noisy, rows.present, rows.labels, _log_prior(job))
-    held_out = HeldOut(partial(fusion, clean), rows.present, rows.labels)
-    figures = {**figures, "cross_fitted": len(members) > 1}
-    return Fit(ETP(members[0], fusion).cpu().eval(), held_out, figures)
+    each = [ViewNetworks(networks.member(m), distances, draws) for m in range(len(members.barred))]
+    unseen = job.sample._replace(features=unseen_features(job.sample, job.views))
+    rows = unseen.take(members.held_out)
+    held_out = partial(_held_out, each, members.judge, rows.groups, anchors, job.device)
+    clean = held_out(rows.features, torch.arange(len(rows.labels)))
+    prior = log_prior(rows.labels, job.classes)
+    temperatures = _temperatures(clean, prior, rows)
+
+    def ask(features: list[Tensor], picks: Tensor) -> Opinions:
+        return held_out(features, picks).opinions(temperatures, prior)
+
+    opinions = clean.opinions(temperatures, prior)
+    gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed)
+    caution = 1 / (1 + LUCKY_ROWS / len(rows.labels))
+    model = ETP(each[0], temperatures, gates, job.settings.etp.draws, caution).cpu().eval()
+    answers = HeldOut(partial(model.combine, model.draws(clean)), *rows[1:])
+    return Fit(model, answers, {**figures, "cross_fitted": len(each) > 1})
+
+
+def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:
+    """The posterior mean of each view's log temperature, which moves smoothly with the data."""
+    grid, views = torch.linspace(-1.5, 3, 46), rows.present.shape[1]
+    labels = rows.labels[:, None].expand(-1, views)
+    losses = [
+        smoothed_nll(clean.opinions(step.exp()[None], prior).scores.mT, labels, len(labels))
+        for step in grid
+    ]
+    return (grid @ (-(torch.stack(losses) * rows.present).sum(1)).softmax(0)).exp()
 
 
 def _encoder(job: Job, view: int) -> Encoder:
@@ -69,17 +91,11 @@ def _encoder(job: Job, view: int) -> Encoder:
     return build_encoder(job.views[view], example, job.settings.encoders) or Standardise(example)
 
 
-def _conditioner(job: Job, view: int, encoder: Encoder, folds: Folds) -> nn.Module:
+def _conditioner(job: Job, view: int, encoder: Encoder, members: Members) -> nn.Module:
     if not isinstance(encoder, Standardise):
         return nn.Identity()
-    features, present, labels, _ = job.sample
-    return Conditioner(encoder(features[view]), labels, folds.learns * present[:, view])
-
-
-def _log_prior(job: Job) -> Tensor:
-    """log(C × each class's share), which is 0 for even classes. A rare class stays within reach."""
-    counts = job.sample.labels.bincount(minlength=job.classes) + 1.0
-    return (counts / counts.mean()).log().clamp(min=LEAST_LOG_PRIOR)
+    features, present, labels, groups = job.sample
+    return Conditioner(encoder(features[view]), labels, members.learns(groups) * present[:, view])
 
 
 def _rows_with(sample: Rows, view: int) -> Tensor:
@@ -88,50 +104,55 @@ def _rows_with(sample: Rows, view: int) -> Tensor:
     return rows if len(rows) else torch.arange(1)
 
 
-def _folds(job: Job, encoders: Sequence[Encoder]) -> Folds:
+def _members(job: Job, encoders: Sequence[Encoder]) -> Members:
     """Cross-fit where rows are few and networks cheap. A trained encoder would see every fold."""
     cheap = all(isinstance(encoder, Standardise) for encoder in encoders)
-    if cheap and not job.rest and job.rows <= MOST_CROSS_FITTED:
-        return cross_fit(job.sample.labels)
-    folds = hold_out(job.sample.labels, job.rows)
-    if not len(folds.held_out):
+    groups = len(job.sample.groups.unique())
+    if cheap and groups <= MOST_CROSS_FITTED and (job.grouped or not job.rest):
+        return cross_fit(job.sample)
+    members = hold_out(job.sample, job.rows)
+    if not len(members.held_out):
         raise TrainingError(
-            "this ETP sets rows aside to calibrate, but no class has two rows in the sample: "
-            "add rows, or raise sample_rows"
+            "this ETP sets rows aside to calibrate, but no class has two rows, or two groups, in "
+            "the sample: add rows, or raise sample_rows"
         )
-    return folds
+    return members
 
 
 def _distance(
-    job: Job, view: int, encoder: nn.Module, folds: Folds
+    job: Job, view: int, encoder: nn.Module, members: Members
 ) -> tuple[Distance, Tensor | None]:
-    """The view's distance, and a mask of the held-out rows against the anchors that they are."""
+    """The view's distance, and its anchors' groups, since no row is measured against its own."""
     features, labels = job.sample.features[view], job.sample.labels
     rows = _rows_with(job.sample, view)
-    learnt = rows[folds.learns[0, rows] > 0]
+    learnt = rows[members.learns(job.sample.groups[rows])[0] > 0]
     rows = learnt if len(learnt) else rows
     if isinstance(encoder, Standardise):
         anchors = choose_anchors(rows, labels)
-        barred = folds.held_out.unsqueeze(1) == anchors if len(anchors) > 1 else None
-        return Distance(encoder(features[anchors].to(job.device))), barred
+        groups = job.sample.groups[anchors]
+        distance = Distance(encoder(features[anchors].to(job.device)))
+        return distance, groups if len(groups.unique()) > 1 else None
     rows = rows[torch.randperm(len(rows))[:COVARIANCE_ROWS]]
     encoded = [encoder(features[chunk].to(job.device)).cpu() for chunk in rows.split(CHUNK_ROWS)]
     return mahalanobis(torch.cat(encoded), labels[rows]).to(job.device), None
 
 
-def _opinions(
-    members: Sequence[Experts],
-    features: Sequence[Tensor],
+def _held_out(
+    each: Sequence[ViewNetworks],
     judge: Tensor,
-    barred: Sequence[Tensor | None],
+    groups: Tensor,
+    anchors: Sequence[Tensor | None],
     device: torch.device,
-) -> Opinions:
-    """Each row's opinions from its judge, on the CPU."""
-    order, pieces = [], []
-    for member in judge.unique().tolist():
-        for rows in (judge == member).nonzero()[:, 0].split(CHUNK_ROWS):
-            masks = [None if mask is None else mask[rows].to(device) for mask in barred]
-            pieces.append(members[member]([x[rows].to(device) for x in features], masks))
-            order.append(rows)
-    back = torch.cat(order).argsort()
-    return Opinions(*(torch.cat(column).cpu()[back] for column in zip(*pieces, strict=True)))
+    features: Sequence[Tensor],
+    picks: Tensor,
+) -> Dirichlets:
+    """For features that derive from the held-out rows `picks`, their judges' answers on the CPU."""
+    steps = [step for same in positions_by_key(judge[picks]) for step in same.split(CHUNK_ROWS)]
+    pieces = []
+    for step in steps:
+        own = groups[picks[step], None]
+        barred = [None if keys is None else (own == keys).to(device) for keys in anchors]
+        member = each[judge[picks[step[0]]]]
+        pieces.append(member([values[step].to(device) for values in features], barred))
+    back = torch.cat(steps).argsort()
+    return Dirichlets(*(torch.cat(column).cpu()[back] for column in zip(*pieces, strict=True)))

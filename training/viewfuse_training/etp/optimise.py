@@ -10,7 +10,7 @@ from torch import Tensor
 from viewfuse.errors import TrainingError
 from viewfuse_training.etp.batches import Batches, Minibatch, open_batches
 from viewfuse_training.etp.conditioning import Standardise
-from viewfuse_training.etp.folds import Folds
+from viewfuse_training.etp.members import Members
 from viewfuse_training.etp.network import Networks, Noise
 from viewfuse_training.job import Job, Rows
 
@@ -33,19 +33,19 @@ def default_epochs(batches: int, classes: int, has_encoder: bool) -> int:
     return max(epochs, math.ceil(least_steps / batches))
 
 
-def optimise(networks: Networks, folds: Folds, job: Job) -> dict[str, Any]:
+def optimise(networks: Networks, members: Members, job: Job) -> dict[str, Any]:
     """AdamW with a warm-up and cosine decay. Each view keeps its state of best held-out NLL."""
-    with open_batches(job, folds.learns) as batches:
-        return _descend(networks, batches, folds, job)
+    with open_batches(job, members.learns) as batches:
+        return _descend(networks, batches, members, job)
 
 
-def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> dict[str, Any]:
+def _descend(networks: Networks, batches: Batches, members: Members, job: Job) -> dict[str, Any]:
     has_encoder = not all(isinstance(encoder, Standardise) for encoder in networks.encoders)
     epochs = job.settings.etp.epochs or default_epochs(len(batches), job.classes, has_encoder)
     steps = epochs * len(batches)
     optimiser = _optimiser(networks)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step / steps, steps))
-    held_out = job.sample.take(folds.held_out)
+    held_out = job.sample.take(members.held_out)
     checks = {math.ceil(steps * check / CHECKS) for check in range(1, CHECKS + 1)}
     views = range(len(networks.encoders))
     best = [Checkpoint(math.inf, 0, []) for _ in views]
@@ -59,7 +59,7 @@ def _descend(networks: Networks, batches: Batches, folds: Folds, job: Job) -> di
         optimiser.step()
         schedule.step()
         if step in checks:
-            nlls = _held_out_nll(networks.eval(), held_out, folds.judge, job.device)
+            nlls = _held_out_nll(networks.eval(), held_out, members.judge, job.device)
             _require_finite(sum(nlls), step)
             networks.train()
             for view in views:

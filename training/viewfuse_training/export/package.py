@@ -13,8 +13,9 @@ from viewfuse.artifact.manifest import Calibration, Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse_training.calibration.head import Head
+from viewfuse_training.calibration.signals import Signals
 from viewfuse_training.export.check import check_export
-from viewfuse_training.export.graph import ServedModel, export_graph
+from viewfuse_training.export.graph import Body, ServedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
@@ -44,6 +45,7 @@ class Trained:
 def package(
     prepared: Prepared,
     fit: Fit,
+    signals: Signals,
     head: Head,
     *,
     fit_seconds: float,
@@ -51,7 +53,7 @@ def package(
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
     job, preprocessor = prepared.job, prepared.preprocessor
-    module = ServedModel(preprocessor.stems, fit.model, head)
+    module = ServedModel(Body(preprocessor.stems, fit.model, signals), head)
 
     def flag_score(instance: Instance) -> float:
         answer = module.run(preprocessor.decoder.from_instances([instance]))
@@ -71,7 +73,9 @@ def package(
     files = {GRAPH: export_graph(module, example, job.progress), **preprocessor.decoder.files}
     if fit.state is not None and job.settings.keep_state:
         files[STATE] = safetensors.numpy.save(fit.state)
-    rates = job.settings.model_dump(include={"ood_rate", "conflict_rate", "coverage"})
+    rates = job.settings.model_dump(
+        include={"ood_rate", "conflict_rate", "coverage", "coverage_by"}
+    )
     manifest = Manifest(
         parent=parent.version if parent else None,
         method=job.settings.method,
@@ -106,7 +110,7 @@ def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
 
 @torch.no_grad()
 def _held_out_figures(fit: Fit) -> dict[str, Any]:
-    answer, present, labels = fit.held_out
+    answer, present, labels, _ = fit.held_out
     fused = answer(present)
     truth = fused.probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
     return {

@@ -1,20 +1,19 @@
 """How likely it is that one view shows another class than the others."""
 
-import torch
 from torch import Tensor
 
+SAME_CLASS_BOUNDS = (1e-12, 1 - 1e-3)
+"""Beyond these, the chance that two sides agree is mostly float32's rounding."""
 
-def disagreement(view_logits: Tensor, say: Tensor) -> Tensor:
-    """The log Bayes factor, per view, of "another class" against "the same class".
 
-    With p the view's probabilities and q ∝ Π_{u≠v} p_u^{say_u} those of the rest, the chance that
-    both show one class is a = Σ_c p_c q_c, and the factor is (1 − a) / ((C − 1)·a). It is 1 when
-    either side knows nothing, so only views that are each sure can conflict.
+def disagreement(logits: Tensor, votes: Tensor, classes: int) -> Tensor:
+    """The Bayes factor, per view, of "another class" against "the same class".
 
-    `view_logits` is B × V × C log-probabilities, and `say` B × V, with 0 for a missing view.
+    With p the view's probabilities and q ∝ Π_{u≠v} p_u^{votes_vu} those of the rest, the chance
+    that both show one class is a = Σ_c p_c q_c, and the factor is (1 − a) / ((C − 1)·a). It is 1
+    when either side knows nothing, so only views that are each sure can conflict.
+
+    `logits` is B × V × C, with zeros for a missing view. `votes` is V × V, with 0 on its diagonal.
     """
-    weighted = view_logits * say.unsqueeze(2)
-    rest = torch.softmax(weighted.sum(1, keepdim=True) - weighted, dim=2)
-    same = (view_logits.exp() * rest).sum(2).clamp(1e-12, 1 - 1e-3)
-    others = (1 - rest).sum(2)  # C − 1, without a size that tracing would freeze.
-    return torch.log((1 / same - 1) / others)
+    same = (logits.softmax(2) * (votes @ logits).softmax(2)).sum(2).clamp(*SAME_CLASS_BOUNDS)
+    return (1 - same) / (same * (classes - 1))

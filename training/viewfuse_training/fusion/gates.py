@@ -1,25 +1,23 @@
-"""Decide, row by row, how much say each expert has in the fused answer."""
+"""Decide, row by row, how much weight each expert has in the fused answer."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from scipy.optimize import minimize
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from viewfuse.errors import TrainingError
-from viewfuse.inputs.batch import Array
 from viewfuse_training.fusion.disagreement import disagreement
-from viewfuse_training.fusion.robust import centre_and_gain
+from viewfuse_training.fusion.standardise import centre_and_gain
+from viewfuse_training.method import Fused
 
-_SHARED = (
-    *("reach", "steepness", "voice", "strictness", "patience", "reliability", "prior"),
-    *("redundancy", "joint_reliability", "joint_frailty", "joint_strictness", "joint_patience"),
-)
-_PER_VIEW = ("view_reliability", "view_reach", "view_voice", "sharpness")
+LEAST_LOG_GATE = -30.0
+"""A closed gate stays above 0, so that the weights can always be scaled to add up to 1."""
+LEAST_LOG_PRIOR = -3.0
+"""However rare a class is, evidence of e³ to 1 brings it level with an average one."""
+LEAST_SKILL = 1e-3
+_ABSENT = 200.0
+"""exp(−this) is exactly 0 in float32."""
 
 
 class Opinions(NamedTuple):
@@ -28,156 +26,199 @@ class Opinions(NamedTuple):
     scores: Tensor
     """B × E × C: logits, already at about the right temperature for each expert alone."""
     distance: Tensor
-    """B × V, on a log scale."""
-    present: Tensor
-    """B × V."""
-    grip: Tensor
-    """B × V: the root of the share of its prior variance that a view's data explains at the row.
-    The view's scores have already shrunk towards 0 by about this factor."""
+    """B × V: how far each view lies from its training rows, on a log scale."""
+    informed: Tensor
+    """B × E, at most 1: the share of its usual scores that an expert has left at this row. A
+    Gaussian process falls back to 0 away from its data, and a network does not."""
 
 
-class Verdict(NamedTuple):
+class Coefficients(NamedTuple):
+    """The fitted numbers in the formulas of `Gates`. Some have one entry per view."""
+
+    distance_threshold: Tensor  # z₀
+    distance_slope: Tensor  # k
+    sharpness: Tensor  # t
+    votes: Tensor  # of each view, in the "rest" that another is compared with
+    conflict_slope: Tensor  # a
+    conflict_threshold: Tensor  # b
+    reliability: Tensor  # r
+    prior_weight: Tensor  # c
+    redundancy: Tensor  # κ
+    prior_power: Tensor  # β
+    joint_log_reliability: Tensor  # log r_J
+    joint_distance_power: Tensor  # f
+    joint_conflict_slope: Tensor  # a_J
+    joint_conflict_threshold: Tensor  # b_J
+
+
+_PER_VIEW = ("view_distance_threshold", "view_votes", "view_reliability", "sharpness")
+
+
+class Weights(NamedTuple):
     logits: Tensor
-    """B × C."""
-    say: Tensor
-    """B × E: each expert's weight, 0 for one that is absent."""
+    """B × C: the fused scores."""
+    exponents: Tensor
+    """B × E: γ, which is 0 for an expert that is absent."""
+    shares: Tensor
+    """B × E: each expert's part in the answer. They add up to 1."""
     view_weights: Tensor
-    view_logits: Tensor
-    disagreement: Tensor
+    """B × V: the same, with the joint expert's part split among its views."""
+    near: Tensor
+    """B × V: the distance gates, and 0 for a missing view."""
+    gates: Tensor
+    """B × V: near·agree."""
+    evidence: Tensor
+    """B × V × C: t·near·e."""
+    conflict_odds: Tensor
+    support: Tensor
+
+    def fused(
+        self, opinions: Opinions, mean: Tensor, variance: Tensor, parts: Tensor | None = None
+    ) -> Fused:
+        """The answer, given the `mean` and `variance` of π by a method's own rule."""
+        return Fused(
+            probabilities=mean,
+            variance=variance,
+            view_weights=self.view_weights,
+            view_logits=opinions.scores,
+            distance=opinions.distance,
+            conflict_odds=self.conflict_odds,
+            gates=self.gates,
+            support=self.support,
+            variance_parts=parts,
+        )
 
 
-class Trust(nn.Module):
-    """A weighted product of experts, with weights that depend on the row.
+class Gates(nn.Module):
+    """A weighted product of experts, with weights that depend on the row. See `Coefficients`.
 
-        health_v = σ(k·(z₀ − z_v))        z_v: the view's standardised distance from its data
-        accord_v = σ(b − a·D_v)           D_v: its log odds of showing another class than the rest
-        say_v    = r_v · health_v · accord_v
-        logits   = Σ_v say_v·scores_v / (c + Σ_v say_v)^κ
+        e_v     = scores_v − informed_v·log p       p: how common each class is
+        near_v  = σ(k·(z₀ − z_v))                   z_v: the view's standardised distance
+        agree_v = σ(b − a·D_v)                      D_v: log `disagreement` of t·near·e
+        w_v     = r_v·near_v·agree_v
+        w_J     = r_J·Π_v near_v^f·σ(b_J − a_J·D_v)     over the views that the joint expert reads
+        γ       = w / (c + Σ w)^κ
+        logits  = Σ γ·e + β·log p·Σ w / (c + Σ w)
 
-    With κ = 0 the experts count as independent, and with κ = 1 as copies of one another. The
-    joint expert's say is r_J times a health and an accord for every view it reads, so it steps
-    aside with any of them. Where no view is healthy the logits return to 0.
+    Every expert has learnt p, and it counts once. With κ = 0 the experts count as independent,
+    and with κ = 1 as copies of one another. Where every gate is closed the logits return to 0.
     """
 
     centre: Tensor
     gain: Tensor
-    log_skill: Tensor
+    skill: Tensor
+    log_prior: Tensor
+    others: Tensor
     reads: Tensor | None
 
-    def __init__(self, clean: Opinions, labels: Tensor, reads: Tensor | None = None) -> None:
+    def __init__(
+        self, clean: Opinions, present: Tensor, labels: Tensor, reads: Tensor | None = None
+    ) -> None:
         """`clean` sets the scale of distances. `reads` marks the joint expert's views."""
         super().__init__()
-        self.views = clean.present.shape[1]
-        centre, gain = centre_and_gain(clean.distance, clean.present)
+        self.views, self.classes = present.shape[1], clean.scores.shape[2]
+        centre, gain = centre_and_gain(clean.distance, present)
         self.register_buffer("centre", centre)
         self.register_buffer("gain", gain)
-        self.register_buffer("log_skill", _relative_skill(clean, labels).log())
-        self.register_buffer("reads", None if reads is None else reads[:, None])
-        # Every parameter is an offset from a sensible start, and a prior draws it back to 0.
+        self.register_buffer("skill", relative_skill(clean.scores, present, labels))
+        self.register_buffer("log_prior", log_prior(labels, self.classes))
+        self.register_buffer("others", 1 - torch.eye(self.views))
+        self.register_buffer("reads", reads)
         self.offsets = nn.ParameterDict(
-            {name: torch.zeros(()) for name in _SHARED}
+            {name: torch.zeros(()) for name in Coefficients._fields}
             | {name: torch.zeros(self.views) for name in _PER_VIEW}
         )
 
-    def forward(self, opinions: Opinions) -> Verdict:
-        scores, distance, present, _ = opinions
+    def coefficients(self) -> Coefficients:
+        """Each is a start that suits most data, moved by an offset that the fit draws back to 0.
+
+        The bounds on z₀ (1 to 9 spreads) and on k close the gate on a far view, whatever the fit
+        would prefer. A view's own offset counts half, as it is fitted on that view alone.
+        """
         o = self.offsets
-        # The bounds on z₀ and k close the gate on a far view, whatever the fit would prefer.
-        reach = 5 + 4 * (o["reach"] + o["view_reach"] / 2).tanh()
-        steepness = 0.3 + 0.5 * o["steepness"].exp()
-        slope = self.gain * steepness
-        sickness = functional.softplus(distance * slope - (self.centre * slope + reach * steepness))
-        health = sickness.neg().exp()
-        own = scores[:, : self.views] * (health * (o["sharpness"] / 2).exp()).unsqueeze(2)
-        view_logits = own.log_softmax(2)
-        odds = disagreement(view_logits, present * (o["voice"] + o["view_voice"] / 2).exp())
-        discord = functional.softplus(
-            odds * (0.7 * o["strictness"].exp()) - (2 + 2 * o["patience"])
+        threshold = o["distance_threshold"] + o["view_distance_threshold"] / 2
+        return Coefficients(
+            distance_threshold=5 + 4 * threshold.tanh(),
+            distance_slope=0.3 + 0.5 * o["distance_slope"].exp(),
+            sharpness=(o["sharpness"] / 2).exp(),
+            votes=(o["votes"] + o["view_votes"] / 2).exp(),
+            conflict_slope=0.7 * o["conflict_slope"].exp(),
+            conflict_threshold=2 + 2 * o["conflict_threshold"],
+            reliability=self.skill * (o["reliability"] + o["view_reliability"]).exp(),
+            prior_weight=0.2 * o["prior_weight"].exp(),
+            redundancy=(2 * o["redundancy"]).sigmoid(),
+            prior_power=o["prior_power"].exp(),
+            joint_log_reliability=2 * o["joint_log_reliability"],
+            joint_distance_power=o["joint_distance_power"].exp(),
+            joint_conflict_slope=o["joint_conflict_slope"].exp(),
+            joint_conflict_threshold=2 + 2 * o["joint_conflict_threshold"],
         )
-        log_say = self.log_skill + o["reliability"] + o["view_reliability"] - sickness - discord
-        say = shares = log_say.clamp(min=-30).exp() * present
+
+    def forward(self, opinions: Opinions, present: Tensor) -> Weights:
+        scores, distance, informed = opinions
+        c = self.coefficients()
+        evidence = scores - informed.unsqueeze(2) * self.log_prior
+        # Gates are kept as −log σ(x) = softplus(−x), which stays finite however far a view lies.
+        slope = self.gain * c.distance_slope
+        start = self.centre * slope + c.distance_threshold * c.distance_slope
+        far = functional.softplus(distance * slope - start)
+        near = far.neg().exp() * present
+        own = evidence[:, : self.views] * (near * c.sharpness).unsqueeze(2)
+        odds = disagreement(own, self.others * c.votes, self.classes)
+        log_odds = odds.log()
+        at_odds = functional.softplus(log_odds * c.conflict_slope - c.conflict_threshold)
+        gates = (far + at_odds).neg().clamp(min=LEAST_LOG_GATE).exp() * present
+        weights = gates * c.reliability
         if self.reads is not None:
             doubt = functional.softplus(
-                odds * o["joint_strictness"].exp() - (2 + 2 * o["joint_patience"])
+                log_odds * c.joint_conflict_slope - c.joint_conflict_threshold
             )
-            faults = sickness * o["joint_frailty"].exp() + doubt + (1 - present) * 200
-            joint = (2 * o["joint_reliability"] - faults @ self.reads).exp()
-            read = say * self.reads.T
-            shares = say + read * (joint / (read.sum(1, keepdim=True) + 1e-20))
-            say = torch.cat([say, joint], dim=1)
-        total = say.sum(1, keepdim=True)
-        redundancy = (0.2 * o["prior"].exp() + total) ** (2 * o["redundancy"]).sigmoid()
-        logits = (say.unsqueeze(1) @ scores).squeeze(1) / redundancy
-        # A view can only conflict if it is healthy, and so is another.
-        healthy = health * present
-        others = (healthy.sum(1, keepdim=True) - healthy).clamp(1e-6, 1)
-        return Verdict(logits, say, shares / total, view_logits, odds - sickness + others.log())
+            faults = far * c.joint_distance_power + doubt + (1 - present) * _ABSENT
+            joint = (c.joint_log_reliability - faults @ self.reads[:, None]).exp()
+            weights = torch.cat([weights, joint], dim=1)
+        total = weights.sum(1, keepdim=True)
+        exponents = weights / (c.prior_weight + total) ** c.redundancy
+        pooled = (exponents.unsqueeze(2) * evidence).sum(1)
+        shares = weights * informed
+        shares = shares / shares.sum(1, keepdim=True)
+        # A view can only conflict if it is near its data, and so is another.
+        others = (near @ self.others).clamp(max=1)
+        return Weights(
+            logits=pooled + total / (c.prior_weight + total) * (c.prior_power * self.log_prior),
+            exponents=exponents,
+            shares=shares,
+            view_weights=self._by_view(shares),
+            near=near,
+            gates=gates,
+            evidence=own,
+            conflict_odds=odds * near * others,
+            support=pooled.amax(1, keepdim=True),
+        )
+
+    def _by_view(self, shares: Tensor) -> Tensor:
+        if self.reads is None:
+            return shares
+        own, joint = shares.split([self.views, 1], dim=1)
+        read = own * self.reads
+        return own + read * (joint / read.sum(1, keepdim=True).clamp(min=1e-30))
 
 
-def _relative_skill(clean: Opinions, labels: Tensor) -> Tensor:
+def log_prior(labels: Tensor, classes: int) -> Tensor:
+    """log(C × each class's share), which is 0 for even classes."""
+    counts = labels.bincount(minlength=classes) + 1.0
+    return (counts / counts.mean()).log().clamp(min=LEAST_LOG_PRIOR)
+
+
+def relative_skill(scores: Tensor, present: Tensor, labels: Tensor) -> Tensor:
     """How much each view alone beats a guess, relative to the best: where r_v starts.
 
     A view of pure noise gives flat scores, so the fit could not tell that its weight should be 0.
     """
-    views = clean.present.shape[1]
-    logits = clean.scores[:, :views].log_softmax(2)
+    views = present.shape[1]
+    logits = scores[:, :views].log_softmax(2)
     truth = logits.gather(2, labels[:, None, None].expand(-1, views, 1))[:, :, 0]
-    gains = ((truth + math.log(logits.shape[2])) * clean.present).sum(0)
+    gains = ((truth + math.log(logits.shape[2])) * present).sum(0)
     # Knowing how common each class is beats a uniform guess, and takes no skill.
     free = math.log(logits.shape[2]) - torch.special.entr(labels.bincount() / len(labels)).sum()
-    skill = (gains / clean.present.sum(0).clamp(min=1) - free).clamp(min=1e-3)
+    skill = (gains / present.sum(0).clamp(min=1) - free).clamp(min=LEAST_SKILL)
     return skill / skill.max()
-
-
-class Trial(NamedTuple):
-    """Held-out opinions on rows in one condition, such as clean or with a view swapped."""
-
-    opinions: Opinions
-    labels: Tensor
-    weight: float
-    view_labels: Tensor
-    """B × V: the class that each view really shows."""
-
-
-@torch.enable_grad()
-def fit_trust(trust: Trust, trials: Sequence[Trial], steps: int = 50) -> None:
-    """Minimise the weighted NLL of the fused answer and of each view alone, then freeze."""
-    # In float32 the search would amplify rounding, and a cluster would not repeat one process.
-    parts = zip(*(trial.opinions for trial in trials), strict=True)
-    opinions = Opinions(*(torch.cat(part).double() for part in parts))
-    labels = torch.cat([trial.labels for trial in trials])
-    view_labels = torch.cat([trial.view_labels for trial in trials]).unsqueeze(2)
-    weights = torch.cat([torch.full(t.labels.shape, t.weight / len(t.labels)) for t in trials])
-    weights = (weights / weights.sum()).to(opinions.scores)
-    rows = len(trials[0].labels)
-    parameters = list(trust.double().requires_grad_(True).parameters())
-
-    def objective(point: Array) -> tuple[float, Array]:
-        vector_to_parameters(torch.tensor(point).to(weights), parameters)
-        verdict = trust(opinions)
-        fused = smoothed_nll(verdict.logits, labels, rows)
-        alone = -(verdict.view_logits.gather(2, view_labels)[:, :, 0] * opinions.present).mean(1)
-        # A view's own offsets are many, and overfit sooner than the shared ones.
-        prior = sum(p.square().sum() * (3 if p.dim() else 0.25) for p in parameters) / rows
-        loss = weights @ (fused + 0.2 * alone) + prior
-        if not loss.isfinite():
-            raise TrainingError("the loss of the fusion weights is not finite")
-        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        return loss.item(), parameters_to_vector(gradients).cpu().numpy()
-
-    start = parameters_to_vector(parameters).detach().cpu().numpy()
-    options = {"maxiter": steps, "maxcor": 30, "ftol": 1e-9, "gtol": 1e-6}
-    bounds = [(-6, 6)] * len(start)
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    vector_to_parameters(torch.tensor(best.x).to(weights), parameters)
-    trust.float().requires_grad_(False)
-
-
-def smoothed_nll(logits: Tensor, labels: Tensor, rows: int) -> Tensor:
-    """Each row's NLL, as if a fraction of one more row had been wrong.
-
-    Without that, rows that are all classified correctly would drive the temperature to zero.
-    """
-    return functional.cross_entropy(
-        logits, labels, reduction="none", label_smoothing=0.2 / (rows + 1)
-    )

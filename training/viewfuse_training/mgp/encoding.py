@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse_training.encoders.trainable import build_encoder
+from viewfuse_training.folds import leading_groups
 from viewfuse_training.job import Job, RestPart, Rows
 
 UNSEEN_SHARE = 0.2
@@ -30,7 +31,7 @@ class Encoded:
 
 def encode(job: Job) -> Encoded:
     sample = job.sample.take(torch.randperm(len(job.sample.labels)))
-    seen = torch.arange(len(sample.labels)) >= max(UNSEEN_SHARE * len(sample.labels), 2)
+    seen = ~leading_groups(sample.groups, max(UNSEEN_SHARE * len(sample.labels), 2))
     encoders: list[nn.Module] = []
     for spec, inputs, has in zip(job.views, sample.features, sample.present.T > 0, strict=True):
         encoder = spec.encoder and build_encoder(spec, inputs[has], job.settings.encoders)

@@ -27,15 +27,13 @@ class Basis(nn.Module):
         norms = mapped.square().sum(1)
         if present is not None:
             mapped, norms = mapped * present[:, None], norms.masked_fill(present == 0, ABSENT)
-        # With ‖x‖² as one more column of x, a single product gives ‖x‖² − 2x·z + ‖z‖².
-        ones = torch.ones_like(norms)[None]
-        self.register_buffer("cross", torch.cat([-2 * mapped.T, ones]).contiguous())
+        self.register_buffer("cross", (-2 * mapped.T).contiguous())
         self.register_buffer("norms", norms)
 
     def forward(self, features: Tensor) -> Tensor:
+        """‖x‖² − 2x·z + ‖z‖²."""
         mapped = self.metric(features)
-        own = (mapped * mapped).sum(1, keepdim=True)
-        return torch.addmm(self.norms, torch.cat([mapped, own], dim=1), self.cross)
+        return torch.addmm(self.norms, mapped, self.cross) + (mapped * mapped).sum(1, keepdim=True)
 
 
 class Readout(nn.Module):
@@ -54,7 +52,7 @@ class Readout(nn.Module):
 
 
 def weight_norm(weights: Tensor) -> float:
-    return float(weights.square().sum(0).max().sqrt())
+    return float(weights.square().sum(-2).max().sqrt())
 
 
 class Moments(NamedTuple):

@@ -9,6 +9,8 @@ Shape = Literal["rbf", "matern"]
 
 SOFTENING = 1e-3
 """Added under Matérn's root, whose slope at 0 would otherwise amplify float32 rounding."""
+ROOT_SOFTENING = 0.05
+"""Below this share of its range, the root of a feature is about linear."""
 _FARTHEST = 30.0
 """Kernels stop at e⁻³⁰, short of the subnormal numbers that slow a CPU down."""
 
@@ -76,4 +78,4 @@ class Metric(nn.Module):
 
 
 def soft_root(features: Tensor) -> Tensor:
-    return features / (features.abs() + 0.05).sqrt()
+    return features / (features.abs() + ROOT_SOFTENING).sqrt()

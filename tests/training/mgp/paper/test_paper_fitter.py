@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import blobs, save_npz
-from viewfuse_training.mgp.draws import SoftmaxMoments
+from viewfuse_training.mgp.paper.draws import SoftmaxMoments
 from viewfuse_training.mgp.paper.fit import PaperMGP
 from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets

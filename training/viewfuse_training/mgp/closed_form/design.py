@@ -58,7 +58,7 @@ def choose_design(rows: Rows, progress: Progress) -> Design:
         has = rows.present[:, view] > 0
         features, labels = rows.features[view][has], rows.labels[has]
         compared = search_rows(labels)
-        choices.append(choose_for_view(features, labels, compared))
+        choices.append(choose_for_view(features, labels, rows.groups[has], compared))
         skills.append(_skill(choices[-1].loss, labels[compared]))
     metrics = [choice.space.scaled(choice.rate) for choice in choices]
     shapes, noises = [c.shape for c in choices], [c.noise for c in choices]
@@ -89,7 +89,7 @@ def _joint(
         return None, 0.0
     complete = complete.take(search_rows(complete.labels))
     squared = [pairwise(c.space, f) for c, f in zip(choices, complete.features, strict=True)]
-    joint = choose_joint(squared, start, complete.labels)
+    joint = choose_joint(squared, start, complete.labels, complete.groups)
     return joint, _skill(joint.loss, complete.labels)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from viewfuse_training.fusion.gates import smoothed_nll
+from viewfuse_training.fusion.fit import DOUBTED_ROWS, smoothed_nll
 
 BEND = 5.0
 _RIDGE = 1e-3
@@ -23,7 +23,7 @@ def fit_link(mean: Tensor, labels: Tensor) -> tuple[Tensor, float]:
     """The slopes, at least 0, that give held-out means the least NLL, and that NLL."""
     rows, classes = mean.shape
     terms = torch.stack([mean, (mean * BEND).tanh()])
-    smoothing = 0.2 / (rows + 1)
+    smoothing = DOUBTED_ROWS / (rows + 1)
     targets = functional.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
     ridge = _RIDGE / rows
 

@@ -26,13 +26,18 @@ def standardised(features: Tensor, root: bool) -> Metric:
     return _normalised(Metric(values.median(0).values, gain, root), features)
 
 
-def relevant(metric: Metric, features: Tensor, labels: Tensor) -> Metric | None:
+def relevant(metric: Metric, features: Tensor, labels: Tensor, groups: Tensor) -> Metric | None:
     """`metric` with each feature weighted by how well it separates the classes.
 
     Only what exceeds the F statistic's Bonferroni bound counts. Weights that followed chance
-    would leak each row's label into its leave-one-out answer.
+    would leak each row's label into its held-out answer. The rows of one class in one group are
+    no independent evidence, so they count as their mean.
     """
-    values, member = metric(features), functional.one_hot(labels).to(features.dtype)
+    (_, labels), cell, sizes = torch.stack([groups, labels]).unique(
+        dim=1, return_inverse=True, return_counts=True
+    )
+    values = features.new_zeros(len(labels), features.shape[1]).index_add(0, cell, metric(features))
+    values, member = values / sizes[:, None], functional.one_hot(labels).to(features.dtype)
     rows, classes = len(values), int(member.any(0).sum())
     if classes < 2 or rows < 2 * classes:
         return None

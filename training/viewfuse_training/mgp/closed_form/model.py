@@ -1,89 +1,90 @@
-"""The default MGP: closed-form experts, fused by fitted weights."""
+"""The default MGP: closed-form experts, and its rule for combining them."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.fusion.gates import Opinions, Trust, Verdict, smoothed_nll
+from viewfuse_training.fusion.gates import Gates, Opinions
 from viewfuse_training.method import Fused
-from viewfuse_training.mgp.closed_form.experts import Panel
-from viewfuse_training.mgp.draws import SoftmaxMoments
+from viewfuse_training.mgp.closed_form.experts import Experts, Latents
+from viewfuse_training.mgp.closed_form.link import fit_link, link
+from viewfuse_training.mgp.closed_form.sums import Kernels
+from viewfuse_training.mgp.kernel import prior_variance
 
-PRIOR_DEVIATION = 5.0
-"""Of a logit about which no view knows anything: wide enough for any class to win a draw."""
-TYPICAL_DEVIATION = (0.1, 1.5)
-"""The bounds on that of the median training row."""
+VARIANCE_FLOOR = 1e-3
+"""A variance is a difference of terms near 1. Below this, its logarithm would show rounding."""
+DISTANCE_FLOOR = 1e-2
+"""As a share of the data's own scale. Below it, squared distances differ only by rounding."""
+LEAST_INFORMED = 1e-4
 
 
-class Fusion(nn.Module):
-    """From the experts' opinions to a Gaussian over the logits, and on to E[π] and V[π].
+class Interpreter(nn.Module):
+    """From the experts' posteriors to opinions, with every scale fitted on held-out rows."""
 
-    As in a product of experts, precisions add: 1/σ² = 1/σ₀² + λ·Σ say. The mean is the fitted
-    logit, stretched by √(1 + σ²/3) since averaging over draws flattens it by about that much.
-    """
+    slopes: Tensor
+    floors: Tensor
+    priors: Tensor
+    usual: Tensor
+    scales: Tensor
 
-    usual_grip: Tensor
-
-    def __init__(self, trust: Trust, moments: SoftmaxMoments) -> None:
+    def __init__(
+        self, kernels: Kernels, held_out: Latents, ratios: Tensor, has: Tensor, labels: Tensor
+    ) -> None:
+        """`has` marks the experts that can answer each row, and `ratios` is as in `Posterior`."""
         super().__init__()
-        self.trust, self.moments = trust, moments
-        self.precision, self.sharpness = 1.0, 1.0
-        self.register_buffer("usual_grip", torch.ones(trust.views))
+        means, variances, _ = held_out
+        self.views = len(kernels.bases)
+        slopes = means.new_ones(has.shape[1], 2)
+        for expert, rows in enumerate(has.T):
+            if rows.any():
+                slopes[expert] = fit_link(means[rows, expert].double(), labels[rows])[0]
+        sizes = [b.norms[c].median() for b, c in zip(kernels.bases, kernels.columns, strict=False)]
+        priors = means.new_tensor([prior_variance(shape) for shape in kernels.design.shapes])
+        explained = (priors - variances).masked_fill(~has, torch.nan).nanmedian(0).values
+        # The served variance rests on few points. Its mean is set to the whole posterior's.
+        scales = (ratios * has).sum(0) / (variances * has).sum(0)
+        self.register_buffer("slopes", slopes)
+        self.register_buffer("floors", DISTANCE_FLOOR * torch.stack(sizes).clamp(min=1e-2))
+        self.register_buffer("priors", priors)
+        self.register_buffer("usual", explained.nan_to_num(1.0).clamp(min=LEAST_INFORMED))
+        self.register_buffer("scales", scales.nan_to_num(1.0))
 
-    def forward(self, opinions: Opinions) -> Fused:
-        verdict = self.trust(opinions)
-        mean, deviation = self._gaussian(verdict)
-        probabilities, variance = self.moments(mean * self.sharpness, deviation)
-        # An expert far from its data says little, however much say it is given.
-        shares = verdict.view_weights * (opinions.grip / self.usual_grip).clamp(max=1)
-        return Fused(
-            probabilities,
-            variance,
-            shares / shares.sum(1, keepdim=True),
-            verdict.view_logits,
-            opinions.distance,
-            verdict.disagreement,
-            verdict.logits.amax(1),
-        )
-
-    def fit(self, clean: Opinions, variances: Tensor, labels: Tensor) -> None:
-        """Scale the precision to the clean rows, and fit their temperature through the draws.
-
-        `variances`, B × V, is the posterior variance of each view's logits. The fused logits are a
-        weighted sum of those, which gives the median row its variance.
-        """
-        verdict = self.trust(clean)
-        grips = clean.grip.masked_fill(clean.present == 0, torch.nan)
-        self.usual_grip = grips.nanmedian(0).values.nan_to_num(1.0)
-        average = (verdict.say.unsqueeze(1) @ clean.scores)[:, 0] / verdict.say.sum(1, keepdim=True)
-        gain = verdict.logits.norm(dim=1) / average.norm(dim=1).clamp(min=1e-9)
-        deviations = gain * (verdict.view_weights.square() * variances).sum(1).sqrt()
-        wanted = float(deviations.median().clamp(*TYPICAL_DEVIATION)) ** -2 - PRIOR_DEVIATION**-2
-        self.precision = wanted / max(float(verdict.say.sum(1).median()), 1e-6)
-        mean, deviation = self._gaussian(verdict)
-        grid = torch.linspace(-0.3, 0.3, 7)
-        losses = torch.stack(
-            [
-                smoothed_nll(
-                    self.moments(mean * step.exp(), deviation)[0].log(), labels, len(labels)
-                ).sum()
-                for step in grid
-            ]
-        )
-        # The posterior mean, unlike the best grid point, moves smoothly with the data.
-        self.sharpness = float(((-losses.cpu()).softmax(0) @ grid).exp())
-
-    def _gaussian(self, verdict: Verdict) -> tuple[Tensor, Tensor]:
-        variance = 1 / (PRIOR_DEVIATION**-2 + self.precision * verdict.say.sum(1, keepdim=True))
-        return verdict.logits * (1 + variance / 3).sqrt(), variance.sqrt()
+    def forward(self, latents: Latents) -> Opinions:
+        """The variance tells best what lies off the data; the nearest point never saturates."""
+        means, variances, nearest = latents
+        far = (variances[:, : self.views] + VARIANCE_FLOOR) * nearest.maximum(self.floors)
+        # A mean shrinks with the root of the share of its prior variance that the data explains.
+        informed = ((self.priors - variances) / self.usual).clamp(LEAST_INFORMED, 1).sqrt()
+        return Opinions(link(means, self.slopes), far.log(), informed)
 
 
 class MGP(nn.Module):
-    def __init__(self, encoders: Sequence[nn.Module], panel: Panel, fusion: Fusion) -> None:
+    """E[π] is the softmax of the gates' logits, and V[π] = E[π]·(1 − E[π])·u / (1 + u).
+
+    u = Σ shares_e·variance_e / noise_e is the experts' posterior variance in units of one label's
+    noise, so 1/u is the number of training rows that the answer is worth. V[π] is that of a
+    Dirichlet with this many counts.
+    """
+
+    def __init__(
+        self,
+        encoders: Sequence[nn.Module],
+        experts: Experts,
+        interpreter: Interpreter,
+        gates: Gates,
+    ) -> None:
         super().__init__()
-        self.encoders, self.panel, self.fusion = nn.ModuleList(encoders), panel, fusion
+        self.encoders, self.experts = nn.ModuleList(encoders), experts
+        self.interpreter, self.gates = interpreter, gates
 
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.fusion(self.panel.opinions(self.panel(encoded), present))
+        latents = self.experts(encoded)
+        return self.combine(self.interpreter(latents), latents.variances, present)
+
+    def combine(self, opinions: Opinions, variances: Tensor, present: Tensor) -> Fused:
+        weights = self.gates(opinions, present)
+        mean = weights.logits.softmax(1)
+        ratio = (weights.shares * variances) @ self.interpreter.scales[:, None]
+        return weights.fused(opinions, mean, mean * (1 - mean) * (ratio / (1 + ratio)))

@@ -109,7 +109,9 @@ def _narrow_views(rows: Rows, learning: int) -> list[int]:
 
 
 def _search(squared: Tensor, shape: Shape, noise: float, rows: Rows) -> Search[None]:
-    return Search(None, lambda _: squared, rows.labels, shape=shape, rate=1.0, noise=noise)
+    return Search(
+        None, lambda _: squared, rows.labels, rows.groups, shape=shape, rate=1.0, noise=noise
+    )
 
 
 def _typical(squared: Tensor) -> float:

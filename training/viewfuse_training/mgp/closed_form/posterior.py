@@ -1,4 +1,4 @@
-"""The closed-form posterior of a GP with Gaussian noise, and what it is without any one row.
+"""The closed-form posterior of a GP with Gaussian noise, and what it is without a fold of its rows.
 
 With n rows, M basis points, K = k(X, Z), targets Y and noise σ², the best q(u) (Titsias, 2009)
 has the mean k(x, Z)·W, where
@@ -8,6 +8,7 @@ has the mean k(x, Z)·W, where
 KᵀK and KᵀY are sums over rows. Everything here is in float64.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,19 +30,12 @@ class Sums(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Without row i, the weights are `weights` − Σ directions[i] ⊗ amounts[i], over the terms."""
-
     weights: Tensor
-    terms: list[tuple[Tensor, Tensor]]
-    """Pairs of n × M directions and n × C amounts."""
-
-    def without(self, rows: Tensor, similar: Tensor) -> Tensor:
-        """What the mean at `similar` (B × M) loses when each of `rows` (B) is left out."""
-        changes = [
-            d.index_select(0, rows).mul_(similar).sum(1, keepdim=True) * a[rows]
-            for d, a in self.terms
-        ]
-        return torch.stack(changes).sum(0)
+    """M × C."""
+    held_out: Tensor
+    """Folds × M × C: the weights of a fit without each fold."""
+    ratios: Tensor
+    """n: each row's latent variance in the fit without its fold, as a multiple of the noise."""
 
 
 def gram(similar: Tensor) -> Tensor:
@@ -63,43 +57,56 @@ def mirrored(upper: Tensor) -> Tensor:
     return upper.triu() + upper.triu(1).T
 
 
-def exact_posterior(similar: Tensor, targets: Tensor, noise: float) -> Posterior:
-    """The case where the rows are the basis: W = (K + σ²I)⁻¹Y (Rasmussen and Williams, 5.4.2)."""
+def exact_posterior(
+    similar: Tensor, targets: Tensor, noise: float, folds: Sequence[Tensor]
+) -> Posterior:
+    """The case where the rows are the basis: W = A·Y, with A = (K + σ²I)⁻¹.
+
+    Without the rows F the weights are W − A_{·F}·(A_FF)⁻¹·W_F, and (A_FF)⁻¹ is the covariance of
+    those rows' targets. For one row, that is Rasmussen and Williams, 5.4.2.
+    """
     inverse = _inverse(_plus_diagonal(similar, noise))
-    weights = inverse @ targets.to(inverse.dtype)
-    amounts = weights / inverse.diagonal()[:, None]
-    return Posterior(weights.float(), [(inverse.float(), amounts.float())])
+    weights = inverse @ targets
+    held_out, ratios = weights.new_empty(len(folds), *weights.shape).float(), targets[:, 0] * 0
+    for fold, rows in enumerate(folds):
+        columns = inverse[rows]
+        covariance = torch.linalg.inv(columns[:, rows])
+        held_out[fold] = weights - columns.T @ (covariance @ weights[rows])
+        ratios[rows] = covariance.diagonal() / noise - 1
+    return Posterior(weights.float(), held_out, ratios)
 
 
 def sparse_posterior(
-    similar: Tensor, targets: Tensor, noise: float, others: Sums | None = None
+    similar: Tensor,
+    targets: Tensor,
+    noise: float,
+    folds: Sequence[Tensor],
+    others: Sums | None = None,
 ) -> Posterior:
     """The first M of the n rows of `similar` are the basis; `others` sums further rows.
 
-    A row that is left out leaves the basis as well as the sums. Otherwise it would keep a point
-    of its own, and look better predicted than any new row can be.
+    A fold leaves the basis as well as the sums. Otherwise its rows would keep points of their
+    own, and look better predicted than any new row can be. Its points go as in `exact_posterior`,
+    and its rows by Woodbury's identity, with the leverages H = K_F·P⁻¹·K_Fᵀ.
     """
-    points = similar.shape[1]
-    targets = targets.double()
     moment = similar.T @ targets + (0 if others is None else others.moment)
     inverse = _inverse(_precision(similar, noise, others, MEAN_JITTER))
-    weights = inverse @ moment
-    directions, lean = _leave_out(similar, inverse)
-    mean = similar @ weights
-    mean[:points] -= lean[:, None] * weights
-    leverage = (directions * similar).sum(1, keepdim=True)
-    from_sums = directions.float(), ((targets - mean) / (1 - leverage).clamp(min=1e-9)).float()
-    from_basis = torch.zeros_like(from_sums[0]), torch.zeros_like(from_sums[1])
-    from_basis[0][:points], from_basis[1][:points] = inverse, weights / inverse.diagonal()[:, None]
-    return Posterior(weights.float(), [from_sums, from_basis])
+    weights, directions = inverse @ moment, similar @ inverse
+    held_out, ratios = weights.new_empty(len(folds), *weights.shape).float(), targets[:, 0] * 0
+    for fold, rows in enumerate(folds):
+        points, own, moves = rows[rows < len(inverse)], similar[rows], directions[rows]
+        struck = torch.linalg.inv(inverse[points][:, points]) @ inverse[points]
+        fewer, moves = weights - struck.T @ weights[points], moves - moves[:, points] @ struck
+        covariance = torch.linalg.inv(_plus_diagonal(-moves @ own.T, 1))
+        held_out[fold] = fewer - moves.T @ (covariance @ (targets[rows] - own @ fewer))
+        ratios[rows] = covariance.diagonal() - 1
+    return Posterior(weights.float(), held_out, ratios)
 
 
-def posterior_variance(
-    similar: Tensor, prior: float, noise: float, others: Sums | None = None
-) -> tuple[Tensor, Tensor]:
-    """B with var(x) = k(x, x) − ‖k(x, Z)·B‖², and each row's variance without that row.
+def variance_factor(similar: Tensor, noise: float, others: Sums | None = None) -> Tensor:
+    """B with var(x) = k(x, x) − ‖k(x, Z)·B‖². The first m rows of `similar` are the basis.
 
-    BBᵀ = k(Z, Z)⁻¹ − σ²P⁻¹. The first m rows of `similar` are the basis.
+    BBᵀ = k(Z, Z)⁻¹ − σ²P⁻¹. Whitening first keeps B small enough for float32.
     """
     points = similar.shape[1]
     root = torch.linalg.cholesky(_plus_diagonal(similar[:points], JITTER))
@@ -107,25 +114,30 @@ def posterior_variance(
     whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
     precision = _precision(similar, noise, others, JITTER)
     strengths, axes = torch.linalg.eigh(whitener.T @ precision @ whitener / noise)
-    factor = whitener @ axes * (1 - 1 / strengths.clamp(min=1)).sqrt()
-    unexplained = prior - (similar @ whitener).square().sum(1)
-    unexplained[:points] = 1 / whitener.square().sum(1) - JITTER
-    leverage = (_leave_out(similar, _inverse(precision))[0] * similar).sum(1)
-    return factor, unexplained + noise * leverage / (1 - leverage).clamp(min=1e-9)
+    return whitener @ axes * (1 - 1 / strengths.clamp(min=1)).sqrt()
+
+
+def held_out_variances(
+    similar: Tensor, prior: float, noise: float, folds: Sequence[Tensor], others: Sums | None = None
+) -> Tensor:
+    """Each row's variance by `variance_factor`, in a fit whose basis and sums lack its fold."""
+    points = similar.shape[1]
+    among = _plus_diagonal(similar[:points], JITTER)
+    precision = _precision(similar, noise, others, JITTER)
+    variances = similar.new_empty(len(similar))
+    for rows in folds:
+        kept = ~torch.isin(torch.arange(points, device=rows.device), rows)
+        own = similar[rows][:, kept]
+        pair = torch.stack([among[kept][:, kept], precision[kept][:, kept] - own.T @ own])
+        solved = torch.linalg.solve_triangular(torch.linalg.cholesky(pair), own.T, upper=False)
+        explained, left = solved.square().sum(1)
+        variances[rows] = prior - explained + noise * left
+    return variances
 
 
 def _precision(similar: Tensor, noise: float, others: Sums | None, jitter: float) -> Tensor:
     precision = gram(similar) + noise * _plus_diagonal(similar[: similar.shape[1]], jitter)
     return precision if others is None else precision + others.gram
-
-
-def _leave_out(similar: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
-    """P⁻¹k_i for each row, with its own basis point struck from P, and how far it leans on it."""
-    points = len(inverse)
-    directions = similar @ inverse
-    lean = directions[:points].diagonal() / inverse.diagonal()
-    directions[:points] -= lean[:, None] * inverse
-    return directions, lean
 
 
 def _plus_diagonal(matrix: Tensor, amount: float) -> Tensor:

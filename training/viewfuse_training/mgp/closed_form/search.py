@@ -1,4 +1,4 @@
-"""Choose each expert's metric, kernel, lengthscale and noise by leave-one-out NLL."""
+"""Choose each expert's metric, kernel, lengthscale and noise by the NLL of held-out answers."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -34,13 +34,13 @@ class Choice(Generic[T]):
 
 
 class Search(Generic[T]):
-    """Greedy descent from a start, on exact leave-one-out means of up to a few thousand rows."""
+    """Greedy descent from a start, on a few thousand rows, each answered without its group."""
 
     def __init__(
-        self, start: T, measure: Callable[[T], Tensor], labels: Tensor, **first: Any
+        self, start: T, measure: Callable[[T], Tensor], labels: Tensor, groups: Tensor, **first: Any
     ) -> None:
         """`first` holds the fields of the first `Choice` that are not the default."""
-        self._measure, self._labels = measure, labels
+        self._measure, self._labels, self._blocks = measure, labels, blocks_by_size(groups)
         self._targets = functional.one_hot(labels).float()
         self._squared = measure(start)
         self.best: Choice[T] = self._scored(Choice(start, **first), self._squared)
@@ -79,36 +79,57 @@ class Search(Generic[T]):
         root, failed = torch.linalg.cholesky_ex(similar)
         if failed:
             return replace(choice, loss=math.inf)
-        inverse = torch.cholesky_inverse(root)
-        means = self._targets - inverse @ self._targets / inverse.diagonal()[:, None]
+        means = held_out_means(torch.cholesky_inverse(root), self._targets, self._blocks)
         return replace(choice, loss=fit_link(means, self._labels)[1])
 
 
-def choose_for_view(features: Tensor, labels: Tensor, rows: Tensor) -> Choice[Metric]:
+def blocks_by_size(groups: Tensor) -> list[Tensor]:
+    """The rows of each group, as one groups × size matrix for each size that occurs."""
+    _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
+    rows = group.argsort(stable=True)
+    return [rows[sizes[group[rows]] == size].view(-1, size) for size in sizes.unique().tolist()]
+
+
+def held_out_means(inverse: Tensor, targets: Tensor, blocks: Sequence[Tensor]) -> Tensor:
+    """Y_G − (A_GG)⁻¹·(A·Y)_G for each group G, with `inverse` A = (K + σ²I)⁻¹."""
+    means, weights = targets.clone(), inverse @ targets
+    for rows in blocks:
+        means[rows] -= torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], weights[rows])
+    return means
+
+
+def choose_for_view(
+    features: Tensor, labels: Tensor, groups: Tensor, rows: Tensor
+) -> Choice[Metric]:
     """Metrics are estimated from all of `features`, and compared on `rows`."""
     search = Search(
         metrics.plain(features, root=False),
         lambda metric: pairwise(metric, features[rows]),
         labels[rows],
+        groups[rows],
     )
     search.tune()
     search.try_matern()
     search.try_spaces([metrics.plain(features, root=True)])
     even = metrics.standardised(features, search.best.space.root)
-    search.try_spaces([even, metrics.relevant(even, features, labels)])
+    search.try_spaces([even, metrics.relevant(even, features, labels, groups)])
     base = search.best.space
     search.try_spaces(metrics.whitened(base, features, power) for power in (0.25, 0.5))
     search.tune()
     return search.best
 
 
-def choose_joint(squared: Sequence[Tensor], skill: Tensor, labels: Tensor) -> Choice[Tensor]:
+def choose_joint(
+    squared: Sequence[Tensor], skill: Tensor, labels: Tensor, groups: Tensor
+) -> Choice[Tensor]:
     """The joint expert, whose d² is a weighted mean of the views' `squared` distances.
 
     Weights start at the views' skill, the share of the labels' entropy that each explains.
     """
     stacked = torch.stack(list(squared))
-    search = Search(skill / skill.sum(), lambda mix: torch.tensordot(mix, stacked, 1), labels)
+    search = Search(
+        skill / skill.sum(), lambda mix: torch.tensordot(mix, stacked, 1), labels, groups
+    )
     search.tune()
     search.try_matern()
     for view in skill.argsort(descending=True).tolist()[: min(int(skill.count_nonzero()), 8)]:

@@ -1,132 +1,115 @@
-"""Solve every expert's posterior, and answer for training rows as if they were left out."""
+"""Solve every expert's posterior, and answer for training rows as if their fold were left out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from viewfuse_training.folds import deal, positions_by_key
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.mgp.closed_form.experts import Panel, Readings
+from viewfuse_training.mgp.closed_form.experts import Absence, Experts, Latents
 from viewfuse_training.mgp.closed_form.posterior import (
     Posterior,
     Sums,
     exact_posterior,
-    posterior_variance,
+    held_out_variances,
     sparse_posterior,
+    variance_factor,
 )
-from viewfuse_training.mgp.closed_form.sums import Layout
-from viewfuse_training.mgp.expert import ABSENT, LEAST_VARIANCE, Expert, weight_norm
-from viewfuse_training.mgp.kernel import kernel, prior_variance
+from viewfuse_training.mgp.closed_form.sums import Kernels
+from viewfuse_training.mgp.expert import LEAST_VARIANCE, weight_norm
+from viewfuse_training.mgp.kernel import prior_variance
 
-STEP_ROWS = 512
+MOST_FOLDS, FEWEST_FOLDS = 64, 5
+"""A fit that lacks a 64th of the rows answers almost as the whole fit does."""
+FOLD_CELLS = 10**8
+"""The most folds × experts × points × classes, which matters with hundreds of classes."""
+STEP_ROWS = 256
 LARGEST_NORM = 400
 """A float32 kernel costs a probability about 1.5e-7 times the weights' norm."""
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A panel, with what each sample row's absence would change. Rows index the whole sample."""
+    """The experts, with what each fold's absence would change. Rows index the whole sample."""
 
-    panel: Panel
-    posteriors: Sequence[Posterior]
+    experts: Experts
+    folds: Tensor
+    """Each row's fold."""
+    weights: Tensor
+    """Folds × E × M × C."""
     variance_gaps: Tensor
-    """Rows × V: a row's variance without itself, less its variance with."""
+    """Rows × E: a row's variance without its fold, less its variance with."""
+    ratios: Tensor
+    """Rows × E: see `Posterior`."""
 
-    def left_out(self, features: Sequence[Tensor], sources: Tensor) -> Readings:
-        """Readings for views that are, or derive from, those of the sample rows `sources` (B × V).
-
-        Each expert leaves out the rows that its input came from.
-        """
-        pieces = [
-            self._left_out([f[at : at + STEP_ROWS] for f in features], sources[at : at + STEP_ROWS])
-            for at in range(0, len(sources), STEP_ROWS)
-        ]
-        return Readings(*map(torch.cat, zip(*pieces, strict=True)))
-
-    def _left_out(self, features: Sequence[Tensor], sources: Tensor) -> Readings:
-        means, variances, nearest, distances = [], [], [], []
-        for view, expert in enumerate(cast(Sequence[Expert], self.panel.experts)):
-            rows, squared = sources[:, view], expert.basis(features[view])
-            similar = kernel(expert.shape, squared)
-            means.append(expert.mean(similar) - self.posteriors[view].without(rows, similar))
-            variances.append(expert.variance(similar)[:, 0] + self.variance_gaps[rows, view])
-            own = (rows < squared.shape[1]).nonzero()[:, 0]
-            nearest.append(squared.index_put((own, rows[own]), squared.new_tensor(ABSENT)).amin(1))
-            distances.append(squared)
-        if self.panel.joint_mean is not None:
-            similar, joint = self.panel.joint_kernel(distances), self.posteriors[-1]
-            # At most two rows supply the views. They are of different classes and barely
-            # interact, so their effects add.
-            first, second = sources.amin(1), sources.amax(1)
-            mean = self.panel.joint_mean(similar) - joint.without(first, similar)
-            if (first != second).any():
-                mean -= (first != second)[:, None] * joint.without(second, similar)
-            means.append(mean)
-        return Readings(
-            torch.stack(means, dim=1),
-            torch.stack(variances, dim=1).clamp(min=LEAST_VARIANCE),
-            torch.stack(nearest, dim=1),
-        )
+    def held_out(self, features: Sequence[Tensor], rows: Tensor) -> Latents:
+        """Latents for features that are, or derive from, those of the sample's `rows`."""
+        by_fold = positions_by_key(self.folds[rows])
+        steps = [step for same in by_fold for step in same.split(STEP_ROWS)]
+        pieces = []
+        for step in steps:
+            fold = self.folds[rows[step[0]]]
+            absence = Absence(self.weights[fold], self.folds[: self.experts.points] == fold)
+            pieces.append(self.experts([values[step] for values in features], absence))
+        back = torch.cat(steps).argsort()
+        means, variances, nearest = (torch.cat(part)[back] for part in zip(*pieces, strict=True))
+        variances = (variances + self.variance_gaps[rows]).clamp(min=LEAST_VARIANCE)
+        return Latents(means, variances, nearest)
 
 
-def solve(layout: Layout, sample: Rows, others: list[Sums] | None, job: Job) -> Solution:
+def solve(kernels: Kernels, sample: Rows, others: list[Sums] | None, job: Job) -> Solution:
     """The basis is the first rows of `sample`; `others` sums the rows outside the sample."""
-    design, points = layout.design, len(layout.bases[0].norms)
+    design, points = kernels.design, len(kernels.bases[0].norms)
+    count = len(design.shapes)
     targets = functional.one_hot(sample.labels, job.classes).double()
-    experts, posteriors = [], []
-    gaps = torch.zeros_like(sample.present)
-    steps = job.progress.track(enumerate(layout.kernels(sample)), "solving", len(design.shapes))
-    for index, (has, similar) in steps:
-        columns, noise = layout.columns[index], design.noises[index]
-        prior, sums = prior_variance(design.shapes[index]), others[index] if others else None
+    folds = _deal_folds(sample, count * points * job.classes)
+    held_out = sample.present.new_zeros(int(folds.max()) + 1, count, points, job.classes)
+    weights, factors = torch.zeros_like(held_out[0]), []
+    gaps, ratios = sample.present.new_zeros(2, len(folds), count)
+    steps = job.progress.track(enumerate(kernels.of_rows(sample)), "solving", count)
+    for expert, (has, similar) in steps:
+        columns, noise = kernels.columns[expert], design.noises[expert]
+        prior, sums = prior_variance(design.shapes[expert]), others[expert] if others else None
         similar.diagonal().fill_(prior)
-        posterior = _steady_posterior(similar, targets[has], noise, sums)
-        posteriors.append(_spread_out(posterior, has, columns, points))
-        if index < len(layout.bases):
-            few = min(job.settings.mgp.variance_points, len(columns))
-            near = similar[:, :few]
-            fewer = sums and Sums(sums.gram[:few, :few], sums.moment[:few])
-            factor, without = posterior_variance(near, prior, noise, fewer)
-            gaps[has, index] = (without - prior + (near @ factor).square().sum(1)).float()
-            basis, shape = layout.bases[index], design.shapes[index]
-            experts.append(Expert(basis, shape, posteriors[-1].weights, columns[:few], factor))
-    joint_weights = None if design.mix is None else posteriors[-1].weights
-    return Solution(Panel(design, experts, joint_weights), posteriors, gaps)
+        own = [(folds[has] == fold).nonzero()[:, 0] for fold in range(len(held_out))]
+        # The sums hold other rows of the sample's groups, and cannot give them back.
+        unseen = None if job.grouped else sums
+        posterior = _steady_posterior(similar, targets[has], noise, own, unseen)
+        held_out[:, expert, columns], ratios[has, expert] = posterior[1], posterior[2].float()
+        if unseen is not sums:
+            posterior = _steady_posterior(similar, targets[has], noise, [], sums)
+        weights[expert, columns] = posterior.weights
+
+        few = min(job.settings.mgp.variance_points, len(columns))
+        near, fewer = similar[:, :few], sums and Sums(sums.gram[:few, :few], sums.moment[:few])
+        factor = variance_factor(near, noise, fewer)
+        without = held_out_variances(near, prior, noise, own, unseen and fewer)
+        gaps[has, expert] = (without - prior + (near @ factor).square().sum(1)).float()
+        placed = factor.new_zeros(int(columns[few - 1]) + 1, few)
+        factors.append(placed.index_copy(0, columns[:few], factor))
+    return Solution(Experts(design, kernels.bases, weights, factors), folds, held_out, gaps, ratios)
+
+
+def _deal_folds(sample: Rows, cells: int) -> Tensor:
+    """A fold needs rows of two classes or more, for the fusion to swap views within it."""
+    pairs = len(torch.stack([sample.groups, sample.labels]).unique(dim=1).T)
+    most = max(min(MOST_FOLDS, FOLD_CELLS // cells, pairs // 2), FEWEST_FOLDS)
+    return deal(sample.groups, sample.labels, most)
 
 
 def _steady_posterior(
-    similar: Tensor, targets: Tensor, noise: float, others: Sums | None
+    similar: Tensor, targets: Tensor, noise: float, folds: Sequence[Tensor], others: Sums | None
 ) -> Posterior:
     """The posterior, with more noise if its weights would otherwise pass `LARGEST_NORM`."""
     while True:
         if others is None and similar.shape[0] == similar.shape[1]:
-            posterior = exact_posterior(similar, targets, noise)
+            posterior = exact_posterior(similar, targets, noise, folds)
         else:
-            posterior = sparse_posterior(similar, targets, noise, others)
+            posterior = sparse_posterior(similar, targets, noise, folds, others)
         excess = weight_norm(posterior.weights) / LARGEST_NORM
         if not excess > 1:
             return posterior
         noise *= 1.2 * excess**1.5
-
-
-def _spread_out(posterior: Posterior, has: Tensor, columns: Tensor, points: int) -> Posterior:
-    """The posterior indexed by all rows and all basis points, with zeros where a view lacks."""
-    if has.all():
-        return posterior
-
-    def placed(values: Tensor, where: Tensor, size: int) -> Tensor:
-        whole = values.new_zeros(size, values.shape[1])
-        whole[where] = values
-        return whole
-
-    terms = [
-        (
-            placed(placed(directions.T, columns, points).T, has, len(has)),
-            placed(amounts, has, len(has)),
-        )
-        for directions, amounts in posterior.terms
-    ]
-    return Posterior(placed(posterior.weights, columns, points), terms)

@@ -25,7 +25,9 @@ class State:
     """The basis is this many leading rows of the sample."""
     others: list[Sums] | None
     """The sums over all rows that are not in the sample."""
-    trust: dict[str, Tensor]
+    gates: dict[str, Tensor]
+    """`Gates.offsets`."""
+    grouped: bool
 
     def to_arrays(self) -> dict[str, Array]:
         design = self.design
@@ -39,7 +41,8 @@ class State:
             "groups": self.sample.groups,
             **({} if design.mix is None else {"mix": design.mix}),
             **({} if design.learnt_groups is None else {"learnt_groups": design.learnt_groups}),
-            **{f"trust.{name}": value for name, value in self.trust.items()},
+            "grouped": torch.tensor([self.grouped]),
+            **{f"gates.{name}": value for name, value in self.gates.items()},
         }
         for view, metric in enumerate(design.metrics):
             tensors[f"centre.{view}"], tensors[f"gain.{view}"] = metric.centre, metric.gain
@@ -53,10 +56,9 @@ class State:
     @staticmethod
     def sample_of(arrays: Mapping[str, Array]) -> Rows:
         features = [arrays[f"features.{view}"] for view in range(len(arrays["roots"]))]
-        present, labels = (torch.tensor(arrays[name]) for name in ("present", "labels"))
-        # Format 1 has no groups, so each of its rows stands alone.
-        groups = torch.tensor(arrays.get("groups", -1 - np.arange(len(labels))))
-        return Rows([*map(torch.tensor, features)], present, labels, groups)
+        return Rows(
+            [*map(torch.tensor, features)], *(torch.tensor(arrays[n]) for n in Rows._fields[1:])
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
@@ -85,5 +87,6 @@ class State:
             cls.sample_of(arrays).to(device),
             int(stored["points"]),
             others or None,
-            {k.removeprefix("trust."): v for k, v in stored.items() if k.startswith("trust.")},
+            {k.removeprefix("gates."): v for k, v in stored.items() if k.startswith("gates.")},
+            bool(stored["grouped"]),
         )

@@ -20,7 +20,7 @@ STEP_ROWS = 512
 
 
 @dataclass(frozen=True)
-class Layout:
+class Kernels:
     """A design with its basis rows: all that is needed to compare any row with the basis."""
 
     design: Design
@@ -29,7 +29,7 @@ class Layout:
     """For each expert, the basis rows that have its views."""
 
     @classmethod
-    def of(cls, design: Design, basis: Rows) -> "Layout":
+    def of(cls, design: Design, basis: Rows) -> "Kernels":
         bases = [
             Basis(metric, points, has)
             for metric, points, has in zip(
@@ -44,7 +44,7 @@ class Layout:
         # In float32, the sums would depend on how rows are split among threads and chunks.
         return [deepcopy(basis).double() for basis in self.bases]
 
-    def kernels(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    def of_rows(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Per expert: which rows have its views, and their float64 kernel with its basis."""
         design, shape = self.design, (len(rows.labels), len(self.bases[0].norms))
         joint = torch.zeros(shape, dtype=torch.float64, device=rows.labels.device)
@@ -62,18 +62,18 @@ class Layout:
             yield has, kernel(design.shapes[expert], squared)
 
 
-def sum_rows(layout: Layout, classes: int, chunks: Iterable[Rows]) -> list[Sums]:
-    device = layout.columns[0].device
+def sum_rows(kernels: Kernels, classes: int, chunks: Iterable[Rows]) -> list[Sums]:
+    device = kernels.columns[0].device
     sums = [
         Sums(
             *(torch.zeros(len(c), n, dtype=torch.float64, device=device) for n in (len(c), classes))
         )
-        for c in layout.columns
+        for c in kernels.columns
     ]
     for chunk in chunks:
         for start in range(0, len(chunk.labels), STEP_ROWS):
             rows = chunk.take(slice(start, start + STEP_ROWS)).to(device)
-            for total, (has, similar) in zip(sums, layout.kernels(rows), strict=True):
+            for total, (has, similar) in zip(sums, kernels.of_rows(rows), strict=True):
                 add_upper_gram(total.gram, similar)
                 total.moment.add_(
                     similar.T @ functional.one_hot(rows.labels[has], classes).double()
@@ -81,9 +81,9 @@ def sum_rows(layout: Layout, classes: int, chunks: Iterable[Rows]) -> list[Sums]
     return [Sums(mirrored(total.gram), total.moment) for total in sums]
 
 
-def sum_rest(layout: Layout, job: Job, parts: Sequence[RestPart]) -> list[Sums] | None:
+def sum_rest(kernels: Kernels, job: Job, parts: Sequence[RestPart]) -> list[Sums] | None:
     """The sums over `parts`, added in their order so that a cluster gives the same result."""
-    results = job.runner(partial(_sum_part, layout, job.classes), parts)
+    results = job.runner(partial(_sum_part, kernels, job.classes), parts)
     total = None
     for packed in job.progress.track(results, "summing rows", len(parts)) if parts else ():
         total = add_sums(total, [unpack(upper, moment) for upper, moment in packed])
@@ -108,5 +108,5 @@ def unpack(upper: Tensor, moment: Tensor) -> Sums:
 
 
 @torch.no_grad()
-def _sum_part(layout: Layout, classes: int, part: RestPart) -> list[tuple[Tensor, Tensor]]:
-    return [pack(sums) for sums in sum_rows(layout, classes, part())]
+def _sum_part(kernels: Kernels, classes: int, part: RestPart) -> list[tuple[Tensor, Tensor]]:
+    return [pack(sums) for sums in sum_rows(kernels, classes, part())]

@@ -13,7 +13,7 @@ from viewfuse_training.mgp.closed_form.basis import basis_size, covering_order
 from viewfuse_training.mgp.closed_form.fit import finish
 from viewfuse_training.mgp.closed_form.posterior import JITTER, Sums
 from viewfuse_training.mgp.closed_form.state import State
-from viewfuse_training.mgp.closed_form.sums import Layout, add_sums, sum_rest, sum_rows
+from viewfuse_training.mgp.closed_form.sums import Kernels, add_sums, sum_rest, sum_rows
 
 GROWTH = 0.25
 """Where the budget allows no more points, the basis still grows by up to this share."""
@@ -25,7 +25,7 @@ def update_mgp(job: Job, arrays: Mapping[str, Array], old_rows: int) -> Fit:
     state = State.from_arrays(arrays, job.device)
     pool = Rows.join([state.sample, job.sample.to(job.device)])
     old, everything = len(state.sample.labels), len(pool.labels)
-    before = Layout.of(state.design, state.sample.take(slice(state.points)))
+    before = Kernels.of(state.design, state.sample.take(slice(state.points)))
     basis = _grown_basis(pool, old, before, job, old_rows + job.rows)
 
     # Each row's chance to stay follows the number of rows that it stands for.
@@ -37,17 +37,19 @@ def update_mgp(job: Job, arrays: Mapping[str, Array], old_rows: int) -> Fit:
     room = max(max(job.settings.sample_rows, old) - len(basis), 0)
     sample = pool.take(torch.cat([basis, others[:room]]))
 
-    layout = Layout.of(state.design, pool.take(basis))
-    sums = state.others and _carry_over(state.others, before, pool, basis, job.classes)
+    kernels = Kernels.of(state.design, pool.take(basis))
+    sums = state.others and carry_over(state.others, before, pool, basis, job.classes)
     if len(others) > room:
-        sums = add_sums(sums, sum_rows(layout, job.classes, [pool.take(others[room:])]))
-    sums = add_sums(sums, sum_rest(layout, job, job.rest))
+        sums = add_sums(sums, sum_rows(kernels, job.classes, [pool.take(others[room:])]))
+    sums = add_sums(sums, sum_rest(kernels, job, job.rest))
     judged = torch.randperm(len(sample.labels)).to(job.device)
-    fit = finish(job, [nn.Identity() for _ in job.views], layout, sample, sums, judged, state)
+    job = replace(job, grouped=job.grouped or state.grouped)
+    encoders = [nn.Identity() for _ in job.views]
+    fit = finish(job, encoders, kernels, sample, sums, judged, state.gates)
     return replace(fit, figures={**fit.figures, "rows": old_rows + job.rows})
 
 
-def _grown_basis(pool: Rows, old: int, before: Layout, job: Job, rows: int) -> Tensor:
+def _grown_basis(pool: Rows, old: int, before: Kernels, job: Job, rows: int) -> Tensor:
     """Rows of `pool`: the old basis, and the new rows that it covers worst, new classes first."""
     points, most = len(before.bases[0].norms), job.settings.mgp.basis_points
     new = pool.take(slice(old, None))
@@ -70,16 +72,16 @@ def _grown_basis(pool: Rows, old: int, before: Layout, job: Job, rows: int) -> T
     return basis[covering_order(pool.take(basis))][:most]
 
 
-def _carry_over(
-    sums: list[Sums], before: Layout, pool: Rows, basis: Tensor, classes: int
+def carry_over(
+    sums: list[Sums], before: Kernels, pool: Rows, basis: Tensor, classes: int
 ) -> list[Sums]:
     """Old sums on the new basis Z′, through k(x, Z′) ≈ k(x, Z)·k(Z, Z)⁻¹k(Z, Z′).
 
     That is exact for the points that stay. For added ones it is the Nyström approximation, as in
     Bui, Nguyen and Turner (2017), since the summed rows are gone.
     """
-    own = before.kernels(pool.take(slice(len(before.bases[0].norms))))
-    crossed = before.kernels(pool.take(basis))
+    own = before.of_rows(pool.take(slice(len(before.bases[0].norms))))
+    crossed = before.of_rows(pool.take(basis))
     carried = []
     for old, columns, (_, similar), (has, cross) in zip(
         sums, before.columns, own, crossed, strict=True

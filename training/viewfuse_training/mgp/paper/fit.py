@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from viewfuse.errors import SettingsError, TrainingError
+from viewfuse_training.folds import leading_groups
 from viewfuse_training.fusion.disagreement import disagreement
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit, Fused, HeldOut
-from viewfuse_training.mgp.draws import SoftmaxMoments
 from viewfuse_training.mgp.encoding import encode
 from viewfuse_training.mgp.expert import Expert
+from viewfuse_training.mgp.paper.draws import SoftmaxMoments
 from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
 from viewfuse_training.mgp.settings import FusionRule, PaperSettings
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
@@ -32,6 +33,7 @@ class PaperMGP(nn.Module):
     """
 
     amplitudes: Tensor
+    others: Tensor
 
     def __init__(
         self,
@@ -45,6 +47,8 @@ class PaperMGP(nn.Module):
         self.encoders, self.experts = nn.ModuleList(encoders), nn.ModuleList(experts)
         self.moments, self.rule = moments, rule
         self.register_buffer("amplitudes", amplitudes[:, None])
+        self.register_buffer("others", 1 - torch.eye(len(experts)))
+        self.classes = experts[0].classes
 
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
@@ -76,8 +80,9 @@ class PaperMGP(nn.Module):
             shares.mean(2),
             view_logits,
             distance,
-            disagreement(view_logits, present),
-            mean.amax(1) - mean.mean(1),
+            disagreement(view_logits * present.unsqueeze(2), self.others, self.classes) * present,
+            present,
+            (mean.amax(1) - mean.mean(1)).unsqueeze(1),
         )
 
 
@@ -89,8 +94,8 @@ def fit_paper(job: Job) -> Fit:
         )
     encoded, settings = encode(job), job.settings.mgp.paper
     sample = encoded.job.sample
-    aside = max(round(CALIBRATION_SHARE * len(sample.labels)), 1)
-    held, used = sample.take(slice(aside)), sample.take(slice(aside, None))
+    aside = leading_groups(sample.groups, max(round(CALIBRATION_SHARE * len(sample.labels)), 1))
+    held, used = sample.take(aside), sample.take(~aside)
     experts, amplitudes = [], []
     for view, spec in enumerate(job.views):
         rows = used if used.present[:, view].any() else sample
@@ -102,7 +107,7 @@ def fit_paper(job: Job) -> Fit:
     model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, settings.fusion)
     with torch.no_grad():
         read = model.cpu().eval().read(held.features)
-    return Fit(model, HeldOut(lambda mask: model.fuse(*read, mask), held.present, held.labels))
+    return Fit(model, HeldOut(lambda mask: model.fuse(*read, mask), *held[1:]))
 
 
 def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:

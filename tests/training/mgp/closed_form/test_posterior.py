@@ -1,4 +1,4 @@
-"""The closed forms against GPyTorch, and leave-one-out against really leaving a row out."""
+"""The closed forms against GPyTorch, and held-out answers against really leaving rows out."""
 
 import gpytorch
 import pytest
@@ -12,8 +12,9 @@ from viewfuse_training.mgp.closed_form.posterior import (
     Sums,
     exact_posterior,
     gram,
-    posterior_variance,
+    held_out_variances,
     sparse_posterior,
+    variance_factor,
 )
 from viewfuse_training.mgp.expert import Basis, Expert
 from viewfuse_training.mgp.kernel import Metric
@@ -37,7 +38,7 @@ def gpytorch_kernel():
 def frozen(posterior, points):
     """Our expert's mean and variance at `NEW`."""
     basis = Basis(Metric(torch.zeros(3), torch.ones(3)), points.float())
-    factor = posterior_variance(rbf(ROWS, points), 1.0, NOISE)[0]
+    factor = variance_factor(rbf(ROWS, points), NOISE)
     moments = Expert(basis, "rbf", posterior.weights, torch.arange(len(points)), factor)(
         NEW.float()
     )
@@ -51,7 +52,7 @@ def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp():
 
     likelihood = gpytorch.likelihoods.GaussianLikelihood().double()
     likelihood.noise = NOISE
-    mean, variance = frozen(exact_posterior(rbf(ROWS, ROWS), TARGETS, NOISE), ROWS)
+    mean, variance = frozen(exact_posterior(rbf(ROWS, ROWS), TARGETS, NOISE, []), ROWS)
     for column, targets in enumerate(TARGETS.T):
         expected = Exact(ROWS, targets, likelihood).eval()(NEW)
         assert_close(mean[:, column], expected.mean, atol=1e-5, rtol=0)
@@ -80,7 +81,7 @@ def test_with_few_points_it_is_where_gpytorchs_elbo_peaks(jitter):
     ).backward()
     gpytorch.optim.NGD(gp.variational_parameters(), len(ROWS), lr=1.0).step()
     expected = gp.eval()(NEW)
-    posterior = sparse_posterior(rbf(ROWS, ROWS[:POINTS]), TARGETS, NOISE)
+    posterior = sparse_posterior(rbf(ROWS, ROWS[:POINTS]), TARGETS, NOISE, [])
     mean, variance = frozen(posterior, ROWS[:POINTS])
     if jitter == MEAN_JITTER:
         assert_close(mean, expected.mean.T, atol=1e-5, rtol=0)
@@ -88,28 +89,28 @@ def test_with_few_points_it_is_where_gpytorchs_elbo_peaks(jitter):
         assert_close(variance + jitter, expected.variance[0], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("row", [0, 7, 40])
+@pytest.mark.parametrize("fold", [[0], [40], [3, 7, 40, 41], list(range(5, 35))], ids=str)
 @pytest.mark.parametrize("points", [POINTS, len(ROWS)])
-def test_leaving_a_row_out_equals_a_fit_without_it(row, points):
-    solve = exact_posterior if points == len(ROWS) else sparse_posterior
-    similar, kept = rbf(ROWS, ROWS[:points]), torch.arange(len(ROWS)) != row
+def test_leaving_a_fold_out_equals_a_fit_without_it(fold, points):
+    solve, fold = exact_posterior if points == len(ROWS) else sparse_posterior, torch.tensor(fold)
+    similar, kept = rbf(ROWS, ROWS[:points]), ~torch.isin(torch.arange(len(ROWS)), fold)
     fewer, basis = similar[kept][:, kept[:points]], ROWS[:points][kept[:points]]
-    whole, places = solve(similar, TARGETS, NOISE), torch.cat([ROWS[row, None], NEW])
-    near = rbf(places, ROWS[:points]).float()
-    mean = near @ whole.weights - whole.without(torch.full((len(places),), row), near)
-    expected = rbf(places, basis).float() @ solve(fewer, TARGETS[kept], NOISE).weights
+    whole, places = solve(similar, TARGETS, NOISE, [fold]), torch.cat([ROWS[fold], NEW])
+    mean = rbf(places, ROWS[:points]).float() @ whole.held_out[0]
+    expected = rbf(places, basis).float() @ solve(fewer, TARGETS[kept], NOISE, []).weights
     assert_close(mean, expected, atol=1e-5, rtol=0)
 
-    factor = posterior_variance(fewer, 1.0, NOISE)[0]
-    expected = 1 - (rbf(places[:1], basis) @ factor).square().sum()
-    assert_close(posterior_variance(similar, 1.0, NOISE)[1][row], expected, atol=1e-6, rtol=0)
+    expected = 1 - (rbf(ROWS[fold], basis) @ variance_factor(fewer, NOISE)).square().sum(1)
+    assert_close(held_out_variances(similar, 1.0, NOISE, [fold])[fold], expected, atol=1e-6, rtol=0)
+    if points == len(ROWS):
+        assert_close(NOISE * whole.ratios[fold], expected, atol=5e-4, rtol=0)
 
 
 def test_rows_given_as_sums_count_like_rows_given_whole():
     similar = rbf(ROWS, ROWS[:POINTS])
     others = Sums(similar[30:].T @ similar[30:], similar[30:].T @ TARGETS[30:])
-    split = sparse_posterior(similar[:30], TARGETS[:30], NOISE, others)
-    assert_close(split.weights, sparse_posterior(similar, TARGETS, NOISE).weights)
+    split = sparse_posterior(similar[:30], TARGETS[:30], NOISE, [], others)
+    assert_close(split.weights, sparse_posterior(similar, TARGETS, NOISE, []).weights)
 
 
 def test_the_blocked_gram_matrix_is_the_plain_one():

@@ -8,10 +8,9 @@ import torch
 
 from tests.support.synthetic import CLASSES, arrays, blobs
 from viewfuse.data.dataset import Dataset
-from viewfuse_training.calibration.fit import PRIOR_ROWS, class_offsets
+from viewfuse_training.calibration.fit import PRIOR_ROWS, class_levels
 from viewfuse_training.calibration.patterns import MOST_GROUPS, Patterns
 from viewfuse_training.calibration.tails import fit_tail, tail_score
-from viewfuse_training.fusion.disagreement import disagreement
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import Settings
 
@@ -50,13 +49,6 @@ def test_every_pattern_has_a_group_and_every_group_its_masks(views):
         assert (masks @ patterns.code == group).all()
 
 
-def test_disagreement_gives_the_worked_bayes_factor():
-    logits = torch.tensor([[[0.9, 0.1], [0.2, 0.8]], [[0.9, 0.1], [0.5, 0.5]]]).log()
-    same = 0.9 * 0.2 + 0.1 * 0.8
-    expected = torch.tensor([[(1 - same) / same] * 2, [1.0, 1.0]]).log()
-    torch.testing.assert_close(disagreement(logits, torch.ones(2, 2)), expected)
-
-
 def test_the_rates_are_settings():
     settings = Settings(ood_rate=0.2, conflict_rate=0.1, coverage=0.99)
     test = blobs(2000, seed=1, spread=2)
@@ -71,13 +63,13 @@ def test_too_few_rows_for_a_rate_are_warned_of():
         train(blobs(60), Settings(ood_rate=0.001), device="cpu")
 
 
-def test_no_row_counts_to_its_own_class_offset():
+def test_no_row_counts_to_its_own_class_level():
     torch.manual_seed(0)
     signal, probabilities = torch.randn(30), torch.randn(30, 4).mul(3).softmax(1)
-    centred = class_offsets(signal, probabilities)[1]
+    centred = class_levels(signal, probabilities)[1]
     others, excess = probabilities[1:], signal[1:] - signal.mean()
     offsets = excess @ others / (others.sum(0) + PRIOR_ROWS)
-    torch.testing.assert_close(centred[0], signal[0] - probabilities[0] @ offsets)
+    torch.testing.assert_close(centred[0], signal[0] - signal.mean() - probabilities[0] @ offsets)
 
 
 def test_the_flag_does_not_fall_on_the_widest_class_alone():

@@ -1,0 +1,69 @@
+"""Tell the user what the calibration rows can promise, and what the promise costs."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from viewfuse.artifact.manifest import Label
+from viewfuse_training.calibration.sets import rows_needed, set_floors
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings
+
+STEADY = 5
+"""With this many times the fewest rows that a rate needs, it is met within about half of itself."""
+MOST_NAMED = 10
+
+
+def report_promises(
+    probabilities: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    classes: Sequence[Label],
+    thin_patterns: int,
+    settings: Settings,
+    progress: Progress,
+) -> None:
+    rows, coverage = len(labels), settings.coverage
+    needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - coverage))
+    if rows < needed:
+        progress.warn(
+            f"{rows} calibration rows are too few to keep the rates asked for, which need "
+            f"{needed}: flags fire at a guessed threshold, and sets may hold every class"
+        )
+    elif rows < STEADY * needed:
+        progress.warn(
+            f"with only {rows} calibration rows the rates of the flags and the coverage of the "
+            f"sets are rough: {STEADY * needed} rows or more steady them"
+        )
+    elif thin_patterns:
+        progress.warn(
+            f"{thin_patterns} combinations of views occur together in fewer than {needed} "
+            "calibration rows: flags and sets for requests with those views are approximate"
+        )
+    _name_uncovered(labels, classes, coverage, progress)
+    if settings.coverage_by == "class":
+        ratios = probabilities / probabilities.amax(1, keepdim=True)
+        own, pooled = (
+            (ratios >= set_floors(probabilities, labels, groups, coverage, by_class)).sum() / rows
+            for by_class in (True, False)
+        )
+        progress.note(
+            f"sets that cover {100 * coverage:g}% of each class hold {own:.2f} classes on average; "
+            f'with coverage_by = "all" they would hold {pooled:.2f}'
+        )
+
+
+def _name_uncovered(
+    labels: Tensor, classes: Sequence[Label], coverage: float, progress: Progress
+) -> None:
+    needed, counts = rows_needed(1 - coverage), labels.bincount(minlength=len(classes)).tolist()
+    scarce = sorted((count, index) for index, count in enumerate(counts) if count < needed)
+    if not scarce:
+        return
+    names = ", ".join(f"{classes[index]!r} ({count})" for count, index in scarce[:MOST_NAMED])
+    more = f" and {len(scarce) - MOST_NAMED:,} more" if len(scarce) > MOST_NAMED else ""
+    progress.warn(
+        f"no coverage can be promised for a class with fewer than {needed} calibration rows: "
+        f"{names}{more}. Sets cover {100 * coverage:g}% of all rows, and may miss most rows of "
+        "such a class: label more of them"
+    )

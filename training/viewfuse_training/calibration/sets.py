@@ -1,0 +1,53 @@
+"""Conformal thresholds for prediction sets, for each class or for all rows together."""
+
+import math
+
+import torch
+from torch import Tensor
+
+RIVAL = 0.5
+"""A class at least this likely, relative to the top one, is in the set whatever the threshold.
+Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
+
+
+def rows_needed(rate: float) -> int:
+    """The fewest rows whose most extreme one is passed by no more than `rate` of new rows."""
+    return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def set_floors(
+    probabilities: Tensor, labels: Tensor, groups: Tensor, coverage: float, by_class: bool
+) -> Tensor:
+    """For each class, the least p_c / max p that puts it in the set. 0 always does.
+
+    A class with too few rows takes the pooled threshold. One with enough rows from too few groups
+    takes the lower of the two, since those rows say little about a new group.
+    """
+    ratios = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
+    rate, needed = _safe_rate(ratios, groups, 1 - coverage), rows_needed(1 - coverage)
+    pooled = _threshold(ratios, rate) if len(ratios) >= needed else 0.0
+    floors = torch.full(probabilities.shape[1:], pooled)
+    for label in (labels.bincount() >= needed).nonzero()[:, 0].tolist() if by_class else ():
+        rows = labels == label
+        own = _threshold(ratios[rows], 1 - coverage)
+        floors[label] = own if len(groups[rows].unique()) >= needed else min(own, pooled)
+    return floors
+
+
+def _threshold(ratios: Tensor, rate: float) -> float:
+    """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`."""
+    rank = max(math.floor((len(ratios) + 1) * rate + 1e-9), 1)
+    return min(float(ratios.kthvalue(rank).values), RIVAL)
+
+
+def _safe_rate(ratios: Tensor, groups: Tensor, rate: float) -> float:
+    """`rate` less one standard error of the share of misses.
+
+    The plain rate would keep the promise only on average over training sets, and the kernels and
+    weights were chosen on these same rows. The error is larger where misses cluster in groups.
+    """
+    excess = (ratios < _threshold(ratios, rate)).float()
+    excess -= excess.mean()
+    by_group = torch.zeros_like(excess).index_add(0, groups.unique(return_inverse=True)[1], excess)
+    variance = max(float(by_group.square().sum()), len(ratios) * rate * (1 - rate))
+    return rate - math.sqrt(variance) / len(ratios)

@@ -1,0 +1,46 @@
+"""Every view's squared distances to the basis, with the steps that views share taken once."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from viewfuse_training.mgp.expert import Basis
+from viewfuse_training.mgp.kernel import ROOT_SOFTENING
+
+
+class Distances(nn.Module):
+    """What each `Basis` gives, stacked as V × B × M. Each operator of a graph has a fixed cost."""
+
+    rooted: Tensor
+    centre: Tensor
+    gain: Tensor
+
+    def __init__(self, bases: Sequence[Basis]) -> None:
+        super().__init__()
+        self.bases, self.points = nn.ModuleList(bases), len(bases[0].norms)
+        metrics = [basis.metric for basis in bases]
+        self.widths, self.any_root = [len(m.centre) for m in metrics], any(m.root for m in metrics)
+        gains = [m.gain if m.gain.dim() == 1 else torch.ones_like(m.centre) for m in metrics]
+        rooted = [torch.full_like(m.centre, m.root) for m in metrics]
+        self.register_buffer("rooted", torch.cat(rooted))
+        self.register_buffer("centre", torch.cat([m.centre for m in metrics]))
+        self.register_buffer("gain", torch.cat(gains))
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        bases = cast(Sequence[Basis], self.bases)
+        cuts = [basis.metric.pieces for basis in bases]
+        joined = torch.cat([cut(f) if cut else f for cut, f in zip(cuts, features, strict=True)], 1)
+        if self.any_root:
+            # A column that takes no root is divided by 1.
+            softening = self.rooted * ROOT_SOFTENING + (1 - self.rooted)
+            joined = joined / (joined.abs() * self.rooted + softening).sqrt()
+        products, lengths = [], []
+        parts = ((joined - self.centre) * self.gain).split(self.widths, dim=1)
+        for basis, part in zip(bases, parts, strict=True):
+            mapped = part @ basis.metric.gain if basis.metric.gain.dim() == 2 else part
+            products.append(torch.addmm(basis.norms, mapped, basis.cross))
+            lengths.append(torch.linalg.vector_norm(mapped, dim=1, keepdim=True))
+        length = torch.cat(lengths)
+        return (torch.cat(products) + length * length).view(len(bases), -1, self.points)

@@ -1,0 +1,37 @@
+"""Bring the update state of an older artifact to the current format."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from viewfuse.inputs.batch import Array
+
+_GATES_OF_FORMAT_1 = {
+    "reach": "distance_threshold",
+    "view_reach": "view_distance_threshold",
+    "steepness": "distance_slope",
+    "sharpness": "sharpness",
+    "voice": "votes",
+    "view_voice": "view_votes",
+    "strictness": "conflict_slope",
+    "patience": "conflict_threshold",
+    "reliability": "reliability",
+    "view_reliability": "view_reliability",
+    "prior": "prior_weight",
+    "redundancy": "redundancy",
+    "joint_reliability": "joint_log_reliability",
+    "joint_frailty": "joint_distance_power",
+    "joint_strictness": "joint_conflict_slope",
+    "joint_patience": "joint_conflict_threshold",
+}
+
+
+def migrate(arrays: Mapping[str, Array], format_number: int) -> dict[str, Array]:
+    state = dict(arrays)
+    if format_number < 2:
+        for old, new in _GATES_OF_FORMAT_1.items():
+            state[f"gates.{new}"] = state.pop(f"trust.offsets.{old}")
+        state["gates.prior_power"] = np.zeros(1, np.float32)
+        # Format 1 knew no groups, so each of its rows stands alone.
+        state["groups"], state["grouped"] = -1 - np.arange(len(state["labels"])), np.zeros(1, bool)
+    return state
