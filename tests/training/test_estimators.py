@@ -1,5 +1,6 @@
 """The classifiers in scikit-learn's own tools."""
 
+import os
 import pickle
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
@@ -107,3 +111,63 @@ def test_predictor_refuses_frames_whose_ids_come_in_different_orders(mgp_artifac
     frames = {name: pd.DataFrame(values, index=ids) for name, values in arrays(TEST).items()}
     with pytest.raises(ViewfuseError, match="same index in different orders"):
         Predictor.load(mgp_artifact).predict(frames | {"sound": frames["sound"][::-1]})
+
+
+@pytest.mark.parametrize("index", [range(len(TEST)), [f"s{n}" for n in range(len(TEST))]])
+def test_views_or_labels_in_another_order_are_refused(index):
+    X, y = frame(TEST).set_axis(index), pd.Series(TEST.labels, index=index)
+    views = {
+        "image": X.iloc[:, :8],
+        "other": pd.DataFrame(index=X.index + X.index),
+        "sound": X[::-1],
+    }
+    for fit in (
+        lambda: MGPClassifier().fit(X, y.sort_values()),
+        lambda: MGPClassifier().fit(X.sort_values("sound.f0"), y.to_frame()),
+        lambda: MGPClassifier().fit(views, TEST.labels),
+        lambda: Views(views),
+    ):
+        with pytest.raises(ViewfuseError, match="same index in different orders"):
+            fit()
+
+
+def test_a_pipeline_keeps_the_views_or_says_that_it_does_not():
+    pipeline, X = make_pipeline(StandardScaler(), MGPClassifier(device="cpu")), frame(TEST)
+    model = pipeline.set_output(transform="pandas").fit(X, TEST.labels)[-1]
+    assert [view.name for view in model.manifest_.views] == list(TEST.views)
+    assert (model.n_features_in_, model.feature_names_in_.tolist()) == (16, list(X.columns))
+    model.predict(X)
+    with pytest.raises(ViewfuseError, match="device: expected"):
+        model.set_params(device="abacus").predict(X)
+    with pytest.warns(UserWarning, match="all its columns form one view"):
+        model.set_params(device="cpu").fit(X.to_numpy(), TEST.labels)
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_groups_reach_training_and_the_training_table_is_a_valid_request(tmp_path):
+    table = frame(TEST).assign(subject=np.arange(len(TEST)) // 3, bird=TEST.labels)
+    model = MGPClassifier(device="cpu").fit(table.drop(columns="bird"), table["bird"], "subject")
+    assert (model.manifest_.columns.label, model.manifest_.columns.group) == ("bird", "subject")
+    model.save(tmp_path)
+    found = Predictor.load(tmp_path, device="cpu").predict(table.to_dict("records"))
+    np.testing.assert_allclose(found.probabilities, model.predict_proba(frame(TEST)), atol=1e-5)
+    with pytest.raises(ViewfuseError, match="in the groups"):
+        model.fit(frame(TEST), TEST.labels, groups=[1, 2])
+
+
+# An array of one dimension is a view, of texts or of one feature. The other check skips itself.
+NOT_MET = ("check_fit1d", "check_array_api_input")
+# The others fit many models, which takes half a minute: set VIEWFUSE_ALL_CHECKS to run them too.
+QUICK = ("complex", "empty", "unfitted", "params", "tag", "1sample", "predict1d", "n_features_in")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "kind", [MGPClassifier, ETPClassifier][: 1 + ("VIEWFUSE_ALL_CHECKS" in os.environ)]
+)
+def test_scikit_learns_own_checks(kind):
+    for estimator, check in estimator_checks_generator(kind(device="cpu")):
+        name = check.func.__name__
+        chosen = "VIEWFUSE_ALL_CHECKS" in os.environ or any(word in name for word in QUICK)
+        if chosen and name not in NOT_MET:
+            check(estimator)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from viewfuse.errors import DataError
+from viewfuse.inputs.frames import check_row_order
 
 
 class Views:
@@ -21,6 +22,7 @@ class Views:
         lengths = {name: _length(view) for name, view in self.views.items()}
         if len(set(lengths.values())) != 1:
             raise DataError(f"expected views with equal numbers of rows, got {lengths}")
+        check_row_order(views)  # A fold of them would no longer show it.
         self.shape = (next(iter(lengths.values())), len(lengths))
 
     def __len__(self) -> int:

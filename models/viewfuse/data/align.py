@@ -38,7 +38,7 @@ def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
     names = match_views(list(dataset.views), decoder.views)
     refuse_unknown_views(list(dataset.views), names, decoder.views, "the data")
     given = {own: dataset.views[name] for name, own in names.items()}
-    decoded, repairs, masks = {}, Counter[str](), {}
+    decoded, repairs, masks = {}, Counter[str](), dict[str, Array]()
 
     def row_name(found: re.Match[str]) -> str:
         row = int(found[1])

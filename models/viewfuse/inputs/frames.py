@@ -1,7 +1,7 @@
 """Unwrap the data frames and sparse matrices that callers give as a view."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,10 @@ def as_records(rows: Any) -> Iterable[Mapping[Any, Any]]:
 def check_row_order(views: Mapping[str, Any]) -> None:
     """Rows go by position, so pandas objects with one set of ids in two orders are a mistake."""
     indexes = {n: v.index for n, v in views.items() if hasattr(getattr(v, "index", 0), "isin")}
-    own = [(n, i) for n, i in indexes.items() if not np.array_equal(i, np.arange(len(i)))]
-    for (first, left), (second, right) in pairwise(own):
-        if len(left) == len(right) and not left.equals(right) and left.isin(right).all():
+    for (first, left), (second, right) in combinations(indexes.items(), 2):
+        if left.equals(right) or len(left) != len(right) or left.nlevels != right.nlevels:
+            continue
+        if left.isin(right).all() and right.isin(left).all():
             raise InputError(
                 f"'{first}' and '{second}' have the same index in different orders, and rows are "
                 "taken by position: line them up with .loc, or call .reset_index(drop=True)",

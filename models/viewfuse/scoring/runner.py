@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
@@ -43,12 +44,14 @@ def open_runner(address: str | None) -> Iterator[Runner]:
 
 
 def _run_on_cluster(client: Any, function: Callable[..., T], parts: Iterable[Any]) -> Iterator[T]:
+    named = getattr(function, "func", function)
+    _check_installed(client, named.__module__)
     # As a task, the function is sent once, and Dask can make it again if its worker dies.
     shared = client.submit(partial(tuple, [function]), pure=False)
     # A bounded window of tasks keeps finished results from piling up ahead of a slow one.
     window = 2 * max(sum(client.nthreads().values()), 1)
     pending: deque[Any] = deque()
-    title = getattr(function, "func", function).__name__.strip("_")
+    title = named.__name__.strip("_")
     for part in parts:
         key = f"{title}-{uuid4().hex}"
         pending.append(client.submit(partial(_apply, part), shared, key=key))
@@ -56,6 +59,23 @@ def _run_on_cluster(client: Any, function: Callable[..., T], parts: Iterable[Any
             yield _result(client, pending.popleft())
     while pending:
         yield _result(client, pending.popleft())
+
+
+def _check_installed(client: Any, module: str) -> None:
+    """The scheduler unpickles every task too, so it needs the same packages as the workers."""
+    target = f"{module}:__name__"
+    try:
+        client.run_on_scheduler(resolve_name, target)
+        found = client.run(resolve_name, target, on_error="return")
+    except ImportError as error:
+        found = {"": error}
+    for worker, fault in found.items():
+        if isinstance(fault, ImportError):
+            raise SettingsError(
+                f"the Dask {f'worker at {worker}' if worker else 'scheduler'} cannot import "
+                f"{module} ({fault}): install this version of viewfuse, with the 'cluster' extra, "
+                "where the scheduler and every worker run"
+            )
 
 
 def _apply(part: Any, shared: tuple[Callable[..., T]]) -> T:

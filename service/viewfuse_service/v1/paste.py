@@ -97,7 +97,7 @@ def _of_table(text: str, records: RecordReader, notes: list[str]) -> dict[str, s
     if len(header[0]) != len(row):
         counts = f"the header has {len(header[0]):,} cells, and the row has {len(row):,}"
         raise InputError(counts, code="wrong_width")
-    instance, others, seen = {}, [], set()
+    instance, others, seen = dict[str, str](), [], set()
     for name, cell in zip(map(str.strip, header[0]), row, strict=True):
         place = records.columns.find(name)
         # An image column holds a path, and the server opens no file that a request names.

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
+from types import GenericAlias
 from typing import Annotated, Any
 
 import msgspec
@@ -196,7 +197,8 @@ def _body(fields: list[tuple[str, Any]], columns: ColumnIndex) -> Any:
         raise ValueError("no struct suits these columns")
     # The training table's own id column comes last, and is the one that its rows will have.
     instance = _struct([*fields, *unused], (ids[-1], str | int | None))
-    parts = [("instances", list[instance]), ("parameters", _Parameters | None, None)]  # type: ignore[valid-type]
+    rows = GenericAlias(list, instance)
+    parts: list[Any] = [("instances", rows), ("parameters", _Parameters | None, None)]
     return msgspec.json.Decoder(msgspec.defstruct("Body", parts, forbid_unknown_fields=True))
 
 

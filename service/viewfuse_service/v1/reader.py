@@ -86,7 +86,7 @@ class InstanceReader:
         for start in range(0, len(rows), step):
             piece = self._read_quickly(
                 b'{"instances":[%b]}' % b",".join(rows[start : start + step])
-            )  # type: ignore[arg-type]
+            )
             if piece is None:
                 return None
             pieces.append(piece)

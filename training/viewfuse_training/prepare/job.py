@@ -118,7 +118,7 @@ def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
     if known is None:
         if len(labels) < 2:
             raise DataError(
-                f"training needs two classes or more, and every label is {labels[0]!r}",
+                f"training needs more than one class, and every label is {labels[0]!r}",
                 code="one_class",
             )
         return tuple(labels)
