@@ -1,6 +1,7 @@
 """The quick reader and writer give exactly what the general ones do."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -45,10 +46,43 @@ def test_both_readers_agree_with_the_decoder(instances):
             reader.read(body)
         return
     PredictRequest.model_validate_json(body)
-    for batch in (reader.read_plain(body), reader.read(body).batch):
+    quick = reader.read_plain(body)
+    assert quick or re.search(rb"\d{19}", body)  # It leaves integers of over 64 bits to `read`.
+    for batch in filter(None, (quick, reader.read(body).batch)):
         np.testing.assert_array_equal(batch.present, expected.present, strict=True)
         for found, wanted in zip(batch.inputs, expected.inputs, strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    "instances",
+    [
+        '[{"b": [[1], [2], [3]]}]',
+        '[{"b": [1, 2, 3, []]}]',
+        '[{"b": [1, 2]}, {"b": [1, 2, 3, 4]}]',
+        '[{"c": [true]}]',
+        '[{"c": ["1"]}]',
+        '[{"c": [null]}]',
+        '[{"c": [1e999]}]',
+        '[{"c": [-1e39]}]',
+        '[{"c": [1], "c": [2]}]',
+        '[{"c": [1], "z": null}]',
+        '[{"c": [1], "b": 1}]',
+        '[{"c": [1], "b": {}}]',
+        '[{"c": [1]}, {"c": null}]',
+        '[{"c": [1]}, null]',
+        "[[1]]",
+        '{"c": [1], "b": [1, 2, 3]}',
+        '[{"c": [1]}], "parameters": {}',
+        '[{"c": [1]}]} {',
+        "[" * 5000 + "]" * 5000,
+    ],
+    ids=lambda text: text[:40],
+)
+def test_the_quick_reader_takes_nothing_doubtful(instances):
+    reader = InstanceReader(DECODER, 10)
+    assert reader.read_plain(b'{"instances": [{"c": [1], "b": null}]}')
+    assert reader.read_plain(b'{"instances": %b}' % instances.encode()) is None
 
 
 @pytest.mark.parametrize("rows", [1, 128, 300])

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+import simdjson
 from msgspec.structs import astuple
 
 from viewfuse.artifact.manifest import ViewSpec
@@ -27,67 +28,63 @@ _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class _ListBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    instances: list[dict[str, list[_Number] | None]]
-
-
 class _Parameters(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     partial: bool = False
 
 
-_LIST_BODY = msgspec.json.Decoder(_ListBody)
-
-
 class QuickLists:
-    """Instances of the first form, for a model whose views are all numbers."""
+    """Instances of the first form, for a model whose views are all numbers.
+
+    simdjson hands a list over as an array of floats, in half the time of making an object of each.
+    """
 
     def __init__(self, views: Sequence[ViewSpec], max_rows: int) -> None:
         self._max_rows = max_rows
-        # Packing is several times quicker than numpy's reading of a list, and checks the width.
-        self._packers = [
-            (spec.name, spec.width, struct.Struct(f"{spec.width}d").pack, bytes(8 * spec.width))
-            for spec in views
-        ]
+        self._blanks = [(spec.name, bytes(8 * spec.width)) for spec in views]
+        self._spans = _spans(views)
+        self._width = self._spans[-1].stop
 
     def read(self, body: bytes) -> Batch | None:
         try:
-            instances = _LIST_BODY.decode(body).instances
-        except _FAULTS:
+            return self._read(body)
+        except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
+            # simdjson has no schema, so a value of another type fails in the way that it is used.
             return None
-        if len(instances) == 1:
-            return self._one_row(instances[0])
-        if not 0 < len(instances) <= self._max_rows:
-            return None
-        present = bytearray()
-        columns: list[list[bytes]] = [[] for _ in self._packers]
-        for instance in instances:
-            seen = 0
-            for column, (name, width, pack, blank) in zip(columns, self._packers, strict=True):
-                values = instance.pop(name, None)
-                present.append(values is not None)
-                if values is None:
-                    column.append(blank)
-                elif len(values) == width:
-                    column.append(pack(*values))
-                    seen += 1
-                else:
-                    return None
-            if instance or not seen:
-                return None
-        return _batch(columns, present, len(instances))
 
-    def _one_row(self, instance: dict[str, list[float] | None]) -> Batch | None:
-        """The commonest request, in half the time of the loop above."""
-        inputs, present = [], bytearray()
-        for name, width, pack, blank in self._packers:
-            values = instance.pop(name, None)
-            if values is not None and len(values) != width:
-                return None
-            inputs.append(np.ndarray((1, width), _FLOAT, pack(*values) if values else blank))
-            present.append(values is not None)
-        if instance or not any(present):
+    def _read(self, body: bytes) -> Batch | None:
+        brackets = body.count(b"[")
+        if brackets < 2:  # Rows by name.
             return None
-        return Batch(tuple(inputs), np.ndarray((1, len(present)), _BOOL, present))
+        document: Any = simdjson.Parser().parse(body)
+        instances = document["instances"]
+        rows = len(instances)
+        if len(document) != 1 or not 0 < rows <= self._max_rows:
+            return None
+        parts, present = [], bytearray()
+        for instance in instances:
+            lists = nulls = 0
+            for name, blank in self._blanks:
+                values = instance.get(name, blank)
+                if values is None or values is blank:
+                    nulls += values is None
+                    parts.append(blank)
+                    present.append(False)
+                    continue
+                parts.append(numbers := values.as_buffer(of_type="d"))
+                present.append(True)
+                lists += 1
+                if numbers.size != len(blank):
+                    return None
+            if not lists or lists + nulls != len(instance):
+                return None
+        # `as_buffer` flattens lists within lists, which show as brackets too many.
+        if brackets != 1 + present.count(True):
+            return None
+        matrix = np.ndarray((rows, self._width), _FLOAT, b"".join(parts))
+        if np.maximum.reduce(np.abs(matrix), axis=None) > LARGEST:
+            return None
+        inputs = tuple([matrix[:, span] for span in self._spans])
+        return Batch(inputs, np.ndarray((rows, len(inputs)), _BOOL, present))
 
 
 class QuickNames:
@@ -152,13 +149,18 @@ def _batch(columns: list[list[bytes]], present: bytearray, rows: int) -> Batch:
     return Batch(tuple(inputs), np.frombuffer(present, bool).reshape(rows, -1))
 
 
+def _spans(views: Sequence[ViewSpec]) -> list[slice]:
+    """Each view's place in a row of all the features."""
+    ends = accumulate(spec.width for spec in views)
+    return [slice(end - spec.width, end) for spec, end in zip(views, ends, strict=True)]
+
+
 def _flat_form(views: Sequence[ViewSpec], columns: ColumnIndex, bare: bool = False) -> list[Any]:
     places = [(view, p) for view, spec in enumerate(views) for p in range(spec.width)]
     names = [_feature(views[v], p) if bare else column_name(views[v], p) for v, p in places]
     if [columns.places.get(name) for name in names] != places:
         return []
-    ends = list(accumulate(spec.width for spec in views))
-    spans = [slice(end - spec.width, end) for spec, end in zip(views, ends, strict=True)]
+    spans = _spans(views)
 
     def by_view(instance: Any) -> list[Any]:
         return list(map(astuple(instance).__getitem__, spans))
