@@ -7,7 +7,7 @@ from benchmarks.real_data import models
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.data.labels import class_positions
 from viewfuse_training.evaluation.protocols import Protocols
-from viewfuse_training.evaluation.summary import FAULT_TITLES
+from viewfuse_training.evaluation.report.tables import FAULT_TITLES
 
 FILE = "dsads.parquet"
 ROTATIONS = 4

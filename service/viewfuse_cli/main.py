@@ -14,6 +14,8 @@ COMMANDS = (
     "train",
     "predict",
     "evaluate",
+    "validate",
+    "compare",
     "inspect",
     "update",
     "versions",

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,22 +18,39 @@ from viewfuse_cli.shared_options import (
 )
 from viewfuse_cli.summary import saved_line
 
+if TYPE_CHECKING:
+    from viewfuse_training.settings import Settings
+
 
 class Method(StrEnum):
     mgp = "mgp"
     etp = "etp"
 
 
+MethodOption = Annotated[Method | None, typer.Option(show_default="mgp")]
+SeedOption = Annotated[int | None, typer.Option(show_default="0")]
+ConfigOption = Annotated[
+    Path | None, typer.Option(help="Settings in TOML. Flags win over it.", metavar="FILE")
+]
+
+
+def training_settings(config: Path | None, method: Method | None, **flags: object) -> "Settings":
+    """The settings of a file, under the flags that were given."""
+    from viewfuse_training.settings import parse_settings, read_settings
+
+    fields = read_settings(config).model_dump(exclude_unset=True) if config else {}
+    flags["method"] = method and method.value
+    return parse_settings(fields | {k: v for k, v in flags.items() if v is not None})
+
+
 @with_read_options
 def train(
     data: DataArgument,
     out: OutOption,
-    method: Annotated[Method | None, typer.Option(show_default="mgp")] = None,
-    seed: Annotated[int | None, typer.Option(show_default="0")] = None,
+    method: MethodOption = None,
+    seed: SeedOption = None,
     device: DeviceOption = Device.auto,
-    config: Annotated[
-        Path | None, typer.Option(help="Settings in TOML. Flags win over it.", metavar="FILE")
-    ] = None,
+    config: ConfigOption = None,
     no_state: Annotated[
         bool, typer.Option("--no-state", help="Leave out the rows and sums that update needs.")
     ] = False,
@@ -43,15 +60,9 @@ def train(
 ) -> None:
     """Train a model on labelled rows, and save it as an artifact."""
     from viewfuse_training.progress import ConsoleProgress
-    from viewfuse_training.settings import parse_settings, read_settings
 
-    fields = read_settings(config).model_dump(exclude_unset=True) if config else {}
-    flags = {
-        "method": method and method.value,
-        "seed": seed,
-        "keep_state": False if no_state else None,
-    }
-    settings = parse_settings(fields | {k: v for k, v in flags.items() if v is not None})
+    keep_state = False if no_state else None
+    settings = training_settings(config, method, seed=seed, keep_state=keep_state)
     check_destination(out)
     source = open_source(data, read_options, purpose="train")
 

@@ -72,7 +72,7 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-def choose_writer(out: Path, data: Path, artifact: Path) -> Writer:
+def choose_writer(out: Path, data: Path, artifact: Path | None = None) -> Writer:
     """The writer for a file's ending, if writing there harms neither data nor model."""
     if out.suffix.lower() not in _WRITERS or out.is_dir():
         raise SettingsError(
@@ -90,7 +90,7 @@ def choose_writer(out: Path, data: Path, artifact: Path) -> Writer:
         raise SettingsError(
             f"--out: {out} would replace or join the input {data}: choose a file outside it"
         )
-    if target.parent == artifact.resolve():
+    if artifact and target.parent == artifact.resolve():
         raise SettingsError(f"--out: {out} is inside the artifact: choose a file outside it")
     return _WRITERS[out.suffix.lower()]
 

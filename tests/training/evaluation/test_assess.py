@@ -14,11 +14,12 @@ from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of
 from viewfuse import Predictor
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Batch
 from viewfuse_training.evaluation import scan
 from viewfuse_training.evaluation.assess import assess
-from viewfuse_training.evaluation.report import check_destination, render, write_report
-from viewfuse_training.evaluation.summary import summarise
+from viewfuse_training.evaluation.figures import SliceFindings
+from viewfuse_training.evaluation.findings import Slicing
+from viewfuse_training.evaluation.report.page import check_destination, render, write_report
+from viewfuse_training.evaluation.report.tables import summarise
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +62,7 @@ def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, fou
         answers.view_conflict.mean(axis=0)
     )
     covered = [answers.prediction_set[rows.labels == c, k].mean() for k, c in enumerate(CLASSES)]
-    assert found.class_coverage == covered
-    assert f"Lowest coverage: {CLASSES[np.argmin(covered)]}', '{min(covered):.2%}" in text_of(found)
+    assert [own.figures["coverage"].value for own in found.by_class] == covered
     counts = found.ood_histogram.counts
     assert {kind: sum(c) for kind, c in counts.items()} == {"data": 300, "ood": 80, "far_ood": 60}
 
@@ -84,10 +84,11 @@ def test_pieces_do_not_change_the_figures(predictor, rows, found, monkeypatch):
 def test_the_sample_is_even_and_keeps_rows_with_their_labels():
     sample = scan.Sample(1000, seed=0)
     for index in np.split(np.arange(20_000), 40):
-        sample.add(Batch((index[:, None],), np.ones((500, 1), dtype=bool)), index)
-    assert np.array_equal(sample.batch.inputs[0][:, 0], sample.labels)
-    assert (np.diff(sample.labels) > 0).all()
-    assert np.bincount(sample.labels // 5000) == pytest.approx([250] * 4, abs=45)
+        sample.add({"inputs": index[:, None], "labels": index})
+    inputs, labels = sample.columns.values()
+    assert np.array_equal(inputs[:, 0], labels)
+    assert (np.diff(labels) > 0).all()
+    assert np.bincount(labels // 5000) == pytest.approx([250] * 4, abs=45)
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class GeneratedPart:
 
 def test_memory_does_not_grow_with_the_rows(predictor, monkeypatch):
     monkeypatch.setattr("viewfuse_training.evaluation.ranking.MOST_VALUES", 1000)
+    monkeypatch.setattr(scan, "ANSWER_ROWS", 1000)
     peaks = []
     for count in (3000, 15_000):
         tracemalloc.start()
@@ -108,6 +110,7 @@ def test_memory_does_not_grow_with_the_rows(predictor, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert found.clean.rows == count
+    assert "a random 1,000 of the 15,000 rows" in found.notes[-1]
     assert peaks[1] < 1.15 * peaks[0]
 
 
@@ -119,6 +122,15 @@ def test_unseen_classes_are_counted_apart_and_named(predictor):
     assert "30 of 120 rows" in found.notes[0]
     assert "'KIWI'" in found.notes[0]
     assert f"{found.clean.accuracy * 0.75:.2%}" in found.notes[0]
+
+
+def test_a_broken_view_breaks_the_flags_promise_and_is_named_in_the_advice(predictor):
+    rows = blobs(300, seed=1)
+    gone_astray = arrays(rows) | {"image": np.roll(arrays(rows)["image"], 1, axis=0)}
+    found = assess(predictor, Source.of(dataset_of(gone_astray, rows.labels)), sample_rows=0)
+    broken = {p.name: p.advice for p in found.promises if p.verdict == "broken"}
+    assert "Check the view 'image'" in broken["conflict_rate"]
+    assert found.to_json()["verdict"] == summarise(found)[0].rows[0][1] == "broken"
 
 
 def test_labels_that_all_miss_the_classes_are_refused(predictor, rows):
@@ -164,6 +176,9 @@ def test_names_stay_text_in_a_page_that_loads_nothing(found):
     renamed = replace(
         found,
         classes=classes,
+        by_class=[replace(own, label=c) for own, c in zip(found.by_class, classes, strict=True)],
+        by=Slicing("<b>by</b>", [SliceFindings("<b>slice</b>", 1, found.figures, [])]),
+        promises=[replace(found.promises[0], name="coverage.<b>", advice="<b>advice</b>")],
         views=dict(zip(views, found.views.values(), strict=True)),
         protocols=replace(
             found.protocols, noise=replace(found.protocols.noise, weight_by_level=weights)
@@ -173,8 +188,8 @@ def test_names_stay_text_in_a_page_that_loads_nothing(found):
     page = Page(render(renamed, "<b>title</b>"))
     shown = {*classes[:2], r"鷗\x1b[2J\u202e", *views}
     assert not page.tags & {"script", "b", "link"}
-    assert shown | {"<b>note</b>", "<b>title</b>"} <= set(page.texts)
-    assert len(page.links) == 6
+    assert shown | {"<b>note</b>", "<b>title</b>", "<b>slice</b>"} <= set(page.texts)
+    assert len(page.links) == 8
     plots = [
         base64.b64decode(re.fullmatch("data:image/svg.xml;base64,(.*)", s)[1]) for s in page.links
     ]

@@ -1,21 +1,40 @@
 """Evaluate a model on a user's labelled rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from viewfuse import Predictor
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.data.messages import counted
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation import findings
+from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
+from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
 from viewfuse_training.evaluation.metrics import Tally
+from viewfuse_training.evaluation.promises import (
+    Promise,
+    advise,
+    doubt,
+    judge,
+    suspect_view,
+    worst_first,
+)
 from viewfuse_training.evaluation.protocols import MOST_CHOICES, Ablation, Protocols, Strangeness
 from viewfuse_training.evaluation.ranking import risk_at
 from viewfuse_training.evaluation.scan import Scan, read_pieces, some
+from viewfuse_training.evaluation.slices import Slices
+from viewfuse_training.learnt import row_digests
 from viewfuse_training.progress import Progress
 
 SAMPLE_ROWS, NOISY_ROWS = 1000, 8000
 """The default sample, and the most rows scored at one level of noise if the sample is smaller."""
 MEDIA_SAMPLE_ROWS, MEDIA_NOISY_ROWS = 200, 400
 """The same for a model with an image or text view, whose rows cost far more."""
+LEARNT_SHARE = 0.2
+"""With more of the rows learnt, no promise counts as kept. A few equal rows occur by chance."""
 
 COVERAGES = np.arange(1, 101) / 100
 SCORE_EDGES = np.arange(26) / 5
@@ -27,56 +46,139 @@ def assess(
     source: Source,
     *,
     ood: Source | None = None,
+    slices: Slices | None = None,
+    learnt: Array | None = None,
     sample_rows: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> findings.Evaluation:
-    """Score every row of `source` and of `ood`, and run the protocols on a sample of `source`."""
+    """Score every row of `source` and of `ood`, and run the protocols on a sample of `source`.
+
+    `learnt` holds the digests of the model's training rows.
+    """
     progress, manifest = progress or Progress(), predictor.manifest
-    has_media = any(spec.kind != "vector" for spec in manifest.views)
-    if sample_rows is None:
-        sample_rows = MEDIA_SAMPLE_ROWS if has_media else SAMPLE_ROWS
-    scan, strange = Scan(predictor, sample_rows, seed), Strangeness()
-    notes: list[str] = []
-    for batch, labels in read_pieces(predictor, source, "the data", progress, notes):
-        scan.add(batch, labels, predictor.run(batch))
+    sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
+    scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), Strangeness()
+    notes, start, learnt_rows = list[str](), 0, 0
+    for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
+        own = slices.positions[start : start + len(rows)] if slices else None
+        start += len(rows)
+        scan.add(rows, batch, predictor.run(batch), own)
+        if learnt is not None:
+            learnt_rows += int(np.isin(row_digests(batch), learnt).sum())
     notes += _notes_on_labels(scan)
     if ood is not None:
-        for batch, _ in read_pieces(predictor, ood, "the OOD data", progress, notes):
+        for _, batch in read_pieces(predictor, ood, "the OOD data", progress, notes):
             strange.add(predictor.run(batch))
 
+    sample = scan.inputs()
+    protocols = sample and Protocols(predictor.run, manifest.views, *sample, seed, progress)
+    found = conclude(scan, manifest, protocols, notes, strange=strange, slices=slices, seed=seed)
+    if learnt is None:
+        return found
+    found = replace(found, learnt_rows=learnt_rows)
+    return _with_learnt_rows(found, learnt_rows, start, len(learnt) < manifest.figures["rows"])
+
+
+def default_sample(manifest: Manifest) -> int:
+    return MEDIA_SAMPLE_ROWS if _has_media(manifest) else SAMPLE_ROWS
+
+
+def conclude(
+    scan: Scan,
+    manifest: Manifest,
+    protocols: Protocols | None,
+    notes: list[str],
+    *,
+    strange: Strangeness | None = None,
+    slices: Slices | None = None,
+    seed: int = 0,
+) -> findings.Evaluation:
+    """The findings of a finished scan, and of the protocols, which are run here."""
+    strange = strange or Strangeness()
     kinds = {"data": scan.known, "unseen_classes": scan.unseen, "ood": strange}
     robustness, ablations = None, [Ablation(None, None)] * len(manifest.views)
-    if (sample := scan.sample.batch) is not None:
-        run = Protocols(predictor.run, manifest.views, sample, scan.sample.labels, seed, progress)
-        robustness = _robustness(run, MEDIA_NOISY_ROWS if has_media else NOISY_ROWS)
-        ablations = [run.ablation(v) for v in progress.track(range(len(ablations)), "each view")]
-        kinds["far_ood"] = Strangeness(run.far_outputs)
+    if protocols is not None:
+        robustness = _robustness(
+            protocols, MEDIA_NOISY_ROWS if _has_media(manifest) else NOISY_ROWS
+        )
+        each_view = protocols.progress.track(range(len(ablations)), "each view")
+        ablations = list(map(protocols.ablation, each_view))
+        kinds["far_ood"] = Strangeness(protocols.far_outputs)
+    views = {
+        spec.name: _view_findings(scan, view, ablations[view])
+        for view, spec in enumerate(manifest.views)
+    }
 
+    rows, classes = scan.answers(), tuple(scan.classes)
+    jackknife = Jackknife.of(len(rows), rows.groups, seed)
+    by = None
+    if slices is not None:
+        by = findings.Slicing(slices.column, slice_findings(rows, slices.names, classes, jackknife))
     risk = risk_at(scan.tally.right, scan.tally.wrong, COVERAGES)
     return findings.Evaluation(
         version=manifest.version,
         method=manifest.method,
-        classes=manifest.classes,
+        classes=classes,
         promised=manifest.calibration,
+        promises=_advised(judge(rows, classes, manifest.calibration, jackknife), manifest, views),
         clean=scan.tally.metrics(),
+        figures=overall_figures(rows, jackknife),
+        groups=jackknife.count if jackknife.grouped else None,
+        by_class=class_findings(rows, classes, jackknife),
+        by=by,
         reliability=_reliability(scan.tally),
         confusion=scan.confusion.tolist(),
-        class_coverage=[
-            int(covered) / int(rows) if rows else None
-            for covered, rows in zip(scan.covered, scan.confusion.sum(axis=1), strict=True)
-        ],
         risk_coverage=findings.RiskCoverage(COVERAGES.tolist(), risk.tolist(), float(risk.mean())),
-        views={
-            name: _view_findings(scan, view, ablations[view])
-            for view, name in enumerate(predictor.view_names)
-        },
+        views=views,
         protocols=robustness,
         unseen_classes=scan.unseen.against(scan.known) if scan.unseen.rows else None,
         ood=strange.against(scan.known) if strange.rows else None,
         ood_histogram=_histogram(kinds),
-        notes=notes,
+        notes=notes + _notes_on_intervals(len(rows), scan.known.rows, jackknife),
     )
+
+
+def _has_media(manifest: Manifest) -> bool:
+    return any(spec.kind != "vector" for spec in manifest.views)
+
+
+def _advised(
+    promises: list[Promise], manifest: Manifest, views: dict[str, findings.ViewFindings]
+) -> list[Promise]:
+    rates = {name: max(v.ood_rate or 0, v.conflict_rate or 0) for name, v in views.items()}
+    suspect = suspect_view(rates, manifest.calibration.ood_rate)
+    return worst_first(advise(p, suspect, manifest.columns.group is not None) for p in promises)
+
+
+def _with_learnt_rows(
+    found: findings.Evaluation, learnt: int, rows: int, at_least: bool
+) -> findings.Evaluation:
+    if not learnt:
+        return found
+    note = (
+        f"the model has learnt {'at least ' * at_least}{learnt:,} of these {rows:,} rows, which "
+        "makes every figure look better than it will on new rows"
+    )
+    promises = found.promises
+    if learnt > LEARNT_SHARE * rows:
+        promises = doubt(promises, ("kept", "unclear"), "Evaluate on rows that it has not learnt.")
+    return replace(found, promises=promises, notes=[*found.notes, note])
+
+
+def _notes_on_intervals(kept: int, rows: int, jackknife: Jackknife) -> list[str]:
+    notes = []
+    if kept < rows:
+        notes.append(
+            f"the verdicts, and the figures that have an interval, come from a random {kept:,} of "
+            f"the {rows:,} rows"
+        )
+    if jackknife.grouped and jackknife.count < FEW_GROUPS:
+        notes.append(
+            f"the rows come from only {counted(jackknife.count, 'group')}, so other groups may "
+            "well fall outside the intervals"
+        )
+    return notes
 
 
 def _notes_on_labels(scan: Scan) -> list[str]:

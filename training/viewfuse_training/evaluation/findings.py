@@ -4,7 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from viewfuse.artifact.manifest import Calibration, Label
+from viewfuse_training.evaluation.figures import ClassFindings, Figures, SliceFindings
+from viewfuse_training.evaluation.intervals import Change
 from viewfuse_training.evaluation.metrics import AnswerMetrics
+from viewfuse_training.evaluation.promises import Promise, Verdict
 from viewfuse_training.evaluation.protocols import (
     ConflictResult,
     Detection,
@@ -63,18 +66,38 @@ class Histogram:
 
 
 @dataclass(frozen=True)
+class Slicing:
+    column: str
+    slices: list[SliceFindings]
+    """The least accurate first."""
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    fold_accuracy: list[float]
+    baseline: dict[str, Change] | None
+    """From logistic regression (`old`) to the model (`new`). None if every view is an image."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
     version: str
     method: str
     classes: tuple[Label, ...]
     promised: Calibration
+    promises: list[Promise]
+    """The broken ones first, then the unclear."""
     clean: AnswerMetrics
     """Over every row whose class the model knows."""
+    figures: Figures
+    """The main figures, with their intervals."""
+    groups: int | None
+    """How many groups the rows come in."""
+    by_class: list[ClassFindings]
+    by: Slicing | None
     reliability: list[Bin]
     confusion: list[list[int]]
     """Counts by true class, then by answer."""
-    class_coverage: list[float | None]
-    """For each class, the share of its rows whose prediction set holds it."""
     risk_coverage: RiskCoverage
     views: dict[str, ViewFindings]
     protocols: Robustness | None
@@ -82,8 +105,17 @@ class Evaluation:
     ood: Detection | None
     ood_histogram: Histogram
     notes: list[str]
+    learnt_rows: int | None = None
+    """How many of the rows the model is known to have learnt. None if it keeps no record."""
+    validation: CrossValidation | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst of any promise."""
+        return self.promises[0].verdict
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, with the figures of `clean` at the top level."""
-        fields = asdict(self) | {"promised": self.promised.model_dump()}
+        fields = asdict(self)
+        fields.update(promised=self.promised.model_dump(), verdict=self.verdict)
         return fields.pop("clean") | fields

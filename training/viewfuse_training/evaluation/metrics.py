@@ -97,7 +97,7 @@ class Tally:
         )
 
     def _add_bins(self, confidence: Array, hit: Array) -> None:
-        place = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+        place = confidence_bins(confidence)
         self.bin_rows += np.bincount(place, minlength=BINS)
         self.bin_confidence += np.bincount(place, confidence, BINS)
         self.bin_hits += np.bincount(place, hit, BINS)
@@ -109,6 +109,10 @@ class Tally:
     def _count(self, name: str, values: Array) -> None:
         self._sums[name] = self._sums.get(name, 0.0) + float(values.sum())
         self._counts[name] += len(values)
+
+
+def confidence_bins(confidence: Array) -> Array:
+    return np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
 
 
 def answers(outputs: Outputs) -> Array:

@@ -1,18 +1,20 @@
-"""One pass over a source, which keeps sums and a bounded sample and lets each row go."""
+"""One pass over a source, which keeps sums and bounded samples and lets each row go."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.scoring.chunks import decode_chunks, piece_rows
+from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.metrics import Outputs, Tally
 from viewfuse_training.evaluation.protocols import Strangeness
 from viewfuse_training.progress import Progress
@@ -20,6 +22,8 @@ from viewfuse_training.progress import Progress
 MOST_BYTES = 64 * 2**20
 """The most decoded input in the sample, and in one piece of the pass."""
 PIECE_ROWS = 8192
+ANSWER_ROWS, ANSWER_CELLS = 100_000, 2**23
+"""The most rows, and probabilities, that are kept for the intervals and the figures by class."""
 LISTED_LABELS = 5
 
 
@@ -27,66 +31,84 @@ class Sample:
     """An even sample of the rows that go by, in their order: those with the lowest random keys."""
 
     def __init__(self, size: int, seed: int) -> None:
-        self.batch: Batch | None = None
-        self.labels: Array = np.empty(0, dtype=np.int64)
+        self.columns: dict[str, Array] = {}
         self._keys: Array = np.empty(0)
         self._size, self._random = size, np.random.default_rng(seed)
 
-    def add(self, batch: Batch, labels: Array) -> None:
+    def add(self, columns: Mapping[str, Array]) -> None:
         if not self._size:
             return
-        keys = np.concatenate([self._keys, self._random.random(len(labels))])
+        keys = np.concatenate([self._keys, self._random.random(len(next(iter(columns.values()))))])
         kept = np.sort(keys.argsort()[: self._size])
-        old = kept < len(self._keys)
-        pieces = [] if self.batch is None else [self.batch.take(kept[old])]
-        self.batch = Batch.join([*pieces, batch.take(kept[~old] - len(self._keys))])
-        self.labels, self._keys = np.concatenate([self.labels, labels])[kept], keys[kept]
+        old, new = kept[kept < len(self._keys)], kept[kept >= len(self._keys)] - len(self._keys)
+        for name, values in columns.items():
+            earlier = self.columns.get(name, values[:0])
+            self.columns[name] = np.concatenate([earlier[old], values[new]])
+        self._keys = keys[kept]
 
 
 class Scan:
     """What a model makes of labelled rows. Those of a class it lacks count only in `unseen`."""
 
-    def __init__(self, predictor: Predictor, sample_rows: int, seed: int) -> None:
-        self.classes = predictor.classes
+    def __init__(
+        self, classes: Sequence[Label], views: Sequence[ViewSpec], sample_rows: int, seed: int
+    ) -> None:
+        self.classes = classes
         self.tally, self.known, self.unseen = Tally(seed), Strangeness(), Strangeness()
-        self.sample = Sample(min(sample_rows, rows_that_fit(predictor.manifest.views)), seed)
-        self.confusion = np.zeros((len(self.classes),) * 2, dtype=np.int64)
-        self.covered = np.zeros(len(self.classes), dtype=np.int64)
-        """For each class, its rows whose prediction set holds it."""
-        by_view = np.zeros((4, len(predictor.view_names)))
+        self._inputs = Sample(min(sample_rows, rows_that_fit(views)), seed)
+        self._answers = Sample(min(ANSWER_ROWS, ANSWER_CELLS // len(classes)), seed)
+        self.confusion = np.zeros((len(classes),) * 2, dtype=np.int64)
+        by_view = np.zeros((4, len(views)))
         self.view_rows, self.view_weights, self.view_ood, self.view_conflict = by_view
         self.unseen_labels: list[Label] = []
         """The first few."""
 
-    def add(self, batch: Batch, labels: Array | None, outputs: Outputs) -> None:
-        if labels is None:
-            raise DataError("the data has no labels: name them with --label", code="no_labels")
-        positions = class_positions(labels, self.classes)
-        known = positions >= 0
+    def add(self, rows: Dataset, batch: Batch, outputs: Outputs, slices: Array | None) -> None:
+        labels = labels_of(rows)
+        truth = class_positions(labels, self.classes)
+        known = truth >= 0
+        scored = ScoredRows.of(outputs, truth, batch.present, rows.groups, slices)
         if not known.all():
             self.unseen.add({name: values[~known] for name, values in outputs.items()})
             distinct = dict.fromkeys([*self.unseen_labels, *labels[~known].tolist()])
             self.unseen_labels = list(distinct)[: LISTED_LABELS + 1]
-            batch, positions = batch.take(known), positions[known]
+            batch, truth, scored = batch.take(known), truth[known], scored.take(known)
             outputs = {name: values[known] for name, values in outputs.items()}
         if not len(batch):
             return
-        self.tally.add(outputs, positions, batch.present)
+        self.tally.add(outputs, truth, batch.present)
         self.known.add(outputs)
-        self.sample.add(batch, positions)
-        np.add.at(self.confusion, (positions, outputs["label"]), 1)
-        covered = outputs["prediction_set"][np.arange(len(batch)), positions]
-        np.add.at(self.covered, positions, covered)
+        self._answers.add(scored.columns)
+        inputs = {f"view {view}": values for view, values in enumerate(batch.inputs)}
+        self._inputs.add({"truth": truth, "present": batch.present, **inputs})
+        np.add.at(self.confusion, (truth, outputs["label"]), 1)
         self.view_rows += batch.present.sum(axis=0)
         self.view_weights += outputs["view_weights"].sum(axis=0, dtype=np.float64)
         self.view_ood += outputs["view_ood"].sum(axis=0)
         self.view_conflict += outputs["view_conflict"].sum(axis=0)
 
+    def answers(self) -> ScoredRows:
+        """Those of every row, or of an even sample of very many."""
+        return ScoredRows(**self._answers.columns)
+
+    def inputs(self) -> tuple[Batch, Array] | None:
+        """The sample for the protocols to damage, and its classes. None if none was asked for."""
+        if not self._inputs.columns:
+            return None
+        truth, present, *views = self._inputs.columns.values()
+        return Batch(tuple(views), present), truth
+
+
+def labels_of(rows: Dataset) -> Array:
+    if rows.labels is None:
+        raise DataError("the data has no labels: name them with --label", code="no_labels")
+    return rows.labels
+
 
 def read_pieces(
     predictor: Predictor, source: Source, title: str, progress: Progress, notes: list[str]
-) -> Iterator[tuple[Batch, Array | None]]:
-    """Decoded rows and their labels, in order. What the reader decided is added to `notes`."""
+) -> Iterator[tuple[Dataset, Batch]]:
+    """The rows in order, as read and as decoded. What the reader decided is added to `notes`."""
     if not source.rows:
         raise DataError(f"{title} has no rows")
     views = predictor.manifest.views
@@ -97,7 +119,7 @@ def read_pieces(
     for piece in progress.track(pieces, f"scoring {title}", total):
         said.update(dict.fromkeys(piece.dataset.notes))
         repairs.update(piece.repairs)
-        yield piece.batch, piece.dataset.labels
+        yield piece.dataset, piece.batch
     notes += [f"{title}: {note}" for note in said]
     notes += [f"{title}: {count:,} {repair}" for repair, count in repairs.items()]
 

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from viewfuse_training.evaluation.findings import Evaluation
-from viewfuse_training.evaluation.summary import KINDS, printable
+from viewfuse_training.evaluation.report.cells import printable
+from viewfuse_training.evaluation.report.tables import KINDS
 
 FIGURE_INCHES, FONT_POINTS = (3.5, 3.8), 8
 """A figure this small is enlarged to fill a phone 390 px wide, where its print is then 11 px."""
@@ -21,6 +22,8 @@ NAMED_CLASSES, NAME_LENGTH = 20, 18
 """The most class names, and the longest, that fit beside the confusion matrix in that print."""
 LINE_LETTERS = 24
 """The most letters or digits that fit across the confusion matrix."""
+CURVES = 6
+"""More lines than this cannot be told apart."""
 NAMED_VIEWS, CYCLE_COLOURS = 12, 10
 """The legend names the heaviest views. Once the colours repeat, the marks change."""
 _STYLE = {
@@ -45,6 +48,8 @@ def draw_plots(found: Evaluation) -> dict[str, bytes]:
         "Risk against coverage": _risk,
         "OOD score histograms": _histograms,
     }
+    if any(own.curves for own in found.by_class):
+        painters = {"ROC curves": _roc, "Precision against recall": _precision_recall} | painters
     if found.protocols:
         painters["Accuracy against noise"] = _accuracy_under_noise
         painters["View weights against noise"] = _weights_under_noise
@@ -58,6 +63,33 @@ def draw_plots(found: Evaluation) -> dict[str, bytes]:
             figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
             plots[title] = file.getvalue()
     return plots
+
+
+def _roc(axes: Axes, found: Evaluation) -> None:
+    _class_curves(axes, found, "false_positive_rate", "recall")
+    axes.set(xlabel="False positive rate", ylabel="Recall")
+
+
+def _precision_recall(axes: Axes, found: Evaluation) -> None:
+    _class_curves(axes, found, "recall", "precision")
+    axes.set(xlabel="Recall", ylabel="Precision")
+
+
+def _class_curves(axes: Axes, found: Evaluation, across: str, up: str) -> None:
+    """The classes with the lowest average precision. A dot marks where `label` operates."""
+    scored = [(p.value, own) for own in found.by_class if (p := own.figures["average_precision"])]
+    weakest = [own for _, own in sorted(scored, key=lambda pair: pair[0])[:CURVES]]
+    for own in weakest:
+        x, y = getattr(own.curves, across), getattr(own.curves, up)
+        x, y = ([0, *x], [y[0], *y]) if across == "recall" else ([0, *x, 1], [0, *y, 1])
+        steps = "steps-pre" if across == "recall" else "steps-post"
+        (line,) = axes.plot(x, y, drawstyle=steps, linewidth=1.2, label="class", clip_on=False)
+        if (right := own.figures[across]) and (high := own.figures[up]):
+            axes.plot(right.value, high.value, "o", color=line.get_color(), clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    which = f"The {CURVES} weakest classes. " if len(scored) > CURVES else ""
+    axes.set_title(f"{which}A dot marks the label.", fontsize=FONT_POINTS)
+    _legend_below(axes, [_short(own.label) for own in weakest])
 
 
 def _reliability(axes: Axes, found: Evaluation) -> None:

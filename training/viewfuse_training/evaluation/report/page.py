@@ -7,12 +7,15 @@ from pathlib import Path
 
 from viewfuse.errors import SettingsError
 from viewfuse_training.evaluation.findings import Evaluation
-from viewfuse_training.evaluation.plots import draw_plots
-from viewfuse_training.evaluation.summary import TextTable, by_class, printable, summarise
+from viewfuse_training.evaluation.report import claims
+from viewfuse_training.evaluation.report.cells import TextTable, printable
+from viewfuse_training.evaluation.report.plots import draw_plots
+from viewfuse_training.evaluation.report.tables import details
 
 PHONE_COLUMNS = 3
 """The most columns that fit side by side on a phone."""
 
+_PROSE = ' class="prose"'
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -38,15 +41,21 @@ th, td {{ padding: .25rem .4rem; text-align: right }}
 th:first-child {{ text-align: left }}
 thead th {{ overflow-wrap: normal }}
 tbody th {{ font-weight: normal; min-width: 5rem }}
-main > section td:nth-child(6) {{ overflow-wrap: anywhere }}
+.prose {{ text-align: left; overflow-wrap: anywhere }}
+small {{ color: #545e70; font-size: .8rem; white-space: nowrap }}
+.broken {{ background: #fde7e7 }} .broken td:first-of-type {{ color: #a30d0d; font-weight: 700 }}
+.unclear {{ background: #fff7e0 }} .unclear td:first-of-type {{ color: #7a5200; font-weight: 600 }}
+.kept td:first-of-type {{ color: #11642e; font-weight: 600 }}
 p {{ color: #545e70; font-size: .85rem; margin: .4rem 0 0 }}
 ul {{ background: #fff7e0; padding: .6rem 2rem; margin-bottom: 2rem }}
 img {{ width: 100%; max-width: 28rem }}
-/* On a phone, each row of a wide table becomes a block in which every cell has its own heading. */
-@media (max-width: 36rem) {{
+/* On a small screen, a row of a wide table becomes a block, with a heading in each cell. */
+@media (max-width: 60rem) {{
   .wide thead, .wide td:empty {{ display: none }}
-  .wide tr {{ display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); padding: .3rem 0 }}
+  .wide tr {{ display: grid; grid-template-columns: repeat(auto-fill, minmax(6.5rem, 1fr));
+             padding: .3rem 0 }}
   .wide tbody th {{ grid-column: 1 / -1; font-weight: 600 }}
+  .wide .prose {{ grid-column: 1 / -1 }}
   .wide td {{ text-align: left; overflow-wrap: anywhere }}
   .wide td::before {{ content: attr(data-heading); display: block; color: #545e70;
                      font-size: .8rem }}
@@ -57,6 +66,7 @@ img {{ width: 100%; max-width: 28rem }}
 <h1>{title}</h1>
 {notes}
 <main>
+{claims}
 <div class="tables">{tables}</div>
 <div class="plots">{plots}</div>
 {classes}
@@ -76,9 +86,10 @@ def render(found: Evaluation, title: str) -> str:
     return _PAGE.format(
         title=escape(printable(title)),
         notes=f"<ul>{notes}</ul>" if notes else "",
-        tables="\n".join(map(_section, summarise(found))),
+        claims="\n".join(map(_section, claims.tables(found))),
+        tables="\n".join(map(_section, details(found))),
         plots="\n".join(plots),
-        classes=_section(by_class(found)),
+        classes=_section(claims.every_class(found)),
     )
 
 
@@ -108,8 +119,11 @@ def write_report(path: Path, page: str) -> None:
 
 
 def _section(table: TextTable) -> str:
-    header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
-    rows = "\n".join(_row(table.header, row) for row in table.rows)
+    header = "".join(
+        f'<th scope="col"{_PROSE * (cell in table.prose)}>{escape(cell)}</th>'
+        for cell in table.header
+    )
+    rows = "\n".join(_row(table, row) for row in table.rows)
     kind = "wide" if len(table.header) > PHONE_COLUMNS else "narrow"
     caption = f"<p>{escape(table.caption)}</p>" if table.caption else ""
     return (
@@ -118,9 +132,14 @@ def _section(table: TextTable) -> str:
     )
 
 
-def _row(header: list[str], row: list[str]) -> str:
+def _row(table: TextTable, row: list[str]) -> str:
     cells = "".join(
-        f'<td data-heading="{escape(heading)}">{escape(cell)}</td>'
-        for heading, cell in zip(header[1:], row[1:], strict=True)
+        f'<td data-heading="{escape(name)}"{_PROSE * (name in table.prose)}>{_cell(cell)}</td>'
+        for name, cell in zip(table.header[1:], row[1:], strict=True)
     )
-    return f'<tr><th scope="row">{escape(row[0])}</th>{cells}</tr>'
+    return f'<tr class="{table.verdict_of(row)}"><th scope="row">{escape(row[0])}</th>{cells}</tr>'
+
+
+def _cell(text: str) -> str:
+    value, _, interval = map(escape, text.partition("\n"))
+    return f"{value}<br><small>{interval}</small>" if interval else value

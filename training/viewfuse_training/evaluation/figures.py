@@ -1,0 +1,168 @@
+"""The figures that a claim about a model needs, each with its interval.
+
+The definitions are scikit-learn's, and the tests hold them to it. They are worked out here because
+`evaluate` runs without scikit-learn, and needs each one again with every block of rows left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from viewfuse.artifact.manifest import Label
+from viewfuse.inputs.batch import Array
+from viewfuse_training.evaluation.answers import ScoredRows, true_class_chance
+from viewfuse_training.evaluation.intervals import Estimate, Jackknife, ratio
+from viewfuse_training.evaluation.metrics import BINS, confidence_bins
+
+CURVE_POINTS = 60
+"""Enough for a smooth plot, and few enough for the JSON of a model with many classes."""
+
+Figures = dict[str, Estimate | None]
+"""By name. A figure is None where no row bears on it."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A class against the rest, as the threshold on its probability falls."""
+
+    false_positive_rate: list[float]
+    recall: list[float]
+    precision: list[float]
+
+
+@dataclass(frozen=True)
+class ClassFindings:
+    label: Label
+    rows: int
+    figures: Figures
+    curves: Curves | None
+
+
+@dataclass(frozen=True)
+class SliceFindings:
+    name: str
+    rows: int
+    figures: Figures
+    by_class: list[ClassFindings]
+
+
+def overall_figures(rows: ScoredRows, jackknife: Jackknife) -> Figures:
+    chance, right = true_class_chance(rows.probabilities, rows.truth), rows.right
+    brier = np.square(rows.probabilities).sum(axis=1, dtype=np.float64) - 2 * chance + 1
+    hits, true, answered = _class_counts(rows, jackknife)
+    recalls, f1 = ratio(hits, true), ratio(2 * hits, true + answered)
+    return {
+        "accuracy": jackknife.share(right),
+        "balanced_accuracy": _class_mean(recalls, true[0], jackknife),
+        "f1": _class_mean(f1, (true + answered)[0], jackknife),
+        "nll": _not_negative(jackknife.mean(-np.log(chance))),
+        "brier": _not_negative(jackknife.mean(brier)),
+        "ece": _not_negative(_ece(rows, jackknife)),
+        "ood_rate": jackknife.share(rows.ood),
+        "conflict_rate": jackknife.share(rows.conflict, rows.several_views),
+        "set_coverage": jackknife.share(rows.covered),
+        "set_size": _not_negative(jackknife.mean(rows.set_size)),
+        "refer_rate": jackknife.share(rows.refer),
+        "answered_error": jackknife.share(~right, ~rows.refer),
+        "error_auroc": _ranking(rows.uncertainty, ~right, jackknife)[0],
+    }
+
+
+def class_findings(
+    rows: ScoredRows, classes: Sequence[Label], jackknife: Jackknife, with_curves: bool = True
+) -> list[ClassFindings]:
+    hits, true, answered = _class_counts(rows, jackknife)
+    f1, found = ratio(2 * hits, true + answered), []
+    for position, label in enumerate(classes):
+        own, chosen = rows.truth == position, rows.label == position
+        either, within, mine = int((own | chosen).sum()), jackknife.take(own), rows.take(own)
+        auroc, precision, curves = _ranking(rows.probabilities[:, position], own, jackknife)
+        figures = {
+            "recall": within.share(mine.right),
+            "precision": jackknife.share(own, chosen),
+            "false_positive_rate": jackknife.share(chosen, ~own),
+            "f1": jackknife.proportion(f1[:, position], either) if either else None,
+            "coverage": within.share(mine.covered),
+            "ood_rate": within.share(mine.ood),
+            "conflict_rate": within.share(mine.conflict, mine.several_views),
+            "auroc": auroc,
+            "average_precision": precision,
+        }
+        found.append(ClassFindings(label, len(mine), figures, curves if with_curves else None))
+    return found
+
+
+def slice_findings(
+    rows: ScoredRows, names: Sequence[str], classes: Sequence[Label], jackknife: Jackknife
+) -> list[SliceFindings]:
+    """The figures of each slice that has rows, the least accurate first."""
+    found = []
+    for position, name in enumerate(names):
+        if (inside := np.asarray(rows.slices == position)).any():
+            own, within = rows.take(inside), jackknife.take(inside)
+            by_class = class_findings(own, classes, within, with_curves=False)
+            findings = SliceFindings(name, len(own), overall_figures(own, within), by_class)
+            found.append((own.right.mean(), findings))
+    return [findings for _, findings in sorted(found, key=lambda pair: pair[0])]
+
+
+def _class_counts(rows: ScoredRows, jackknife: Jackknife) -> tuple[Array, Array, Array]:
+    """Each class's right answers, rows and answers."""
+    classes = rows.probabilities.shape[1]
+    return (
+        jackknife.sums(rows.truth, classes, rows.right),
+        jackknife.sums(rows.truth, classes),
+        jackknife.sums(rows.label, classes),
+    )
+
+
+def _class_mean(replicates: Array, counts: Array, jackknife: Jackknife) -> Estimate:
+    """The mean over the classes that have a count, which is no surer than those counts allow."""
+    known = replicates[:, counts > 0]
+    # Where a block holds all of a class, leaving it out leaves that class's figure as it was.
+    means = np.where(np.isnan(known), known[0], known).mean(axis=1)
+    rows = known.shape[1] ** 2 / (1 / counts[counts > 0]).sum()
+    return jackknife.proportion(means, min(round(rows), len(jackknife.units)))
+
+
+def _ece(rows: ScoredRows, jackknife: Jackknife) -> Estimate:
+    confidence = rows.probabilities.max(axis=1).astype(np.float64)
+    bins = confidence_bins(confidence)
+    hits = rows.probabilities.argmax(axis=1) == rows.truth
+    gaps = np.abs(jackknife.sums(bins, BINS, hits - confidence)).sum(axis=1)
+    return jackknife.number(ratio(gaps, jackknife.sums(bins, BINS).sum(axis=1)))
+
+
+def _ranking(
+    scores: Array, positive: Array, jackknife: Jackknife
+) -> tuple[Estimate, Estimate, Curves] | tuple[None, None, None]:
+    """AUROC, average precision and their curves. None unless there are rows of both kinds.
+
+    Only the scores of positive rows are thresholds that matter, so the rows are counted into bins:
+    above the first of them, equal to it, between it and the next, and so on.
+    """
+    positives = int(positive.sum())
+    if positives in (0, len(scores)):
+        return None, None, None
+    thresholds = np.unique(-scores[positive])
+    bins = thresholds.searchsorted(-scores, "left") + thresholds.searchsorted(-scores, "right")
+    found = jackknife.sums(bins, 2 * len(thresholds) + 1, positive)[:, 1::2]
+    others = jackknife.sums(bins, 2 * len(thresholds) + 1, ~positive)
+    true, false = found.cumsum(axis=1), others.cumsum(axis=1)[:, 1::2]
+    negatives = others.sum(axis=1)
+    outranked = (found * (false - others[:, 1::2] / 2)).sum(axis=1)
+    auroc = 1 - ratio(outranked, true[:, -1] * negatives)
+    precision = true / np.maximum(true + false, 1)
+    average = ratio((found * precision).sum(axis=1), true[:, -1])
+    shown = np.unique(np.linspace(0, len(thresholds) - 1, CURVE_POINTS).round().astype(int))
+    curves = (false[0] / negatives[0], true[0] / positives, precision[0])
+    return (
+        jackknife.proportion(auroc, min(positives, len(scores) - positives)),
+        jackknife.proportion(average, positives),
+        Curves(*(curve[shown].round(5).tolist() for curve in curves)),
+    )
+
+
+def _not_negative(estimate: Estimate) -> Estimate:
+    return Estimate(estimate.value, (max(estimate.interval[0], 0), estimate.interval[1]))

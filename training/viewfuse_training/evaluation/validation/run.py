@@ -1,0 +1,145 @@
+"""Train once for each fold, and evaluate the answers for the rows that each model did not see."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from viewfuse import Predictions, Predictor
+from viewfuse.artifact.manifest import Label
+from viewfuse.data.dataset import Dataset
+from viewfuse.data.labels import class_positions
+from viewfuse.data.source import Source
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.predictions import FIELDS, LABELS
+from viewfuse_training import pipeline
+from viewfuse_training.evaluation.answers import true_class_chance
+from viewfuse_training.evaluation.assess import conclude, default_sample
+from viewfuse_training.evaluation.findings import CrossValidation, Evaluation
+from viewfuse_training.evaluation.intervals import Change, Jackknife
+from viewfuse_training.evaluation.protocols import Protocols
+from viewfuse_training.evaluation.scan import Scan, labels_of, read_pieces, some
+from viewfuse_training.evaluation.slices import Slices
+from viewfuse_training.evaluation.validation.baseline import logistic_probabilities
+from viewfuse_training.evaluation.validation.folds import group_keys, held_out_rows
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings
+
+
+class Validated(NamedTuple):
+    found: Evaluation
+    answers: Predictions
+    """The out-of-fold answers, in the order of the rows."""
+
+
+class _OnceEach(Progress):
+    """Passes on each warning once, though every fold's training repeats it, and draws no bars."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._said = progress, set[str]()
+
+    def repaired(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._progress.warn(text)
+
+
+def validate(
+    rows: Dataset,
+    settings: Settings,
+    folds: int,
+    *,
+    slices: Slices | None = None,
+    sample_rows: int | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> Validated:
+    progress, notes, seed = progress or Progress(), list(rows.notes), settings.seed
+    distinct, truth = np.unique(labels_of(rows), return_inverse=True)
+    classes, keys = tuple(distinct.tolist()), group_keys(rows, truth, settings)
+    held, quiet = held_out_rows(truth, keys, folds, seed), _OnceEach(progress)
+    rows = replace(rows, notes=())
+    scan, protocols, pieces, unlearnt = None, None, [], set[Label]()
+    for test in progress.track(held, f"training {folds} folds"):
+        training = rows.take(np.setdiff1d(np.arange(len(rows)), test))
+        predictor = pipeline.train(training, settings, device=device, progress=quiet).predictor()
+        unlearnt |= set(classes) - set(predictor.classes)
+        own = replace(rows.take(test), groups=None if keys is None else keys[test])
+        if scan is None:
+            manifest = predictor.manifest
+            scan = Scan(classes, manifest.views, 0, seed)
+            size = default_sample(manifest) if sample_rows is None else sample_rows
+            protocols = _protocols(predictor, own, size, seed, progress)
+        start = 0
+        for part, batch in read_pieces(predictor, Source.of(own), "a fold", quiet, []):
+            outputs = _for_all_classes(predictor.run(batch), predictor.classes, classes)
+            places, start = test[start : start + len(part)], start + len(part)
+            scan.add(part, batch, outputs, slices.positions[places] if slices else None)
+            pieces.append(outputs | {"present": batch.present})
+    assert scan is not None
+    order = np.concatenate(held).argsort()
+    outputs = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in pieces[0]}
+    present = outputs.pop("present")
+
+    if unlearnt:
+        notes.append(
+            f"all the rows of {some(sorted(unlearnt))} fall in one fold, whose model cannot learn "
+            "them: they count as errors"
+        )
+    if protocols:
+        notes.append("the robustness protocols and the faults were tried on the first fold alone")
+    if keys is not None and rows.groups is None:
+        notes.append("some rows are copies or near copies of others, and share their fold")
+    found = conclude(scan, manifest, protocols, notes, slices=slices, seed=seed)
+    right = outputs["label"] == truth
+    baseline = logistic_probabilities(rows, truth, held)
+    summary = CrossValidation(
+        [float(right[test].mean()) for test in held],
+        _against(baseline, outputs, truth, Jackknife.of(len(rows), keys, seed)),
+    )
+    views = [spec.name for spec in manifest.views]
+    answers = Predictions.from_outputs(outputs, present, classes, views)
+    return Validated(replace(found, validation=summary), answers)
+
+
+def _protocols(
+    predictor: Predictor, rows: Dataset, size: int, seed: int, progress: Progress
+) -> Protocols | None:
+    truth = class_positions(labels_of(rows), predictor.classes)
+    chosen = np.random.default_rng(seed).permutation(np.flatnonzero(truth >= 0))[:size]
+    if not len(chosen):
+        return None
+    pieces = read_pieces(predictor, Source.of(rows.take(chosen)), "a sample", Progress(), [])
+    batch = Batch.join([batch for _, batch in pieces])
+    return Protocols(predictor.run, predictor.manifest.views, batch, truth[chosen], seed, progress)
+
+
+def _for_all_classes(
+    outputs: Mapping[str, Array], own: Sequence[Label], classes: Sequence[Label]
+) -> dict[str, Array]:
+    """A fold's outputs, with a column of zeros for each class that its model did not meet."""
+    places, widened = class_positions(own, classes), dict(outputs)
+    for name in (field.name for field in FIELDS if field.form in ("per_class", "class_mask")):
+        widened[name] = np.zeros((len(outputs[name]), len(classes)), outputs[name].dtype)
+        widened[name][:, places] = outputs[name]
+    return widened | {name: places[outputs[name]] for name in LABELS}
+
+
+def _against(
+    baseline: Array | None, outputs: Mapping[str, Array], truth: Array, jackknife: Jackknife
+) -> dict[str, Change] | None:
+    if baseline is None:
+        return None
+    right = baseline.argmax(axis=1) == truth, outputs["label"] == truth
+    # With each row weighed by how rare its class is, the mean of `right` is the mean recall.
+    weights = len(truth) / (truth.max() + 1) / np.bincount(truth)[truth]
+    values = {
+        "accuracy": right,
+        "balanced_accuracy": [weights * hits for hits in right],
+        "nll": [-np.log(true_class_chance(p, truth)) for p in (baseline, outputs["probabilities"])],
+    }
+    return {name: c for name, (old, new) in values.items() if (c := jackknife.change(old, new))}
