@@ -138,8 +138,13 @@ def _is_worded(table: Table, name: str) -> bool:
 def value_codes(table: Table, name: str, any_case: bool = True) -> Array:
     """Numbers from 0 for a column's values, in the order in which they first come; -1 if empty."""
     column = table[name].combine_chunks() if is_number(table[name]) else table.text(name)
-    column = pc.utf8_lower(column) if any_case and is_text(column) else column
-    return np.asarray(pc.fill_null(column.dictionary_encode().indices, -1))
+    encoded = column.dictionary_encode()
+    codes = np.asarray(pc.fill_null(encoded.indices, -1))
+    if not any_case or is_number(column):
+        return codes
+    merged: dict[str, int] = {}
+    own = [merged.setdefault(fold(word), len(merged)) for word in encoded.dictionary.to_pylist()]
+    return np.array([*own, -1])[codes]
 
 
 def first_repeat(cells: Array) -> int | None:

@@ -16,7 +16,7 @@ from viewfuse.data.layouts.long import (
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import Reading, matches
-from viewfuse.data.table import Column, Table, name_columns
+from viewfuse.data.table import Column, Table, clean_name, name_columns
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
@@ -38,7 +38,7 @@ def pivot(
     views, absent = {}, 0
     by_view = codes[long.view] if long.view else np.zeros(len(table), int)
     for row in first_rows(by_view, np.ones(len(table), bool)):
-        view = table.text(long.view)[row].as_py() if long.view else name
+        view = clean_name(table.text(long.view)[row].as_py()) if long.view else name
         views[view], lacking = _features(table, long, codes, by_view == by_view[row], view, reading)
         absent += lacking
     notes = [f"read as a long table, with one row for each {shown(long.sample)} (see --long)"]

@@ -159,3 +159,12 @@ def test_a_long_table_that_contradicts_itself(tmp_path):
     frame.loc[0, "label"] = "wren"
     frame.to_csv(path, index=False)
     assert_refused(path, "differ in 'label'", "--long none")
+
+
+def test_spellings_in_a_long_table_are_one_unless_that_would_repeat_a_value(tmp_path):
+    frame, path = long_frame(), tmp_path / "a.csv"
+    frame.loc[1, ["view", "feature"]] = "AUDIO", " Low"
+    frame.to_csv(path, index=False)
+    assert_clean(read(path))
+    long_frame().replace({"mid": "LOW"}).to_csv(path, index=False)
+    assert read(path).views["audio"].features == ("low", "LOW", "high")
