@@ -38,7 +38,13 @@ def encode_image(pixels: Any) -> dict[str, str]:
         raise InputError("expected finite pixels, got only NaN", code="non_finite")
     file = io.BytesIO()
     _from_levels(levels).save(file, "PNG")
-    return {"b64": base64.b64encode(file.getvalue()).decode()}
+    return encode_file(file.getvalue())
+
+
+def encode_file(file: bytes | Mapping[str, str]) -> dict[str, str]:
+    """An image's file in plain base64, from its bytes or from any base64 that a request takes."""
+    content = file if isinstance(file, bytes) else _from_base64(file)
+    return {"b64": base64.b64encode(content).decode()}
 
 
 def decode_images(

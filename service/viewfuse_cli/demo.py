@@ -15,6 +15,7 @@ from viewfuse_cli.summary import saved_line
 
 MODELS = {"digits-mgp": "mgp", "digits-etp": "etp"}
 DATA = "digits.npz"
+STORE = "rows.db"
 
 
 def demo(
@@ -26,10 +27,17 @@ def demo(
     serve: Annotated[bool, typer.Option(help="Serve the models once they are trained.")] = True,
 ) -> None:
     """Train an MGP and an ETP on handwritten digits, unless they are there, and serve them."""
+    from sqlalchemy import URL
+
+    from viewfuse_service.middleware.same_site import may_keep_rows
     from viewfuse_service.server import check_port, run
     from viewfuse_service.settings import ServerSettings
 
-    settings = ServerSettings.from_options(path=out, host=host, port=port)
+    options = {"path": out, "host": host, "port": port}
+    settings = ServerSettings.from_options(**options)
+    if not settings.store and may_keep_rows(settings, host):
+        store = URL.create("sqlite", database=str(out.absolute() / STORE))
+        settings = ServerSettings.from_options(**options, store=store.render_as_string())
     if serve:
         check_port(host, port)
     missing = {name: method for name, method in MODELS.items() if not _loads(out / name)}
@@ -38,7 +46,7 @@ def demo(
     if missing or not (out / DATA).exists():
         _train(out, missing)
     if serve:
-        run(settings, lambda url: _invite(url, out))
+        run(settings, lambda url: _invite(url, out, bool(settings.store)))
 
 
 def _loads(path: Path) -> bool:
@@ -71,10 +79,16 @@ def _train(out: Path, models: dict[str, str]) -> None:
         print(saved_line(trained.save(out / name)), file=sys.stderr)
 
 
-def _invite(url: str, out: Path) -> None:
+def _invite(url: str, out: Path, stores: bool) -> None:
     example = Artifact.open(out / "digits-mgp").manifest.probes[0].instance
     body = {"instances": [{name: example[name] for name in ("profiles", "zones")}]}
+    review = (
+        f"Flagged rows are kept, and you can label them at {url}/review?model=digits-mgp."
+        if stores
+        else "No rows are kept for labelling, since beyond loopback that needs an API key."
+    )
     print(
+        f"\n{review}\n"
         f"\nOpen {url}/?model=digits-mgp in a browser, "
         "or ask about a digit with two of its four views:\n\n"
         f"curl -s {url}/v1/models/digits-mgp:predict -H 'Content-Type: application/json' "

@@ -31,6 +31,16 @@ def serve(
     max_connections: Annotated[int | None, _option("The most open connections.", 1024)] = None,
     queue_rows: Annotated[int | None, _option("Rows that may wait before a 503.", 8192)] = None,
     queue_bytes: Annotated[int | None, _option("Bytes that may wait.", "64 MiB")] = None,
+    store: Annotated[
+        str | None, _option("Keep rows for labelling, in sqlite:///FILE or postgresql://….")
+    ] = None,
+    capture_share: Annotated[
+        float | None, _option("The share of unflagged rows that the store keeps.", 0.01)
+    ] = None,
+    store_bytes: Annotated[
+        int | None, _option("The most that unlabelled rows may take.", "1 GiB")
+    ] = None,
+    store_days: Annotated[float | None, _option("How long an unlabelled row is kept.", 30)] = None,
     client_timeout: Annotated[
         float | None, _option("Seconds for a client to send a request or read an answer.", 30)
     ] = None,

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
@@ -21,11 +22,13 @@ from viewfuse_service.middleware.exchange import EXCHANGE
 from viewfuse_service.middleware.limits import Limits
 from viewfuse_service.middleware.observe import Observe
 from viewfuse_service.middleware.predict import Predict
+from viewfuse_service.middleware.same_site import SameSite
 from viewfuse_service.openapi import complete, errors
 from viewfuse_service.page import add_pages
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.v1.routes import v1_described, v1_routes
 from viewfuse_service.v1.schemas import ParseRequest, PredictRequest
+from viewfuse_service.v1.store_routes import FeedbackRequest, store_routes
 from viewfuse_service.v2.routes import v2_described, v2_routes
 from viewfuse_service.v2.schemas import InferRequest
 
@@ -67,6 +70,7 @@ def _middleware(service: Service) -> list[Middleware]:
     return [
         Middleware(Observe, service),
         *([Middleware(RequireKey, key)] if key else []),
+        *([Middleware(SameSite, bool(key))] if service.store else []),
         Middleware(Limits, service),
         Middleware(Predict, service),
     ]
@@ -82,9 +86,11 @@ def _routes(service: Service, middleware: list[Middleware]) -> FastAPI:
         redirect_slashes=False,
         lifespan=lambda _: service.running(),
         middleware=middleware,
-        exception_handlers={ViewfuseError: _refuse, HTTPException: _refuse},
+        exception_handlers=dict.fromkeys(
+            (ViewfuseError, HTTPException, RequestValidationError), _refuse
+        ),
     )
-    for routes in (v1_routes, v2_routes, _operation_routes):
+    for routes in (v1_routes, store_routes, v2_routes, _operation_routes):
         app.include_router(routes(service))
     add_pages(app)
 
@@ -95,15 +101,21 @@ def _routes(service: Service, middleware: list[Middleware]) -> FastAPI:
             title=app.title, version=app.version, summary=app.summary, routes=routes
         )
         keyed = bool(service.settings.api_key or service.settings.api_key_file)
-        return complete(document, [PredictRequest, ParseRequest, InferRequest], keyed=keyed)
+        bodies = (PredictRequest, ParseRequest, FeedbackRequest, InferRequest)
+        return complete(document, bodies, keyed=keyed)
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
 
 
-async def _refuse(request: Request, error: ViewfuseError | HTTPException) -> Response:
+async def _refuse(
+    request: Request, error: ViewfuseError | HTTPException | RequestValidationError
+) -> Response:
     if isinstance(error, ViewfuseError):
         answer = error_response(error)
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]  # FastAPI parses no body here, only queries.
+        answer = refusal("bad_query", f"{first['loc'][-1]}: {first['msg']}")
     elif error.status_code == 405:
         headers = {name.lower(): value for name, value in (error.headers or {}).items()}
         answer = wrong_method(headers["allow"], request.method)

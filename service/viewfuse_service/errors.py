@@ -33,7 +33,11 @@ _STATUS = {
     "bad_json": 400,
     "bad_binary": 400,
     "too_deep": 400,
+    "bad_query": 400,
     "unauthorized": 401,
+    "cross_site": 403,
+    "no_store": 404,
+    "unknown_row": 404,
     "not_found": 404,
     "unknown_model": 404,
     "method_not_allowed": 405,
@@ -45,6 +49,7 @@ _STATUS = {
     "not_ready": 503,
     "device_lost": 503,
     "overloaded": 503,
+    "store_unavailable": 503,
 }
 _HEADERS = {401: ((b"www-authenticate", b"Bearer"),), 503: ((b"retry-after", b"1"),)}
 

@@ -13,7 +13,8 @@ _REFERENCE = "#/components/schemas/{model}"
 _MEANINGS = {
     400: "The body cannot be parsed.",
     401: "The server has an API key, and the request's is missing or wrong.",
-    404: "There is no such model.",
+    403: "The request came from a page of another site.",
+    404: "There is no such model, row or store.",
     405: "The path takes another method.",
     413: "The body or the number of rows is over the limit.",
     415: "The body is compressed.",

@@ -18,6 +18,7 @@ import uvicorn
 from viewfuse_service.app import bare_app
 from viewfuse_service.inference.service import Service
 from viewfuse_service.listener import bind, empty_backlog, explained, tls_context, url_of
+from viewfuse_service.middleware.same_site import check_exposure
 from viewfuse_service.protocol import BoundedProtocol
 from viewfuse_service.settings import ServerSettings
 
@@ -59,6 +60,7 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None)
     with explained(settings.host, settings.port):
         listener = bind(settings.host, settings.port)
     with listener:
+        check_exposure(settings, listener.getsockname()[0])
         _DrainingServer(config, service, listener, on_ready).run([listener])
 
 

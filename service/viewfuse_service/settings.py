@@ -33,6 +33,11 @@ class ServerSettings(BaseSettings):
     queue_rows: int = Field(8192, ge=1)
     queue_bytes: int = Field(64 * MIB, ge=1)
 
+    store: SecretStr | None = None
+    capture_share: float = Field(0.01, ge=0, le=1)
+    store_bytes: int = Field(1024 * MIB, ge=1)
+    store_days: float = Field(30, gt=0, le=36500)
+
     client_timeout: float = Field(30, gt=0, le=86400)
     reload_seconds: float = Field(1, ge=0, le=86400)
     drain_seconds: float = Field(1, ge=0, le=86400)

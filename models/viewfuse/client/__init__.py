@@ -13,7 +13,13 @@ import httpx
 import numpy as np
 import orjson
 
-from viewfuse.client.codec import decode_answers, encode_records, encode_views, without_rows
+from viewfuse.client.codec import (
+    decode_answers,
+    encode_labels,
+    encode_records,
+    encode_views,
+    without_rows,
+)
 from viewfuse.errors import InputError, SettingsError, ViewfuseError
 from viewfuse.predictions import Predictions
 
@@ -104,6 +110,16 @@ class _Calls:
             start += rows
         return answers
 
+    def _feedback(self, model: str, labels: Any, new_class: bool) -> _Call[dict[str, Any]]:
+        given = encode_labels(labels)
+        found: dict[str, Any] = {"stored": 0, "unknown": []}
+        for start in range(0, len(given), _REQUEST_ROWS):
+            body = {"labels": given[start : start + _REQUEST_ROWS], "new_class": new_class}
+            response = yield from self._send(f"{_path(model)}:feedback", orjson.dumps(body))
+            answer = _parse(response, "stored", first_row=start)
+            found = {name: total + answer[name] for name, total in found.items()}
+        return found
+
     def _json(self, path: str, field: str) -> _Call[dict[str, Any]]:
         return _parse((yield from self._send(path)), field)
 
@@ -148,6 +164,13 @@ class Client(_Calls):
         """As `Predictor.predict`. Every row is answered by the same version of `model`."""
         return self._run(self._predict(model, views))
 
+    def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
+        """Label stored rows. Returns how many were `stored`, and the `unknown` ids.
+
+        `labels` is a dict or Series from id to label, pairs of the two, or rows with both.
+        """
+        return self._run(self._feedback(model, labels, new_class))
+
     def close(self) -> None:
         self._http.close()
 
@@ -191,6 +214,9 @@ class AsyncClient(_Calls):
 
     async def predict(self, model: str, views: Any) -> Predictions:
         return await self._run(self._predict(model, views))
+
+    async def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
+        return await self._run(self._feedback(model, labels, new_class))
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -239,6 +265,10 @@ def _parse(response: httpx.Response, field: str, first_row: int = 0) -> dict[str
             code="bad_response",
         )
     # The server counts within one request, and the caller within the whole batch.
-    message = re.sub(r"(?<=^instance )\d+", lambda n: str(int(n[0]) + first_row), body["error"])
+    message = re.sub(
+        r"(?:(?<=^instance )|(?<=^labels\.))\d+",
+        lambda n: str(int(n[0]) + first_row),
+        body["error"],
+    )
     kind = InputError if response.status_code in (400, 413, 422) else ViewfuseError
     raise kind(message, code=body["code"])

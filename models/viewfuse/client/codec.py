@@ -14,7 +14,27 @@ import orjson
 from viewfuse.errors import InputError
 from viewfuse.inputs.cells import is_missing
 from viewfuse.inputs.frames import as_records, as_rows, check_row_order
+from viewfuse.inputs.records import read_id
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
+
+
+def encode_labels(labels: Any) -> list[dict[str, Any]]:
+    """The entries of a feedback request, from the forms that `Client.feedback` takes."""
+    if hasattr(labels, "columns"):
+        labels = as_records(labels)
+    entries = []
+    for index, item in enumerate(labels.items() if hasattr(labels, "items") else labels):
+        if isinstance(item, tuple | list) and len(item) == 2:
+            item = {"id": item[0], "label": item[1]}
+        if not (isinstance(item, Mapping) and {"id", "label"} <= item.keys()):
+            raise InputError(f"labels.{index}: expected an id and a label", code="wrong_type")
+        label = item["label"].item() if isinstance(item["label"], np.generic) else item["label"]
+        # An empty cell of a table is no wish to take a label back.
+        if label is not None and is_missing(label):
+            raise InputError(f"labels.{index}.label: expected a class, got NaN", code="bad_label")
+        allowed = {"new_class": True} if item.get("new_class") is True else {}
+        entries.append({"id": read_id(item["id"]), "label": label, **allowed})
+    return entries
 
 
 def encode_views(

@@ -75,6 +75,9 @@ class Dataset:
     groups: Array | None = None
     """One str or int per row. Rows that share one, such as a subject's, are not independent."""
     columns: ColumnRoles = field(default_factory=ColumnRoles)
+    sampled: Array | None = None
+    """False for a row that was picked for what it holds, such as a flag, and so says nothing about
+    ordinary rows. None if no row was."""
 
     def __post_init__(self) -> None:
         if not self.views:
@@ -101,6 +104,7 @@ class Dataset:
             self.notes,
             None if self.groups is None else self.groups[rows],
             self.columns,
+            None if self.sampled is None else self.sampled[rows],
         )
 
     @classmethod
@@ -115,6 +119,7 @@ class Dataset:
         labels = [piece.labels for piece in pieces if piece.labels is not None]
         ids = [piece.ids for piece in pieces if piece.ids is not None]
         groups = [piece.groups for piece in pieces if piece.groups is not None]
+        sampled = [np.ones(len(p), bool) if p.sampled is None else p.sampled for p in pieces]
         return cls(
             {name: ViewData.join([p.views[name] for p in pieces]) for name in pieces[0].views},
             np.concatenate(labels) if labels else None,
@@ -122,4 +127,5 @@ class Dataset:
             tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
             np.concatenate(groups) if len(groups) == len(pieces) else None,
             pieces[0].columns,
+            np.concatenate(sampled) if any(p.sampled is not None for p in pieces) else None,
         )

@@ -11,6 +11,9 @@ LABEL_NAMES = (
 )
 """In order of trust. A file with two names of one rank is ambiguous."""
 
+RANDOM_DRAW, CHANCE_KEPT = "random_draw", "chance_kept"
+"""The columns in which `viewfuse labelled` says how each row came to be in its table."""
+
 ID_NAMES = ("id", "ids")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")

@@ -84,7 +84,12 @@ class RecordReader:
             errors.setdefault(index, self._decoder.no_view(index))
             if not partial:
                 raise errors[index]
-        return self._without(errors, Batch(tuple(inputs), present), ids, masks)
+        result = self._without(errors, Batch(tuple(inputs), present), ids, masks)
+        for spec, given in zip(self.views, wholes, strict=True):
+            if spec.kind != "vector":
+                good = (row for row in range(len(ids)) if row not in errors)
+                result.batch.keep_originals(spec.name, map(given.get, good))
+        return result
 
     def _sort(self, instance: Any, from_table: bool) -> SortedRow:
         if isinstance(instance, InputError):

@@ -39,7 +39,7 @@ def write_csv(answers: Answers, file: IO[bytes], delimiter: str = ",") -> None:
     import pyarrow.csv
 
     for index, (predictions, ids) in enumerate(answers):
-        columns = _columns(predictions, ids, _as_text)
+        columns = _columns(predictions, ids, as_text)
         columns["prediction_set"] = [orjson.dumps(s).decode() for s in _sets(predictions)]
         names = [orjson.dumps(row).decode() if row else None for row in predictions.filled]
         columns["filled"] = pa.array(names, pa.string())
@@ -155,7 +155,7 @@ def _schema(table: Any) -> Any:
     return pa.schema(f.with_type(pa.string()) if f.type == pa.null() else f for f in table.schema)
 
 
-def _as_text(values: Array) -> Any:
+def as_text(values: Array) -> Any:
     if values.dtype.kind not in "UO":
         return values
     return [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
@@ -24,6 +24,9 @@ from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.writer import RecordWriter
 from viewfuse_service.v2.reader import TensorReader
 from viewfuse_service.v2.writer import TensorWriter
+
+if TYPE_CHECKING:
+    from viewfuse_service.store.capture import Capture
 
 T = TypeVar("T")
 Answer = tuple[Response, Lease | None]
@@ -60,6 +63,9 @@ class ServedModel:
     Small requests are read and written on the event loop, and all others in threads.
     """
 
+    capture: "Capture | None" = None
+    """Where answered rows go, if the server has a store."""
+
     def __init__(self, name: str, predictor: Predictor, shared: Resources) -> None:
         self.name, self.predictor, self._shared = name, predictor, shared
         manifest, device, settings = predictor.manifest, predictor.device, shared.settings
@@ -94,16 +100,16 @@ class ServedModel:
         self._shared.queue.check(self.name, 1, 1)
 
     async def predict(self, body: bytes) -> Answer:
-        small = len(body) <= SMALL_BODY
+        small, prefix = len(body) <= SMALL_BODY, self.capture.id_prefix() if self.capture else ""
         if small and (batch := self.instances.read_plain(body)) is not None:
-            return await self._answer(batch, self._json_bytes, self._write_records, None)
+            return await self._answer(batch, None, prefix, self._json_bytes, self._write_records)
         if not small or (given := self.instances.read_named(body)) is None:
             given = await self._read(self.instances.read, body)
         batch = given.batch
         if not len(batch):
             return self.records.write({}, batch.present, given), None
         row_bytes = self._json_bytes + sum(given.fills or ()) * self._name_bytes // len(batch)
-        answer = await self._answer(batch, row_bytes, self._write_records, given)
+        answer = await self._answer(batch, given, prefix, row_bytes, self._write_records)
         if given.fills:
             self.metrics.count_fills(given.fills)
         return answer
@@ -119,16 +125,33 @@ class ServedModel:
         request, batch = light or await self._read(self.inputs.read, body, header_length)
         wanted = self.outputs.choose(request)
         row_bytes = self._binary_bytes if all(wanted.values()) else self._json_bytes
-        return await self._answer(batch, row_bytes, self._write_tensors, wanted, request.id)
+        prefix = self.capture.id_prefix() if self.capture else ""
+        write = partial(self._write_tensors, wanted, request.id)
+        return await self._answer(batch, None, prefix, row_bytes, write)
 
-    def _write_records(self, part: RunPart, given: Instances | None) -> Response:
-        response = None
+    def _write_records(self, part: RunPart, given: Instances | None, prefix: str) -> Response:
+        """With a `prefix`, a row that has no id gets that and its position."""
         if given is None and self._may_encode_whole(part):
-            response = self.records.join(part.encoded(self.records.encode_rows))
-        return response or self.records.write(*part.arrays(), given)
+            rows = part.encoded(self.records.encode_rows)
+            if prefix:
+                start = prefix.encode()
+                rows = [b'{"id":"%b%d",%b' % (start, n, row[1:]) for n, row in enumerate(rows)]
+            if response := self.records.join(rows):
+                return response
+        outputs, present = part.arrays()
+        if prefix:
+            given = given or Instances(Batch((), present))
+            own = given.ids or [None] * len(present)
+            given.ids = [f"{prefix}{n}" if name is None else name for n, name in enumerate(own)]
+        return self.records.write(outputs, present, given)
 
     def _write_tensors(
-        self, part: RunPart, wanted: Mapping[str, bool], request_id: str | None
+        self,
+        wanted: Mapping[str, bool],
+        request_id: str | None,
+        part: RunPart,
+        _: None,
+        prefix: str,
     ) -> Response:
         response = None
         if (
@@ -137,7 +160,12 @@ class ServedModel:
             and self._may_encode_whole(part)
         ):
             response = self.outputs.join(part.encoded(self.outputs.encode_rows)[0], request_id)
-        return response or self.outputs.write(part.arrays()[0], wanted, request_id)
+        response = response or self.outputs.write(part.arrays()[0], wanted, request_id)
+        if not prefix:
+            return response
+        # The protocol has no place for an id of each row.
+        headers = (*response.headers, (b"x-row-id-prefix", prefix.encode()))
+        return Response(response.status, response.body, headers)
 
     def _may_encode_whole(self, part: RunPart) -> bool:
         """Encoding a shared run at once costs a fraction of encoding each request's part."""
@@ -161,7 +189,12 @@ class ServedModel:
             shared.undecoded.add(self.name, -size)
 
     async def _answer(
-        self, batch: Batch, row_bytes: int, write: Callable[..., Response], *more: Any
+        self,
+        batch: Batch,
+        given: Instances | None,
+        prefix: str,
+        row_bytes: int,
+        write: Callable[..., Response],
     ) -> Answer:
         """Queue and run the rows, and write their outputs, which take `row_bytes` a row."""
         shared, rows = self._shared, len(batch)
@@ -171,14 +204,20 @@ class ServedModel:
             waiting = shared.queue.rows.held[self.name] * self.batcher.seconds_per_row
             if waiting > shared.settings.client_timeout:
                 raise overloaded(f"the model has about {waiting:.0f} seconds of work waiting")
+        if not self.capture:
+            batch.originals.clear()
         shared.queue.add(self.name, rows, size)
         try:
             part = await self.batcher.submit(batch)
             if rows * row_bytes <= SMALL_BODY:
-                return write(part, *more), None
-            return await self._write_large(rows * row_bytes, write, part, *more)
+                answer: Answer = write(part, given, prefix), None
+            else:
+                answer = await self._write_large(rows * row_bytes, write, part, given, prefix)
         finally:
             shared.queue.add(self.name, -rows, -size)
+        if self.capture:
+            self.capture.offer(batch, part, given, prefix)
+        return answer
 
     async def _write_large(
         self, size: int, write: Callable[..., Response], part: RunPart, *more: Any

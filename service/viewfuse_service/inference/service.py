@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from viewfuse import Predictor
 from viewfuse.errors import ArtifactError
@@ -18,6 +19,9 @@ from viewfuse_service.settings import ServerSettings
 from viewfuse_service.telemetry.logs import JsonLog
 from viewfuse_service.telemetry.metrics import ServerMetrics
 from viewfuse_service.telemetry.requests import RequestRecorder
+
+if TYPE_CHECKING:
+    from viewfuse_service.store.store import Store
 
 _UPLOAD_SILENCE_SECONDS = 2.0
 _DOWNLOAD_SILENCE_SECONDS = 5.0
@@ -45,6 +49,12 @@ class Service:
         watch("queue_bytes", "Bytes that wait or run.", lambda: self._queue.bytes.total)
         watch("dropped_log_lines", "Lines lost to a full log.", lambda: self._log.dropped)
         self._unmanaged: tuple[asyncio.Task[None], asyncio.Event] | None = None
+        self.store: Store | None = None
+        if settings.store:
+            from viewfuse_service.store import store  # SQLAlchemy is slow to load, and large.
+
+            self.store = store.Store(settings, self._versions)
+            self.metrics.add(self.store)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -58,9 +68,11 @@ class Service:
             undecoded = Shares(settings.queue_bytes, self.models)
             answers = self._budget(_DOWNLOAD_SILENCE_SECONDS)
             shared = Resources(settings, self._queue, undecoded, answers, workers)
-            load = partial(_load, shared)
+            load = partial(_load, shared, self.store)
             registry = Registry(settings.path, self.models, load, self.metrics.count_reload)
             await asyncio.to_thread(registry.start)
+            if self.store:
+                await stack.enter_async_context(self.store.running())
             if settings.reload_seconds:
                 stack.callback(asyncio.create_task(registry.follow(settings.reload_seconds)).cancel)
             self.started = True
@@ -116,6 +128,9 @@ class Service:
             )
         return model
 
+    def _versions(self) -> dict[str, str]:
+        return {name: model.predictor.version for name, model in self.models.items()}
+
     def _device_lost(self) -> bool:
         return any(model.predictor.device_lost for model in self.models.values())
 
@@ -129,9 +144,11 @@ class Service:
             self.models.popitem()[1].batcher.close()
 
 
-def _load(shared: Resources, name: str, folder: Path) -> ServedModel:
+def _load(shared: Resources, store: "Store | None", name: str, folder: Path) -> ServedModel:
     if not name.isprintable():
         raise ArtifactError(f"the folder {name!r} cannot name a model: rename it")
     settings = shared.settings
     predictor = Predictor.load(folder, device=settings.device, threads=settings.threads)
-    return ServedModel(name, predictor, shared)
+    model = ServedModel(name, predictor, shared)
+    model.capture = store.capture(name, predictor.manifest) if store else None
+    return model

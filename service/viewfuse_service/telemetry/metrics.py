@@ -1,6 +1,7 @@
 """The server's Prometheus metrics, in a registry of its own."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -51,6 +52,10 @@ class ServerMetrics(Collector):
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"viewfuse_{name}", text, registry=self._registry).set_function(read)
+
+    def add(self, collector: Any) -> None:
+        """Show what the collector's `collect` yields, too."""
+        self._registry.register(collector)
 
     def count_reload(self, result: str) -> None:
         self._reloads.labels(result).inc()

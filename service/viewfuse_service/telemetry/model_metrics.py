@@ -23,6 +23,7 @@ _COUNTERS = {
     "ood": (None, "Rows flagged as out of distribution."),
     "conflict": (None, "Rows whose views conflict."),
     "refer": (None, "Rows referred to a person."),
+    "expected_correct": (None, "The sum of each answer's probability for its own label."),
     "version_predictions": ("version", "Rows answered, by the version that answered."),
     "version_ood": ("version", "Rows flagged as out of distribution, by version."),
     "version_conflict": ("version", "Rows whose views conflict, by version."),
@@ -42,7 +43,7 @@ _HISTOGRAMS = {
 }
 _FLAGS = ("ood", "conflict", "refer", "view_ood", "view_conflict")
 """Outputs that are counted under their own names."""
-_OUTPUTS = ("label", "uncertainty", "view_weights", *_FLAGS)
+_OUTPUTS = ("label", "probabilities", "uncertainty", "view_weights", *_FLAGS)
 _PENDING_ROWS = 256
 
 
@@ -125,6 +126,8 @@ class ModelMetrics:
         self._add("predictions", [len(present)])
         for flag in _FLAGS:
             self._add(flag, np.atleast_1d(found[flag].sum(axis=0)).tolist())
+        chances = found["probabilities"][np.arange(len(present)), found["label"]]
+        self._add("expected_correct", [float(np.nansum(chances, dtype=float))])
         self._add("version_predictions", [len(present)])
         for flag in ("ood", "conflict", "refer"):
             self._add(f"version_{flag}", [int(found[flag].sum())])

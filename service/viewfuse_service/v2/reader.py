@@ -76,6 +76,7 @@ class TensorReader:
                 code="bad_binary",
             )
         decoded: dict[str, tuple[Array, Array]] = {}
+        media = {}
         for tensor, text, size in zip(request.inputs, data, sizes, strict=True):
             spec = self._check(tensor, decoded)
             if (size is None) == (text == _ABSENT):
@@ -89,8 +90,14 @@ class TensorReader:
                 values, rest = tensors.from_binary(tensor, rest[:size]), rest[size:]
             # Widening a signalling NaN warns.
             with np.errstate(invalid="ignore"):
-                decoded[spec.name] = self._decoder.by_view[spec.name](_for_view(spec, values))
-        return request, self._decoder.assemble(decoded)
+                cells = _for_view(spec, values)
+                decoded[spec.name] = self._decoder.by_view[spec.name](cells)
+            if spec.kind != "vector":
+                media[spec.name] = cells
+        batch = self._decoder.assemble(decoded)
+        for name, cells in media.items():
+            batch.keep_originals(name, cells)
+        return request, batch
 
     def _parse(self, text: bytes) -> tuple[InferRequest, list[msgspec.Raw]]:
         """The request without its tensors' `data`, and each of those unparsed."""

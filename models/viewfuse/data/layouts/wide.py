@@ -12,13 +12,16 @@ from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.layouts.views import claimed_columns, dots_mean_views, plan_claimed
 from viewfuse.data.messages import counted, listed, shown, unlabelled
-from viewfuse.data.names import is_called_label
+from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW, is_called_label
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.numerals import TRUTH_WORDS
 from viewfuse.inputs.spelling import fold
+
+_DRAWN = {"1": True, "1.0": True, "0": False, "0.0": False}
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,13 @@ class Layout:
     group: str | None = None
     unused: tuple[str, ...] = ()
     """The table's columns that are in no view, and are not the label, the id or the group."""
+    draw: str | None = None
+    """The column that marks the rows that are a random draw."""
 
     @property
     def columns(self) -> list[str]:
         features = [name for view in self.views.values() for name in view.columns]
-        keys = filter(None, (self.label, self.id, self.split, self.group))
+        keys = filter(None, (self.label, self.id, self.split, self.group, self.draw))
         return list(dict.fromkeys([*keys, *features]))
 
     def in_split(self, table: Table) -> Table:
@@ -64,7 +69,9 @@ class Layout:
             groups.read_groups(table, self.group, self.options) if self.group else (None, [])
         )
         named = ColumnRoles(label=self.label, id=self.id, group=self.group, unused=self.unused)
-        return Dataset(views, labels, self._ids(table), (*self.notes, *notes, *empty), own, named)
+        sampled = _read_draw(table, self.draw) if self.draw else None
+        notes = [*self.notes, *notes, *empty]
+        return Dataset(views, labels, self._ids(table), tuple(notes), own, named, sampled)
 
     def check(self, dataset: Dataset, table: Table) -> list[str]:
         return [
@@ -111,6 +118,8 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     options = reading.options
     group, notes = groups.find_group(table, reading)
     names = [name for name in table.names if not matches(name, options.ignore) and name != group]
+    draw = RANDOM_DRAW if RANDOM_DRAW in names else None
+    names = [name for name in names if name not in (RANDOM_DRAW, CHANCE_KEPT)]
     features = {fold(name) for spec in reading.views for name in spec.features or ()}
     forced = options.numeric + options.text
     free = [name for name in names if fold(name) not in features and not matches(name, forced)]
@@ -161,7 +170,9 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     id_ = None if options.id == "none" else id_
     used = {label, id_, group, *(name for view in views.values() for name in view.columns)}
     others = tuple(name for name in table.names if name not in used)
-    return Layout(views, label, id_, split, options, tuple(notes), group=group, unused=others)
+    return Layout(
+        views, label, id_, split, options, tuple(notes), group=group, unused=others, draw=draw
+    )
 
 
 def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
@@ -178,6 +189,16 @@ def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
     if asked:
         return roles.find_column(table, asked)
     return next((name for name in free if is_called_label(name)), None)
+
+
+def _read_draw(table: Table, name: str) -> Array:
+    """An empty cell is true, as in the rows of an ordinary table that was joined to this one."""
+    cells = [fold(cell or "1") for cell in table.text(name).to_pylist()]
+    truths = [_DRAWN.get(TRUTH_WORDS.get(cell, cell)) for cell in cells]
+    if None in truths:
+        row = truths.index(None)
+        raise DataError(f"{table.at(row, name)}: expected true or false, got {shown(cells[row])}")
+    return np.array(truths, dtype=bool)
 
 
 def _leftover_label(table: Table, unused: list[str]) -> str:

@@ -62,7 +62,7 @@ function numberBox(spec, onText) {
 }
 
 /** A line through the features, over a band that is each one's training range. */
-function profile(spec) {
+export function profile(spec) {
   const shape = (tag, attributes) => {
     const node = document.createElementNS(SVG, tag);
     for (const pair of Object.entries(attributes)) node.setAttribute(...pair);

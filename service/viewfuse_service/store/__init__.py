@@ -1,0 +1,1 @@
+"""Captured rows and their labels. Only a server with `--store` imports this package's modules."""

@@ -1,0 +1,138 @@
+"""Choose which answered rows to keep. A request pays only for a place in a list."""
+
+import time
+from collections import Counter
+from itertools import count
+from secrets import token_hex
+from typing import Any
+
+import numpy as np
+
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.records import Instances
+from viewfuse_service.inference.batcher import Outputs, Run, RunPart
+from viewfuse_service.store.captured import Captured, original_size
+
+BACKLOG_BYTES = 32 << 20
+"""The most that waits for the database or is being written. Further rows are dropped."""
+_UNSORTED_ROWS = 256
+"""Rows are sorted out in bulk, since NumPy takes as long for one as for hundreds."""
+_UNSORTED_BYTES = 1 << 20
+_LARGEST_ORIGINAL = 8 << 20
+"""Of a longer text the start is kept, and of a larger image file the pixels that the model saw."""
+_FLAGS = ("ood", "conflict", "refer")
+
+Answered = tuple[Batch, RunPart, Instances | None, str]
+"""A request's rows, their outputs, what else its reader found, and the prefix of its ids."""
+
+
+class Backlog:
+    """The captured rows of all models that the database does not have yet. For the event loop."""
+
+    def __init__(self, share: float) -> None:
+        self.share, self.generator = share, np.random.default_rng()
+        self.dropped: Counter[str] = Counter()
+        self.unsorted: set[Capture] = set()
+        self._waiting: list[Captured] = []
+        self._bytes = 0
+        self._process, self._requests = token_hex(6), count()
+
+    def id_prefix(self) -> str:
+        """The start of the ids of one request's rows, which no other request or replica has."""
+        return f"{self._process}{next(self._requests):x}-"
+
+    @property
+    def room(self) -> int:
+        return BACKLOG_BYTES - self._bytes
+
+    def add(self, captured: Captured) -> None:
+        self._waiting.append(captured)
+        self._bytes += captured.nbytes
+
+    def take(self) -> list[Captured]:
+        """Everything that waits. It counts against the bound until it is given to `release`."""
+        while self.unsorted:
+            self.unsorted.pop().sort()
+        taken, self._waiting = self._waiting, []
+        return taken
+
+    def release(self, taken: list[Captured]) -> None:
+        self._bytes -= sum(captured.nbytes for captured in taken)
+
+
+class Capture:
+    """The way into the backlog for one version of a model."""
+
+    def __init__(self, backlog: Backlog, model: str, manifest: Manifest) -> None:
+        self._backlog, self._model, self._manifest = backlog, model, manifest
+        self.id_prefix = backlog.id_prefix
+        self._answers: list[Answered] = []
+        self._rows = 0
+        row_bytes = sum(np.dtype(view.dtype).itemsize * view.width for view in manifest.views)
+        self._most_rows = min(_UNSORTED_ROWS, _UNSORTED_BYTES // row_bytes)
+
+    def offer(self, batch: Batch, part: RunPart, given: Instances | None, prefix: str) -> None:
+        """Take answered rows. Unless `given` has ids, each has `prefix` and its position."""
+        if not self._answers:
+            self._backlog.unsorted.add(self)
+        self._answers.append((batch, part, given, prefix))
+        self._rows += len(batch.present)
+        if self._rows >= self._most_rows or batch.originals:
+            self.sort()
+
+    def sort(self) -> None:
+        """Move the flagged rows, and a random share of all rows, to the backlog."""
+        answers, self._answers, self._rows = self._answers, [], 0
+        if not answers:
+            return
+        # Each offered row has a place among the outputs of all runs, and one in its own request.
+        starts: dict[Run, int] = {}
+        places, owners, total = list[int](), list[tuple[Answered, int]](), 0
+        for answer in answers:
+            run, rows = answer[1].run, answer[1].rows
+            if run not in starts:
+                starts[run], total = total, total + len(run.present)
+            first = starts[run] + (rows.start if rows else 0)
+            for row in range(len(answer[0].present)):
+                places.append(first + row)
+                owners.append((answer, row))
+        outputs = {n: np.concatenate([each.outputs[n] for each in starts]) for n in run.outputs}
+        backlog = self._backlog
+        flagged = np.any([outputs[flag] for flag in _FLAGS], axis=0)[places]
+        draws = backlog.generator.random(len(places))
+        kept = np.flatnonzero(flagged | (draws < backlog.share))
+        while len(kept):
+            among = np.take(places, kept)
+            own = {name: values[among] for name, values in outputs.items()}
+            captured = self._gather([owners[k] for k in kept], own, flagged[kept], draws[kept])
+            if captured.nbytes <= backlog.room:
+                return backlog.add(captured)
+            fitting = len(kept) * backlog.room // captured.nbytes
+            backlog.dropped[self._model] += len(kept) - fitting
+            kept = kept[:fitting]
+
+    def _gather(
+        self, rows: list[tuple[Answered, int]], outputs: Outputs, flagged: Array, draws: Array
+    ) -> Captured:
+        """A copy of these rows, so that the rest of their requests can be freed."""
+        ids, filled, originals, batches = [], [], [], []
+        for (batch, _, given, prefix), row in rows:
+            ids.append(given.ids[row] if given and given.ids else f"{prefix}{row}")
+            filled.append(given.filled[row] if given and given.filled else ())
+            originals.append(_originals(batch, row))
+            batches.append(batch if len(batch.present) == 1 else batch.take(slice(row, row + 1)))
+        joined = Batch.join(batches).take(np.arange(len(rows)))
+        source = self._model, self._manifest, time.time(), self._backlog.share
+        return Captured(*source, joined, outputs, flagged, draws, ids, filled, originals)
+
+
+def _originals(batch: Batch, row: int) -> dict[str, Any]:
+    found = {}
+    for view, values in batch.originals.items():
+        value = values[row]
+        if isinstance(value, str):
+            found[view] = value[:_LARGEST_ORIGINAL]
+        elif value is not None and original_size(value) <= _LARGEST_ORIGINAL:
+            found[view] = value
+    return found

@@ -1,0 +1,120 @@
+"""Answered rows on their way to the store, and the values that its columns get for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import orjson
+
+from viewfuse.artifact.manifest import Manifest, ViewSpec
+from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.cells import column_name
+from viewfuse.predictions import LABELS, RecordMaker
+from viewfuse_service.store import ranking
+from viewfuse_service.store.schema import key_of
+
+_ROW_OVERHEAD = 300
+"""About the bytes that a row's short columns and its entries in the indexes take."""
+
+
+@dataclass(frozen=True)
+class Captured:
+    """The rows that were kept from some answers of one version."""
+
+    model: str
+    manifest: Manifest
+    time: float
+    share: float
+    batch: Batch
+    outputs: Mapping[str, Array]
+    flagged: Array
+    draws: Array
+    """Each row's random number. Those under `share` are the random draw."""
+    ids: Sequence[Any]
+    filled: Sequence[Sequence[str]]
+    originals: Sequence[Mapping[str, Any]]
+    """Each row's texts and image files as they came, by view."""
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.batch.nbytes + sum(values.nbytes for values in self.outputs.values())
+        return arrays + sum(original_size(v) for row in self.originals for v in row.values())
+
+    def description(self) -> str:
+        """What `export` needs to know of the version."""
+        view = {"name", "kind", "width", "features", "categories"}
+        return self.manifest.model_dump_json(include={"classes": True, "views": {"__all__": view}})
+
+    def columns(self, generator: np.random.Generator) -> list[dict[str, Any]]:
+        """One dict for each row, by the names of the table's columns."""
+        manifest, batch = self.manifest, self.batch
+        classes = np.array(manifest.classes, dtype=object)
+        arrays = {**self.outputs, **{name: classes.take(self.outputs[name]) for name in LABELS}}
+        maker = RecordMaker(manifest.classes, [spec.name for spec in manifest.views])
+        records = maker.records(arrays, batch.present, self.ids, self.filled)
+        useful = ranking.usefulness(self.outputs)
+        numbers = zip(
+            self.flagged.tolist(),
+            self.draws.tolist(),
+            useful.tolist(),
+            ranking.priority(useful, self.time, generator).tolist(),
+            ranking.sketch(manifest.views, batch),
+            batch.present.tolist(),
+            strict=True,
+        )
+        found = []
+        for row, (flagged, draw, usefulness, priority, sketch, present) in enumerate(numbers):
+            views = {
+                spec.name: self._view(spec, values[row], row)
+                for spec, values, has in zip(manifest.views, batch.inputs, present, strict=True)
+                if has
+            }
+            instance = orjson.dumps(views, option=orjson.OPT_SERIALIZE_NUMPY)
+            prediction = msgspec.json.encode(records[row])
+            found.append(
+                {
+                    "model": self.model,
+                    "id": key_of(self.ids[row]),
+                    "version": manifest.version,
+                    "captured_at": self.time,
+                    "size": len(instance) + len(prediction) + sketch.nbytes + _ROW_OVERHEAD,
+                    "flagged": flagged,
+                    "chance": 1.0 if flagged else self.share,
+                    "draw": draw if draw < self.share else None,
+                    "usefulness": usefulness,
+                    "priority": priority,
+                    "sketch": sketch.astype("<f4", copy=False).tobytes(),
+                    "prediction": prediction.decode(),
+                    "instance": instance.decode(),
+                }
+            )
+        return found
+
+    def _view(self, spec: ViewSpec, values: Array, row: int) -> Any:
+        """One view in a form that `:predict` takes, and answers as it did."""
+        original = self.originals[row].get(spec.name)
+        if spec.kind == "text":
+            return str(original).encode(errors="replace").decode()
+        if spec.kind == "image":
+            from viewfuse.images import encode_file, encode_image
+
+            return encode_image(values) if original is None else encode_file(original)
+        if not spec.categories and not self.filled[row]:
+            return np.ascontiguousarray(values)
+        cells = values.tolist()
+        for column, known in spec.categories.items():
+            cells[column] = known[int(cells[column])]
+        filled = set(self.filled[row])
+        empty = [column_name(spec, column) in filled for column in range(spec.width)]
+        if not any(empty):
+            return cells
+        # What was filled in must not be learnt as if it had been measured.
+        names = spec.features or map(str, range(spec.width))
+        return {n: None if gap else cell for n, cell, gap in zip(names, cells, empty, strict=True)}
+
+
+def original_size(value: Any) -> int:
+    """The length of a text or of an image's file."""
+    return len(value["b64"] if isinstance(value, Mapping) else value)

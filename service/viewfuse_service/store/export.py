@@ -1,0 +1,123 @@
+"""The labelled rows of a model, as a table that `train`, `update` and `evaluate` read."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import pyarrow as pa
+from sqlalchemy import Connection, false, func, or_, select
+
+from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW
+from viewfuse.errors import DataError
+from viewfuse.inputs.cells import column_name
+from viewfuse_service.store import labels, quality
+from viewfuse_service.store.schema import LABELLED, rows, versions
+
+_CHUNK_BYTES = 32 << 20
+_KEYS = {"id": pa.string(), RANDOM_DRAW: pa.bool_(), CHANCE_KEPT: pa.float64()}
+
+
+@dataclass(frozen=True)
+class _Version:
+    views: tuple[ViewSpec, ...]
+    classes: Sequence[Label]
+
+
+class LabelledRows:
+    """Columns are matched by name, so rows of versions with other views fit in one table.
+
+    With `lists`, a view whose features have no names is one column with a list in each cell.
+    """
+
+    def __init__(self, connection: Connection, model: str, since: float, *, lists: bool) -> None:
+        self._connection, self._lists = connection, lists
+        self._own = [rows.c.model == model, LABELLED, rows.c.labelled_at >= since]
+        described = select(versions.c.version, versions.c.description)
+        found = connection.execute(described.where(versions.c.model == model)).all()
+        if not found:
+            models = ", ".join(connection.scalars(select(versions.c.model).distinct())) or "none"
+            raise DataError(f"the store has no rows of a model {model!r}: it has those of {models}")
+        used = set(connection.scalars(select(rows.c.version).where(*self._own).distinct()))
+        if not used:
+            when = " since then" if since else ""
+            raise DataError(f"no row of {model!r} has been labelled{when}", code="no_rows")
+        self._versions = {name: _parse(text) for name, text in found if name in used}
+        self._ordinary = or_(false(), *(quality.ordinary(connection, model, v) for v in used))
+        self._own.append(rows.c.version.in_(used))
+        self.schema = self._schema()
+
+    def chunks(self) -> Iterator[pa.Table]:
+        drawn = func.coalesce(self._ordinary, false()).label("drawn")
+        query = select(rows, drawn).where(*self._own).order_by(rows.c.labelled_at, rows.c.number)
+        whole = self.schema.field("label").type == pa.int64()
+        records, size = [], 0
+        for row in self._connection.execute(query.execution_options(yield_per=64)):
+            record = {
+                "id": str(orjson.loads(row.prediction)["id"]),
+                "label": int(row.label) if whole else row.label,
+                RANDOM_DRAW: bool(row.drawn),
+                CHANCE_KEPT: row.chance,
+            }
+            instance = orjson.loads(row.instance)
+            for spec in self._versions[row.version].views:
+                if spec.name in instance:
+                    record |= self._cells(spec, instance[spec.name])
+            records.append(record)
+            size += row.size
+            if size > _CHUNK_BYTES:
+                yield pa.Table.from_pylist(records, self.schema)
+                records, size = [], 0
+        if records:
+            yield pa.Table.from_pylist(records, self.schema)
+
+    def _schema(self) -> pa.Schema:
+        names = self._connection.scalars(select(rows.c.label).where(*self._own).distinct()).all()
+        classes = [version.classes for version in self._versions.values()]
+        whole = all(isinstance(labels.typed(n, own), int) for n in names for own in classes)
+        types = {"id": pa.string(), "label": pa.int64() if whole else pa.string()} | _KEYS
+        for version in self._versions.values():
+            for spec in version.views:
+                for name, kind in self._columns(spec).items():
+                    if types.setdefault(name, kind) != kind:
+                        raise DataError(
+                            f"the column {name!r} has another type in another version of the "
+                            "model: take the later rows alone, with --since"
+                        )
+        return pa.schema(types)
+
+    def _columns(self, spec: ViewSpec) -> dict[str, pa.DataType]:
+        if spec.kind != "vector":
+            return {_media_column(spec): pa.string() if spec.kind == "text" else pa.binary()}
+        if self._is_list(spec):
+            return {spec.name: pa.list_(pa.float64())}
+        return {
+            column_name(spec, position): pa.string()
+            if position in spec.categories
+            else pa.float64()
+            for position in range(spec.width)
+        }
+
+    def _cells(self, spec: ViewSpec, value: Any) -> dict[str, Any]:
+        if spec.kind != "vector":
+            cell = value if spec.kind == "text" else base64.b64decode(value["b64"])
+            return {_media_column(spec): cell}
+        cells = list(value.values()) if isinstance(value, Mapping) else value
+        if self._is_list(spec):
+            return {spec.name: cells}
+        return {column_name(spec, position): cell for position, cell in enumerate(cells)}
+
+    def _is_list(self, spec: ViewSpec) -> bool:
+        return self._lists and not spec.features and not spec.categories
+
+
+def _media_column(spec: ViewSpec) -> str:
+    """Training takes a column of text for a view only if it is named as view.feature."""
+    return spec.name if "." in spec.name else f"{spec.name}.{spec.kind}"
+
+
+def _parse(description: str) -> _Version:
+    fields = orjson.loads(description)
+    return _Version(tuple(map(ViewSpec.model_validate, fields["views"])), fields["classes"])

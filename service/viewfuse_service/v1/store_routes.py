@@ -1,0 +1,139 @@
+"""The routes of the store. They exist without one too, in order to say what is missing."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr, ValidationError
+
+from viewfuse.artifact.manifest import Label
+from viewfuse.inputs.records import read_id
+from viewfuse_service.errors import RequestError, from_pydantic
+from viewfuse_service.inference.service import Service
+from viewfuse_service.openapi import body_of, errors
+from viewfuse_service.v1.schemas import Instance, Number, Prediction, Schema
+
+if TYPE_CHECKING:
+    from viewfuse_service.store.store import Store
+
+MOST_LABELS = 1000
+MOST_ROWS = 500
+_MOST_BYTES = 1 << 20
+"""Feedback is parsed on the event loop."""
+
+Id = StrictInt | Number | StrictStr
+_NEW_CLASS = "Allows a label that is no class of the model."
+
+
+class RowLabel(Schema):
+    id: Id
+    label: StrictInt | Number | StrictBool | Annotated[StrictStr, Field(max_length=200)] | None
+    """The true class. Null takes a label back."""
+    new_class: StrictBool = Field(False, description=_NEW_CLASS)
+
+
+class FeedbackRequest(Schema):
+    labels: list[RowLabel] = Field(max_length=MOST_LABELS)
+    new_class: StrictBool = Field(False, description=f"{_NEW_CLASS} It holds for every label.")
+
+
+class FeedbackResponse(Schema):
+    stored: int
+    unknown: list[Id]
+    """The ids of which the store has no row. Their labels are not kept."""
+
+
+class StoredRow(Schema):
+    id: Id
+    instance: Instance
+    prediction: Prediction
+    version: str
+    """The version that answered."""
+    time: str
+    chance: float
+    """The chance that this row had of being kept."""
+    label: Label | None
+
+
+class RowPage(Schema):
+    rows: list[StoredRow]
+    next: str | None
+    """Send it as `next` to get the following page. It is null on the last."""
+    new_classes: list[Label]
+    """The labels given so far that are no class of the model."""
+
+
+class Deleted(BaseModel):
+    deleted: int
+
+
+def store_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Labels"], responses=errors(400, 401, 403, 404, 503))
+
+    def store() -> "Store":
+        if service.store is None:
+            text = "this server keeps no rows: start it with --store, as in sqlite:///rows.db"
+            raise RequestError(text, code="no_store")
+        return service.store
+
+    @router.post(
+        "/v1/models/{name}:feedback",
+        summary="Label stored rows",
+        responses=errors(413, 422),
+        openapi_extra=body_of(FeedbackRequest),
+    )
+    async def feedback(name: str, request: Request) -> FeedbackResponse:
+        """It answers once the labels are on disk. A later label replaces an earlier one."""
+        classes, found = service.find(name).predictor.classes, store()
+        given = _parse(await request.body())
+        labels = [
+            (read_id(item.id), _as_label(item.label), item.new_class or given.new_class)
+            for item in given.labels
+        ]
+        known = await found.label(name, classes, labels)
+        unknown = [item.id for item, has in zip(given.labels, known, strict=True) if not has]
+        return FeedbackResponse(stored=sum(known), unknown=unknown)
+
+    @router.get("/v1/models/{name}/rows", summary="List stored rows", response_model=RowPage)
+    async def list_rows(
+        name: str,
+        state: Literal["unlabelled", "labelled"] = "unlabelled",
+        order: Literal["useful", "random"] = "useful",
+        limit: Annotated[int, Query(ge=1, le=MOST_ROWS)] = 50,
+        cursor: Annotated[str | None, Query(alias="next")] = None,
+        reviewer: Annotated[str | None, Query(pattern=r"^[A-Za-z0-9_.@-]{1,100}$")] = None,
+    ) -> Any:
+        """Unlabelled rows with the most useful first, or labelled ones with the latest first.
+
+        `order=random` lists the unlabelled rows of the random draw instead. The rows that a
+        `reviewer` gets are kept from other reviewers for five minutes.
+        """
+        classes = service.find(name).predictor.classes
+        page = await store().page(name, classes, state, order, limit, cursor, reviewer)
+        return Response(page, media_type="application/json", headers={"Cache-Control": "no-store"})
+
+    @router.delete("/v1/models/{name}/rows/{id:path}", summary="Forget a row")
+    async def forget(name: str, id: str) -> Deleted:
+        """It goes with its label. This works for a model that is no longer served, too."""
+        if not name.isprintable() or not await store().forget(name, id):
+            raise RequestError("the store has no row with this id", code="unknown_row")
+        return Deleted(deleted=1)
+
+    return router
+
+
+def _parse(body: bytes) -> FeedbackRequest:
+    too_many = f"expected at most {MOST_LABELS:,} labels in {_MOST_BYTES:,} bytes: split them"
+    if len(body) > _MOST_BYTES:
+        raise RequestError(too_many, code="too_large")
+    try:
+        return FeedbackRequest.model_validate_json(body)
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "too_long":
+            raise RequestError(too_many, code="too_many_rows") from None
+        raise from_pydantic(error, "request") from None
+
+
+def _as_label(value: float | str | None) -> str | None:
+    """pandas turns the class 7 into 7.0 where another label is missing."""
+    whole = isinstance(value, float) and value.is_integer()
+    return None if value is None else str(int(value) if whole else value)

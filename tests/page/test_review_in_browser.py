@@ -1,0 +1,101 @@
+"""The review page, in Chromium, with names and rows that would break a careless page."""
+
+from urllib.parse import quote
+
+import pytest
+
+from tests.service.store.asking import Asker
+from tests.support.mixed_model import CLASSES, NAME, TABLE, mixed_views
+from tests.support.server import serving
+from viewfuse.images import encode_image
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+MARKUP = "<img src=x onerror=alert(3)> sea\n=cliff"
+
+
+@pytest.fixture(scope="module")
+def server(browser, folder, tmp_path_factory):
+    store = f"sqlite:///{tmp_path_factory.mktemp('store')}/rows.db"
+    with serving(folder, "--store", store, "--capture-share", 1) as server:
+        yield server
+
+
+@pytest.fixture
+def asker(server):
+    """With 25 unlabelled rows."""
+    views, _ = mixed_views(25, seed=1)
+    rows = [
+        {
+            "id": f"<b>{row}</b>/",
+            TABLE: {"mass": views[TABLE][row][0], "span": 40 * (row % 2)},
+            "__proto__": views["__proto__"][row].tolist(),
+            "photo": encode_image(views["photo"][row]),
+            "note": MARKUP,
+        }
+        for row in range(25)
+    ]
+    with Asker(server, quote(NAME, safe="")) as asker:
+        for row in rows:
+            asker.delete(f"{asker.path}/rows/{quote(row['id'], safe='')}")
+        asker.answers = {answer["id"]: answer["label"] for answer in asker.predict(rows)}
+        yield asker
+
+
+def open_review(page, server):
+    page.goto(f"{server.url}/review?model={quote(NAME)}")
+    return page.locator("#row-id").inner_text()
+
+
+def press(page, *keys):
+    """The id of the next row."""
+    before = page.locator("#row-id").inner_text()
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#row-id")).not_to_have_text(before)
+    return page.locator("#row-id").inner_text()
+
+
+def test_rows_are_labelled_by_keyboard(page, server, asker):
+    first = open_review(page, server)
+    expect(page.locator("#reasons")).to_contain_text("does not look like the training data")
+    assert page.locator(".text").inner_text() == MARKUP
+    assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth)") == [8]
+    expect(page.locator(".cells").first).to_contain_text("<i>colour</i>empty")
+    second = press(page, "Enter")
+    third = press(page, *"CONS", "Enter")
+    page.keyboard.type("<u>new</u>")
+    page.keyboard.press("Enter")  # Alone, it makes no class.
+    skipped = press(page, "ArrowDown", "Enter")
+    expect(page.locator("#status")).to_have_text("Saved <u>new</u>. You have labelled 3.")
+    mistaken = press(page, "ArrowRight")
+    press(page, *"<u", "Enter")
+    assert asker.labels()[mistaken] == "<u>new</u>"
+    assert press(page, "ArrowLeft") == mistaken
+    assert asker.labels() == {first: asker.answers[first], second: CLASSES[1], third: "<u>new</u>"}
+    assert page.locator("u, b, i, script:not([src])").count() == 0
+
+    for _ in range(20):
+        assert press(page, "Enter") != skipped
+    page.keyboard.press("Enter")
+    expect(page.locator("#empty")).to_contain_text("You skipped 1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#row-id")).to_have_text(skipped)
+
+
+def test_a_second_person_on_a_phone_gets_other_rows(browser, page, server, asker):
+    phone = browser.new_page(viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
+    own, other = [open_review(page, server)], [open_review(phone, server)]
+    assert phone.evaluate("document.documentElement.scrollWidth") == 360
+    for _ in range(11):
+        own.append(press(page, "Enter"))
+        if len(other) < 5:
+            phone.get_by_role("option", name="constructor").tap()
+            expect(phone.locator("#row-id")).not_to_have_text(other[-1])
+            other.append(phone.locator("#row-id").inner_text())
+    assert len({*own, *other}) == 12 + 5
+    phone.on("dialog", lambda dialog: dialog.accept())
+    phone.get_by_text("Delete this row").tap()
+    expect(phone.locator("#status")).to_have_text("Deleted a row.")
+    assert (len(asker.labels()), len(asker.rows())) == (15, 9)
+    phone.close()
