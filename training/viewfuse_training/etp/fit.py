@@ -88,7 +88,9 @@ def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:
 
 def _encoder(job: Job, view: int) -> Encoder:
     example = job.sample.features[view][_rows_with(job.sample, view)]
-    return build_encoder(job.views[view], example, job.settings.encoders) or Standardise(example)
+    return build_encoder(job.views[view], example, job.settings.encoders) or Standardise(
+        example, weighted=job.views[view].sparse is not None
+    )
 
 
 def _conditioner(job: Job, view: int, encoder: Encoder, members: Members) -> nn.Module:

@@ -24,6 +24,8 @@ NOISE_DECADES = (-2.0, 0.3)
 """The noise's deviation is from a hundredth of a feature's range to twice the range."""
 FEWEST_ROWS, MOST_REPEATS = 500, 3
 """A trial has at least this many rows, unless that would use each row more often than this."""
+MOST_FEATURE_CELLS = 2**23
+"""Rows × features of a trial, which bounds the memory that wide views take."""
 
 
 class Trial(NamedTuple):
@@ -42,7 +44,9 @@ def make_trials(
 ) -> list[Trial]:
     """Each kind of damage gets about `cells` rows × experts × classes, which bounds the cost."""
     count, views = rows.present.shape
-    size = min(max(cells // clean.scores[0].numel(), FEWEST_ROWS), MOST_REPEATS * count)
+    width = sum(features[0].numel() for features in rows.features)
+    affordable = min(cells // clean.scores[0].numel(), MOST_FEATURE_CELLS // width)
+    size = min(max(affordable, FEWEST_ROWS), MOST_REPEATS * count)
     picks = torch.arange(size, device=folds.device) % count
     present, labels = rows.present[picks], rows.labels[picks]
     random = _ViewRandom(seed, (clean.distance * rows.present).sum(0).argsort(), present)

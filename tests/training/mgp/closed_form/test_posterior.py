@@ -101,9 +101,12 @@ def test_leaving_a_fold_out_equals_a_fit_without_it(fold, points):
     assert_close(mean, expected, atol=1e-5, rtol=0)
 
     expected = 1 - (rbf(ROWS[fold], basis) @ variance_factor(fewer, NOISE)).square().sum(1)
-    assert_close(held_out_variances(similar, 1.0, NOISE, [fold])[fold], expected, atol=1e-6, rtol=0)
     if points == len(ROWS):
         assert_close(NOISE * whole.ratios[fold], expected, atol=5e-4, rtol=0)
+    moved = ROWS + 0.1
+    expected = 1 - (rbf(moved[fold], basis) @ variance_factor(fewer, NOISE)).square().sum(1)
+    found = held_out_variances(similar, rbf(moved, ROWS[:points]), 1.0, NOISE, [fold])
+    assert_close(found[fold], expected, atol=1e-6, rtol=0)
 
 
 def test_rows_given_as_sums_count_like_rows_given_whole():

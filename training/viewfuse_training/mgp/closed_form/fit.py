@@ -60,11 +60,12 @@ def finish(
 
     An update passes its parent's gates as `start`, from which they need only a few steps.
     """
-    design, solution = kernels.design, solve(kernels, sample, others, job)
+    queries = sample._replace(features=unseen_features(sample, job.views))
+    design, solution = kernels.design, solve(kernels, sample, queries, others, job)
     if design.learnt_groups is not None:
         judged = judged[~torch.isin(sample.groups[judged], design.learnt_groups)]
     judged = judged[: max(CALIBRATION_CELLS // job.classes, FEWEST_CALIBRATION_ROWS)]
-    rows = sample._replace(features=unseen_features(sample, job.views)).take(judged)
+    rows = queries.take(judged)
     latents = solution.held_out(rows.features, judged)
     has = design.has_experts(rows.present)
     interpreter = Interpreter(kernels, latents, solution.ratios[judged], has, rows.labels)

@@ -1,5 +1,7 @@
 """The candidate ways to measure distance in a view."""
 
+from collections.abc import Callable
+
 import torch
 from scipy.special import fdtri
 from torch import Tensor
@@ -9,6 +11,7 @@ from viewfuse_training.mgp.kernel import Metric, soft_root, squared_distances
 
 WIDEST_WHITENED = 512
 """Whitening costs width² a row, so wider views go without."""
+_PROBE_ROWS = 400
 
 
 def plain(features: Tensor, root: bool) -> Metric:
@@ -62,9 +65,28 @@ def whitened(metric: Metric, features: Tensor, power: float) -> Metric | None:
     return _normalised(Metric(metric.centre, gain, metric.root), features)
 
 
+def own_row_bias(fit: Callable[[Tensor], Metric | None], features: Tensor, groups: Tensor) -> float:
+    """How much nearer to the others a row looks for having helped to `fit` the metric.
+
+    A fifth of the groups is measured with and without them in the fit. The result is the shift in
+    their log distance to the nearest other row, in standard deviations of that.
+    """
+    aside = groups.unique(return_inverse=True)[1] % 5 == 0
+    if aside.sum() < 2 or (~aside).sum() < 2:
+        return 0.0
+    logs = []
+    for metric in (fit(features), fit(features[~aside])):
+        if metric is None:
+            return 0.0
+        own, others = (metric(features[rows][:_PROBE_ROWS]) for rows in (aside, ~aside))
+        nearest = squared_distances(own, others).amin(1) / (others.var(0).sum() + 1e-12)
+        logs.append((nearest.relu() + 1e-4).log())
+    return float((logs[1] - logs[0]).mean() / (logs[1].std() + 1e-6))
+
+
 def _normalised(metric: Metric, features: Tensor) -> Metric:
     """Scaled so that the median squared distance between different points is 1."""
-    mapped = metric(features[:400]).double()
+    mapped = metric(features[:_PROBE_ROWS]).double()
     squared = squared_distances(mapped, mapped)
     apart = squared[squared > 1e-9 * mapped.square().sum(1).median() + 1e-18]
     return metric.scaled(1 / float(apart.median())) if len(apart) else metric

@@ -118,18 +118,23 @@ def variance_factor(similar: Tensor, noise: float, others: Sums | None = None) -
 
 
 def held_out_variances(
-    similar: Tensor, prior: float, noise: float, folds: Sequence[Tensor], others: Sums | None = None
+    similar: Tensor,
+    asked: Tensor,
+    prior: float,
+    noise: float,
+    folds: Sequence[Tensor],
+    others: Sums | None = None,
 ) -> Tensor:
-    """Each row's variance by `variance_factor`, in a fit whose basis and sums lack its fold."""
+    """The variance at each row of `asked`, in a fit whose basis and sums lack that row's fold."""
     points = similar.shape[1]
     among = _plus_diagonal(similar[:points], JITTER)
     precision = _precision(similar, noise, others, JITTER)
     variances = similar.new_empty(len(similar))
     for rows in folds:
         kept = ~torch.isin(torch.arange(points, device=rows.device), rows)
-        own = similar[rows][:, kept]
+        own, query = similar[rows][:, kept], asked[rows][:, kept]
         pair = torch.stack([among[kept][:, kept], precision[kept][:, kept] - own.T @ own])
-        solved = torch.linalg.solve_triangular(torch.linalg.cholesky(pair), own.T, upper=False)
+        solved = torch.linalg.solve_triangular(torch.linalg.cholesky(pair), query.T, upper=False)
         explained, left = solved.square().sum(1)
         variances[rows] = prior - explained + noise * left
     return variances

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -17,6 +18,10 @@ T = TypeVar("T")
 
 MARGIN = 0.003
 """A candidate must lower the NLL by this share, so that ties go to the simpler choice."""
+LARGEST_BIAS = 0.2
+"""A metric that its own rows sway by this many deviations turns a flag's 5% into 7.5%."""
+CLEAR_MARGIN = 0.1
+"""The share of the NLL that such a metric must save to be worth that."""
 _RATES = (0.05, 30.0)
 _NOISES = (0.009, 1.1)
 """With less noise the weights grow so large that float32 loses the fourth digit of an answer."""
@@ -45,10 +50,19 @@ class Search(Generic[T]):
         self._squared = measure(start)
         self.best: Choice[T] = self._scored(Choice(start, **first), self._squared)
 
-    def try_spaces(self, spaces: Iterable[T | None]) -> None:
+    def try_spaces(
+        self, spaces: Iterable[T | None], fair: Callable[[], bool] = lambda: True
+    ) -> None:
+        """A space that is not `fair` is only taken for a clear gain."""
         for space in spaces:
-            if space is not None:
-                self._attempt(replace(self.best, space=space), self._measure(space))
+            before = self.best, self._squared
+            if (
+                space is not None
+                and self._attempt(replace(self.best, space=space), self._measure(space))
+                and self.best.loss > before[0].loss * (1 - CLEAR_MARGIN)
+                and not fair()
+            ):
+                self.best, self._squared = before
 
     def tune(self) -> None:
         """Walk the lengthscale and the noise, each for as long as that helps."""
@@ -111,10 +125,19 @@ def choose_for_view(
     search.tune()
     search.try_matern()
     search.try_spaces([metrics.plain(features, root=True)])
-    even = metrics.standardised(features, search.best.space.root)
-    search.try_spaces([even, metrics.relevant(even, features, labels, groups)])
+
+    def try_fitted(fit: Callable[[Tensor], Metric | None]) -> None:
+        def fair() -> bool:
+            return metrics.own_row_bias(fit, features, groups) < LARGEST_BIAS
+
+        search.try_spaces([fit(features)], fair)
+
+    even = partial(metrics.standardised, root=search.best.space.root)
+    try_fitted(even)
+    search.try_spaces([metrics.relevant(even(features), features, labels, groups)])
     base = search.best.space
-    search.try_spaces(metrics.whitened(base, features, power) for power in (0.25, 0.5))
+    for power in (0.25, 0.5):
+        try_fitted(partial(metrics.whitened, base, power=power))
     search.tune()
     return search.best
 

@@ -41,7 +41,7 @@ class Solution:
     weights: Tensor
     """Folds × E × M × C."""
     variance_gaps: Tensor
-    """Rows × E: a row's variance without its fold, less its variance with."""
+    """Rows × E: a query's variance without its fold, less its variance with."""
     ratios: Tensor
     """Rows × E: see `Posterior`."""
 
@@ -60,8 +60,13 @@ class Solution:
         return Latents(means, variances, nearest)
 
 
-def solve(kernels: Kernels, sample: Rows, others: list[Sums] | None, job: Job) -> Solution:
-    """The basis is the first rows of `sample`; `others` sums the rows outside the sample."""
+def solve(
+    kernels: Kernels, sample: Rows, queries: Rows, others: list[Sums] | None, job: Job
+) -> Solution:
+    """The basis is the first rows of `sample`; `others` sums the rows outside the sample.
+
+    `queries` are the sample's rows as they will be asked about when they are held out.
+    """
     design, points = kernels.design, len(kernels.bases[0].norms)
     count = len(design.shapes)
     targets = functional.one_hot(sample.labels, job.classes).double()
@@ -69,8 +74,11 @@ def solve(kernels: Kernels, sample: Rows, others: list[Sums] | None, job: Job) -
     held_out = sample.present.new_zeros(int(folds.max()) + 1, count, points, job.classes)
     weights, factors = torch.zeros_like(held_out[0]), []
     gaps, ratios = sample.present.new_zeros(2, len(folds), count)
-    steps = job.progress.track(enumerate(kernels.of_rows(sample)), "solving", count)
-    for expert, (has, similar) in steps:
+    few = job.settings.mgp.variance_points
+    leading = sample.take(slice(max(int(own[:few].max()) for own in kernels.columns) + 1))
+    pairs = zip(kernels.of_rows(sample), Kernels.of(design, leading).of_rows(queries), strict=True)
+    steps = job.progress.track(enumerate(pairs), "solving", count)
+    for expert, ((has, similar), (_, asked)) in steps:
         columns, noise = kernels.columns[expert], design.noises[expert]
         prior, sums = prior_variance(design.shapes[expert]), others[expert] if others else None
         similar.diagonal().fill_(prior)
@@ -86,8 +94,8 @@ def solve(kernels: Kernels, sample: Rows, others: list[Sums] | None, job: Job) -
         few = min(job.settings.mgp.variance_points, len(columns))
         near, fewer = similar[:, :few], sums and Sums(sums.gram[:few, :few], sums.moment[:few])
         factor = variance_factor(near, noise, fewer)
-        without = held_out_variances(near, prior, noise, own, unseen and fewer)
-        gaps[has, expert] = (without - prior + (near @ factor).square().sum(1)).float()
+        without = held_out_variances(near, asked[:, :few], prior, noise, own, unseen and fewer)
+        gaps[has, expert] = (without - prior + (asked[:, :few] @ factor).square().sum(1)).float()
         placed = factor.new_zeros(int(columns[few - 1]) + 1, few)
         factors.append(placed.index_copy(0, columns[:few], factor))
     return Solution(Experts(design, kernels.bases, weights, factors), folds, held_out, gaps, ratios)
