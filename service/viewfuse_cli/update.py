@@ -33,7 +33,8 @@ def update(
     from viewfuse_training.progress import ConsoleProgress
 
     pipeline.check_updatable(parent)
-    source = open_source(data, read_options, purpose="update", views=parent.manifest.views)
+    views, columns = parent.manifest.views, parent.manifest.columns
+    source = open_source(data, read_options, purpose="update", views=views, columns=columns)
     trained = pipeline.update(
         parent, source, device=device.value, progress=ConsoleProgress(), scheduler=scheduler
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.formats.detect import FORMS, TABLES, form_of, stem_of
@@ -26,13 +26,17 @@ def open_source(
     *,
     purpose: Purpose = "train",
     views: Sequence[ViewSpec] | None = None,
+    columns: ColumnRoles | None = None,
 ) -> Source:
     """The data at `path`. Parquet in the wide layout is read later, a chunk at a time.
 
     `purpose` picks the default split, and whether labels are required. `views` are a model's, so
-    that columns are found and typed as they were in training.
+    that columns are found and typed as they were in training. With its `columns`, so are the
+    groups, where the data has them.
     """
     reading = Reading(options, purpose, tuple(views or ()))
+    if options.group is None and columns is not None and columns.group is not None:
+        reading = replace(reading.given(group=columns.group), group_remembered=True)
     try:
         source = _open(Path(path), reading, Allowance(options.size_limit), {})
     except OSError as error:
@@ -48,9 +52,10 @@ def read_dataset(
     *,
     purpose: Purpose = "train",
     views: Sequence[ViewSpec] | None = None,
+    columns: ColumnRoles | None = None,
 ) -> Dataset:
     """Every row at `path` at once. The arguments are those of `open_source`."""
-    return open_source(path, options, purpose=purpose, views=views).read()
+    return open_source(path, options, purpose=purpose, views=views, columns=columns).read()
 
 
 def _open(path: Path, reading: Reading, allowance: Allowance, lists: NameLists) -> Source:

@@ -94,6 +94,8 @@ class Reading:
     options: ReadOptions
     purpose: Purpose = "train"
     views: tuple[ViewSpec, ...] = ()
+    group_remembered: bool = False
+    """Whether the name of the groups comes from the model, and not from the user."""
 
     def __post_init__(self) -> None:
         learnt = (word for spec in self.views for word in spec.missing)
@@ -107,7 +109,7 @@ class Reading:
     @property
     def needs_groups(self) -> bool:
         """Whether the column that --group names must be there. Rows to be scored may lack it."""
-        return self.purpose in ("train", "update")
+        return self.purpose in ("train", "update") and not self.group_remembered
 
     @property
     def split(self) -> Split:

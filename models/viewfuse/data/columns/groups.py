@@ -68,7 +68,7 @@ def unnamed_note(place: object, name: str, reading: Reading, *, feature: bool = 
 
 
 def absent_note(place: object, reading: Reading) -> list[str]:
-    note = f"{place} has no {shown(reading.options.group)} for --group: its rows have no groups"
+    note = f"{place} has no {shown(reading.options.group)} for --group: each row stands alone"
     return [note] if reading.needs_labels else []
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.artifact.manifest import ColumnRoles
 from viewfuse.data.columns import groups
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import normalise_labels
@@ -84,8 +85,9 @@ def _read(variables: dict[str, Any], file: ArrayFile, chosen: Any = None) -> Dat
     labels = _take_labels(variables, file)
     views = _read_views(variables, None if labels is None else len(labels), file)
     labels = labels if file.reading.needs_labels else None
+    group = None if own is None else file.reading.options.group
     try:
-        dataset = Dataset(views, labels, ids, groups=own)
+        dataset = Dataset(views, labels, ids, groups=own, columns=ColumnRoles(group=group))
     except DataError as error:
         raise DataError(f"{file.path}: {error}", code=error.code) from None
     rows = np.arange(len(dataset)) if chosen is None else _positions(chosen, len(dataset), file)

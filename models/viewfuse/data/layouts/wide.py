@@ -144,7 +144,10 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     aside = [name for name in alike if name not in claimed and name != id_]
     rest = [name for name in names if name not in claimed and name not in aside]
     if id_ is None and options.id is None:
-        loose = [name for name in rest if name in free and not matches(name, options.categorical)]
+        unclaimed = set(rest)
+        loose = [
+            name for name in free if name in unclaimed and not matches(name, options.categorical)
+        ]
         id_ = roles.guess_id(table, loose)
         id_ = id_ or next((name for name in indexes if not roles.is_counter(table, name)), None)
         notes += [f"took the ids from the column {shown(id_)} (see --id)"] if id_ else []

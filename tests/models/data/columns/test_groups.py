@@ -22,6 +22,7 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
+from viewfuse.data import read_dataset
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.layouts import parts
 from viewfuse.data.layouts.python import dataset_from_python
@@ -107,6 +108,19 @@ def test_rows_to_score_may_hold_or_lack_the_groups(tmp_path, save, group):
     assert_clean(dataset)
     assert (dataset.groups is not None) == (group == "subject")
     assert noted(dataset, "no 'absent' for --group") == (group == "absent")
+
+
+@pytest.mark.parametrize("save", LAYOUTS)
+def test_a_model_remembers_the_name_of_its_groups(tmp_path, save):
+    path = save(tmp_path)
+    columns = read(path, group="subject").columns
+    dataset = read_dataset(path, purpose="update", views=SPECS, columns=columns)
+    assert dataset.groups.tolist() == SUBJECTS
+    path = write(tmp_path / "new.csv", wide_rows())
+    dataset = read_dataset(path, purpose="update", views=SPECS, columns=columns)
+    assert dataset.groups is None
+    assert noted(dataset, "no 'subject' for --group")
+    assert_refused(path, "--group", purpose="update", views=SPECS, group="subject")
 
 
 def test_among_plain_names_only_an_option_makes_groups_a_feature(tmp_path):

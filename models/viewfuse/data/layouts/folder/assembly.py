@@ -76,7 +76,7 @@ def _account_for_columns(
     return ColumnRoles(
         label=members.label if lead in named else None,
         id=next((members.ids[n] for n in members.labels_first(members.ids) if n in named), None),
-        group=members.group[1] if members.group and members.group[0] in named else None,
+        group=members.group and (members.group[1 if members.group[0] in named else 0]),
         unused=tuple(dict.fromkeys(unused)),
     )
 

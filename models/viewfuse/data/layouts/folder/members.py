@@ -1,7 +1,7 @@
 """Find the labels, ids, split and groups among the columns of a folder's tables."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -62,6 +62,11 @@ class Members:
         del self.places[name]
         return self.tables.pop(name)
 
+    def unindexed(self, name: str, features: Sequence[str] = ()) -> list[str]:
+        """A table's free columns, but for a saved index that no pattern of `features` names."""
+        indexes = roles.index_columns(self.tables[name], features)
+        return [column for column in self.free[name] if column not in indexes]
+
     def labels_first(self, names: Iterable[str]) -> list[str]:
         return sorted(names, key=lambda name: name != self.label_table)
 
@@ -102,7 +107,7 @@ def find_groups(members: Members, reading: Reading) -> Members:
     asked, found, free = reading.options.group, list[tuple[str, str]](), {}
     for name in members.labels_first(members.tables):
         table = members.tables[name]
-        own = [c for c in members.free[name] if c not in roles.index_columns(table)]
+        own = members.unindexed(name)
         lone = len(own) == 1 and name not in members.annotations
         named = own[0] if lone and is_named(name, asked) else None
         # A number stands for a column of the labels' table alone.
@@ -129,8 +134,7 @@ def settle_labels(members: Members, reading: Reading) -> Members:
     name = members.label_table
     if name is None or members.label is not None or not reading.needs_labels:
         return members
-    others = [c for c in members.free[name] if c not in roles.index_columns(members.tables[name])]
-    table, label = _with_label_column(members.tables[name], others)
+    table, label = _with_label_column(members.tables[name], members.unindexed(name))
     return replace(members, tables=members.tables | {name: table}, label=label)
 
 
@@ -162,14 +166,16 @@ def _label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str
     asked = reading.options.label
     for name in sorted(tables, key=lambda name: len(tables[name].names)):
         table, spec = tables[name], reading.spec(name)
-        own = [n for n in table.names if not (spec and matches(n, spec.features or ()))]
+        features = set(map(fold, (spec and spec.features) or ()))
+        own = [n for n in table.names if fold(n) not in features]
         column = roles.find_column(table, asked) if asked else roles.find_label(table, own)
         if column is not None:
             return name, column
     strangers = [name for name in tables if reading.views and not reading.spec(name)]
     if len(strangers) == 1 and len(strangers) + len(reading.views) == len(tables) and not asked:
         table = tables[strangers[0]]
-        own = [n for n in table.names if not is_id_like(n) and n not in roles.index_columns(table)]
+        indexes = roles.index_columns(table)
+        own = [n for n in table.names if not is_id_like(n) and n not in indexes]
         return (strangers[0], own[-1]) if len(own) == 1 else None
     return None
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from viewfuse.data.columns import roles
 from viewfuse.data.columns.kinds import ViewColumns, feature_name, plan_for_model, plan_views
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.formats.detect import stem_of
@@ -25,10 +24,9 @@ def read_views(
 ) -> tuple[dict[str, tuple[str, ViewData]], dict[str, list[str]]]:
     """Each view's file and rows, and the columns that each table gave."""
     folder, options, specs, columns = members.folder, reading.options, reading.views, {}
-    for name, table in members.tables.items():
+    for name in members.tables:
         if name not in members.annotations and bare(name) not in ID_NAMES:
-            indexes = roles.index_columns(table, options.numeric)
-            columns[name] = [column for column in members.free[name] if column not in indexes]
+            columns[name] = members.unindexed(name, options.numeric)
     names = [name for name in members.places if name in members.arrays or columns.get(name)]
     views, used = dict[str, tuple[str, ViewData]](), dict[str, list[str]]()
     chosen = select_views(names, options, folder)
