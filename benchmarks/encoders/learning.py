@@ -14,6 +14,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit, train_test_split
+from sklearn.pipeline import Pipeline
 
 from benchmarks.encoders.fortunes import read_fortunes
 from benchmarks.fashion.images import read_fashion
@@ -29,10 +30,10 @@ TEXTS_PER_CATEGORY = 400
 COLUMNS = {
     "Accuracy": ("accuracy", ".1%"),
     "ECE": ("ece", ".3f"),
-    "NLL": ("nll", ".2f"),
+    "NLL": ("nll", ".3f"),
     "Flagged": ("ood_rate", ".1%"),
     "Coverage": ("set_coverage", ".1%"),
-    "CPU s": ("seconds", ".0f"),
+    "CPU s": ("seconds", ".1f"),
 }
 
 
@@ -50,6 +51,7 @@ TRIALS = {
     "lenet5": Trial("image", "lenet5"),
     "resnet18": Trial("image", "resnet18", {"encoders": {"epochs": 3}, "etp": {"epochs": 3}}),
     "dinov2": Trial("image", "facebook/dinov2-small", {"encoders": {"image_size": 56}}, 1500),
+    "tfidf": Trial("text", "tfidf"),
     "lstm": Trial("text", "lstm"),
     "minilm": Trial("text", "sentence-transformers/all-MiniLM-L6-v2"),
 }
@@ -66,7 +68,9 @@ def read_split(trial, options):
     if trial.kind == "text":
         texts, names = read_fortunes(options.fortunes, TEXTS_PER_CATEGORY)
         labels = np.unique(names, return_inverse=True)[1]
-        return train_test_split(texts, labels, test_size=0.2, random_state=0, stratify=labels)
+        return train_test_split(
+            texts, labels, test_size=0.2, random_state=options.split, stratify=labels
+        )
     (images, labels), (tests, truth) = (read_fashion(options.fashion, p) for p in ("train", "t10k"))
     images, tests = images[: options.images][: trial.most_rows], tests[: options.test_images]
     if trial.kind == "vector":
@@ -89,12 +93,12 @@ def with_baseline(name, values, tests, labels):
         return lambda: {
             "probabilities": np.tile(np.bincount(labels) / len(labels), (len(tests), 1))
         }
-    grid = [0.01, 0.03, 0.1, 0.3]
-    if name == "tfidf-logistic":
-        words, grid = TfidfVectorizer(sublinear_tf=True), [1, 10, 100, 1000]
-        values, tests = words.fit_transform(values), words.transform(tests)
+    model, grid = LogisticRegression(max_iter=500), {"C": [0.01, 0.03, 0.1, 0.3]}
     inner = StratifiedShuffleSplit(1, test_size=0.2, random_state=0)
-    search = GridSearchCV(LogisticRegression(max_iter=500), {"C": grid}, cv=inner)
+    if name == "tfidf-logistic":
+        model = Pipeline([("terms", TfidfVectorizer(sublinear_tf=True)), ("model", model)])
+        grid, inner = {"terms__ngram_range": [(1, 1), (1, 2)], "model__C": [10, 30, 100, 300]}, 3
+    search = GridSearchCV(model, grid, cv=inner, scoring="neg_log_loss")
     search.fit(values, labels)
     return lambda: {"probabilities": search.predict_proba(tests)}
 
@@ -113,6 +117,7 @@ def main():
     parser.add_argument("fortunes", type=Path)
     parser.add_argument("--images", type=int, default=6000)
     parser.add_argument("--test-images", type=int, default=2000)
+    parser.add_argument("--split", type=int, default=0, help="the seed that splits the fortunes")
     parser.add_argument("--only", nargs="+", choices=trials, default=list(trials))
     parser.add_argument("--fresh", action="store_true", help="ignore stored results")
     options = parser.parse_args()
@@ -120,7 +125,7 @@ def main():
     for name in options.only:
         split = read_split(trials[name], options)
         rows = [len(part) for part in split[:2]]
-        inputs = {"rows": rows, "run": list(trials[name])}
+        inputs = {"rows": rows, "run": list(trials[name]), "split": options.split}
         result = kept(RESULTS / f"{name}.json", inputs, partial(run, name, *split), options.fresh)
         figures = (
             "" if result.get(key) is None else format(result[key], style)

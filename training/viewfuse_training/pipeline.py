@@ -18,12 +18,14 @@ from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
+from viewfuse_training.mgp.closed_form.fit import fit_mgp
 from viewfuse_training.mgp.closed_form.migration import migrate
 from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.prepare.job import Known, prepare
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
+from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
 
 __all__ = ["Trained", "check_updatable", "prepare", "seeded", "train", "update"]
 
@@ -48,7 +50,7 @@ def train(
         if known and (new := prepared.preprocessor.classes[len(known.classes) :]):
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
         started = time.perf_counter()
-        fit = fitter(prepared.job)
+        fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
         classes = prepared.preprocessor.classes
         signals, head = calibrate(fit.held_out, classes, settings, prepared.job.progress)
         seconds = time.perf_counter() - started
@@ -80,7 +82,7 @@ def check_updatable(parent: Artifact) -> None:
     else:
         reason = (
             "it keeps no update state (it was trained with --no-state, by the paper's fitter, or "
-            "with an encoder trained from scratch)"
+            "with a network trained from scratch; or it has a tfidf view and over sample_rows rows)"
         )
     raise ArtifactError(
         f"cannot update {parent.path}: {reason}. Retrain it on the old and new rows together",
@@ -111,8 +113,6 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
         from viewfuse_training.mgp.paper.fit import fit_paper
 
         return fit_paper
-    from viewfuse_training.mgp.closed_form.fit import fit_mgp
-
     return fit_mgp
 
 
@@ -121,6 +121,8 @@ def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
     manifest = parent.manifest
     arrays = migrate(safetensors.numpy.load(parent.read(STATE)), manifest.format)
     tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
-    sample = State.sample_of(arrays)
-    known = Known(Decoder(manifest.views, tokenizers), manifest.classes, sample)
+    decoder = Decoder(manifest.views, tokenizers)
+    if term_views(manifest.views):
+        return fit_mgp, Known(decoder, manifest.classes, stored_rows(arrays, len(manifest.views)))
+    known = Known(decoder, manifest.classes, State.sample_of(arrays))
     return partial(update_mgp, arrays=arrays, old_rows=manifest.figures["rows"]), known

@@ -32,7 +32,7 @@ class ViewSpec(Record):
     |--------|----------------------------------------------------------------------|
     | vector | float64, rows × width; a category is its position in `categories`    |
     | image  | uint8, rows × height × width × channels, as in `image_shape`         |
-    | text   | int64, rows × width token ids, padded with -1                        |
+    | text   | int64, rows × width token or term ids, padded with -1                |
     """
 
     name: str
@@ -57,6 +57,11 @@ class ViewSpec(Record):
     encoder: str | None = None
     encoder_sha256: str | None = None
     """The digest of a pretrained encoder's weights, which `update` and workers must find again."""
+    encoder_revision: str | None = None
+    """The Hub commit that a pretrained encoder was taken from."""
+    pooling: tuple[str, ...] | None = None
+    """How a pretrained text encoder pools its tokens. If unset, as in format 1: by the first token
+    if the model asks for that, and else by the mean."""
 
     missing: tuple[str, ...] = ()
     """The words that --missing named at training. They mean an empty cell ever after."""

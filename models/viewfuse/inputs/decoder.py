@@ -102,6 +102,10 @@ def _view_decoder(spec: ViewSpec, files: Mapping[str, bytes]) -> ViewDecoder:
         from viewfuse.images import decode_images
 
         return partial(decode_images, spec)
+    if spec.encoder == "tfidf":
+        from viewfuse.inputs.terms import decode_terms
+
+        return partial(decode_terms, spec)
     if spec.kind == "text":
         from viewfuse.inputs.texts import TextDecoder
 

@@ -25,12 +25,13 @@ def objects(*values):
 
 @pytest.fixture(scope="module")
 def text():
-    spec, files = describe(VIEWS["caption"], max_tokens=8)
+    spec, files = describe(VIEWS["caption"], views={"v": "lstm"}, max_tokens=8)
     return spec, files["tokenizer2.json"]
 
 
 def test_the_defaults_need_no_download(text):
     assert describe(VIEWS["photo"])[0].encoder == "lenet5"
+    assert describe(VIEWS["caption"])[0].encoder == "tfidf"
     assert (text[0].encoder, text[0].tokenizer, text[0].shape) == ("lstm", "tokenizer2.json", (8,))
 
 
@@ -63,7 +64,8 @@ def test_a_view_with_no_value_is_refused(kind):
     [
         ("image", "lenet", "lenet5, resnet18, a Hugging Face id"),
         ("image", "lstm", "lenet5, resnet18"),
-        ("text", "mlp", "lstm"),
+        ("text", "mlp", "tfidf, lstm"),
+        ("image", "tfidf", "lenet5"),
         ("vector", "lenet5", "mlp, residual,"),
         ("vector", "facebook/dinov2-small", "mlp, residual,"),
     ],
@@ -74,7 +76,10 @@ def test_an_encoder_that_does_not_suit_is_refused(kind, encoder, choices):
 
 
 def test_the_same_texts_give_the_same_tokenizer(text):
-    assert describe(VIEWS["caption"], max_tokens=8)[1]["tokenizer2.json"] == text[1]
+    assert (
+        describe(VIEWS["caption"], views={"v": "lstm"}, max_tokens=8)[1]["tokenizer2.json"]
+        == text[1]
+    )
 
 
 def test_texts_are_padded_and_cut(text):

@@ -44,21 +44,68 @@ def test_an_image_stem_agrees_with_transformers(tmp_path, architecture, side):
     assert_exports(stem, images)
 
 
-@pytest.mark.parametrize("first_token", [False, True])
-def test_a_text_stem_agrees_with_transformers(tmp_path, first_token):
-    model = save_tiny_model("bert", tmp_path)
-    (tmp_path / "1_Pooling").mkdir()
-    pooling = {"pooling_mode_cls_token": first_token}
-    (tmp_path / "1_Pooling/config.json").write_text(json.dumps(pooling))
+def with_pooling(folder, pooling):
+    model = save_tiny_model("bert", folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({}, lambda tokens: tokens.mean(0)),
+        ({"pooling_mode_cls_token": True}, lambda tokens: tokens[0]),
+        ({"pooling_mode_lasttoken": True}, lambda tokens: tokens[-1]),
+        ({"pooling_mode": "weightedmean"}, lambda t: torch.arange(1.0, len(t) + 1) @ t),
+        (
+            {"pooling_mode_mean_sqrt_len_tokens": True, "pooling_mode_max_tokens": True},
+            lambda tokens: torch.cat([tokens.amax(0), tokens.sum(0) / len(tokens) ** 0.5]),
+        ),
+    ],
+)
+def test_a_text_stem_agrees_with_transformers(tmp_path, pooling, pool):
+    model = with_pooling(tmp_path, pooling)
     spec, ids = prepare("caption", model)
     assert spec.width == 24
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     network, stem = transformers.AutoModel.from_pretrained(model), build_stem(spec)
     for text, features in zip(VIEWS["caption"].values, stem(ids), strict=True):
         tokens = network(**tokenizer(text, return_tensors="pt")).last_hidden_state.detach()
-        expected = tokens[:, 0] if first_token else tokens.mean(1)
-        np.testing.assert_allclose(features, normalize(expected)[0], atol=1e-5)
+        np.testing.assert_allclose(features, normalize(pool(tokens[0]), dim=0), atol=1e-5)
     assert_exports(stem, ids[(ids >= 0).sum(1).argsort()])
+
+
+@pytest.mark.parametrize("pooling", [{"pooling_mode": "median"}, {"pooling_mode_median": True}])
+def test_an_unknown_pooling_is_refused(tmp_path, pooling):
+    with pytest.raises(SettingsError, match=r"view 'v'.* asks for the pooling '\w*median'"):
+        prepare("caption", with_pooling(tmp_path, pooling))
+
+
+def test_a_view_of_format_1_keeps_the_mean_that_it_was_trained_with(tmp_path):
+    spec, ids = prepare("caption", with_pooling(tmp_path, {"pooling_mode": "max"}))
+    old, mean = (spec.model_copy(update={"pooling": modes}) for modes in (None, ("mean",)))
+    assert torch.equal(build_stem(old)(ids), build_stem(mean)(ids))
+
+
+def test_a_revision_is_honoured_and_its_commit_outlives_the_branch(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    cache, commits = tmp_path / "models--birds--tiny", {"main": "a" * 40, "v1": "b" * 40}
+    (cache / "refs").mkdir(parents=True)
+    for seed, (branch, commit) in enumerate(commits.items()):
+        save_tiny_model("resnet", cache / "snapshots" / commit, seed)
+        (cache / "refs" / branch).write_text(commit)
+    (latest, images), (tagged, _) = (prepare("photo", f"birds/tiny{end}") for end in ("", "@v1"))
+    assert (latest.encoder_revision, tagged.encoder_revision) == tuple(commits.values())
+    (cache / "refs/v1").write_text(commits["main"])
+    features = build_stem(tagged)(images)
+    folder, _ = prepare("photo", str(cache / "snapshots" / commits["v1"]))
+    assert folder.encoder_revision is None
+    assert torch.equal(features, build_stem(folder)(images))
+    assert not torch.allclose(features, build_stem(latest)(images))
+    with pytest.raises(SettingsError, match="'birds/tiny@v2' cannot be loaded"):
+        prepare("photo", "birds/tiny@v2")
 
 
 def test_views_share_a_network_and_a_changed_one_is_refused(tmp_path):

@@ -24,9 +24,12 @@ _loaded: WeakValueDictionary[str, nn.Module] = WeakValueDictionary()
 
 
 class ModelFiles:
-    """The files of the model `name`, a Hub id or a folder, as the encoder of `view`."""
+    """The files of the model `name`, a Hub id or a folder, as the encoder of `view`.
 
-    def __init__(self, view: str, name: str) -> None:
+    A Hub id may end in `@revision`. A `commit` that an earlier load has found overrides that.
+    """
+
+    def __init__(self, view: str, name: str, commit: str | None = None) -> None:
         try:
             import transformers
         except ImportError as error:
@@ -35,21 +38,27 @@ class ModelFiles:
         self.view, self.name = view, name
         if (name.startswith(".") or Path(name).is_absolute()) and not Path(name).is_dir():
             raise self.refusal("cannot be loaded: there is no such folder")
+        self._source, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+        self.commit = commit
         self._files: dict[str, Path] = {}
         for role in ("config.json", WEIGHTS, PREPROCESSOR, POOLING):
             with self.loading():
                 found = self._transformers.utils.cached_file(
-                    name,
+                    self._source,
                     role,
+                    revision=self.commit or revision or None,
                     _raise_exceptions_for_missing_entries=False,
                     _raise_exceptions_for_connection_errors=False,
                 )
             if found:
                 self._files[role] = Path(found)
+                if not self.commit and not Path(name).is_dir():
+                    # The cache has a folder for each commit. The other files must come from it too.
+                    self.commit = Path(found).parent.name
             elif role in ("config.json", WEIGHTS):
                 raise self.refusal(
                     f"cannot be loaded: no {role} was found. Check the name, and for a "
-                    "Hugging Face id that the Hub can be reached"
+                    "Hugging Face id its revision and that the Hub can be reached"
                 )
 
     def json(self, role: str) -> dict[str, Any]:
@@ -68,7 +77,7 @@ class ModelFiles:
     def tokenizer(self) -> Any:
         with self.loading():
             return self._transformers.AutoTokenizer.from_pretrained(
-                self.name, trust_remote_code=False
+                self._source, revision=self.commit, trust_remote_code=False
             )
 
     def network(self, digest: str) -> nn.Module:
@@ -77,7 +86,8 @@ class ModelFiles:
             return shared
         with self.loading(), torch.random.fork_rng(devices=[]):
             network, report = self._transformers.AutoModel.from_pretrained(
-                self.name,
+                self._source,
+                revision=self.commit,
                 use_safetensors=True,
                 trust_remote_code=False,
                 attn_implementation="eager",  # Plain operators, which export with their mask.

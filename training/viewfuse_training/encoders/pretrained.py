@@ -1,6 +1,8 @@
 """Frozen pretrained networks as stems. They give features of unit length."""
 
 import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,16 +43,32 @@ class ImageStem(nn.Module):
         return _unit(torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1))
 
 
-class TextStem(nn.Module):
-    """The mean of the last layer over the tokens, or its first token if the model asks for that."""
+def _weighted_mean(hidden: Tensor, weights: Tensor, power: float = 1) -> Tensor:
+    return (hidden * weights).sum(1) / weights.sum(1) ** power
 
-    def __init__(self, network: Any, pooling: dict[str, Any]) -> None:
+
+def _last_token(hidden: Tensor, mask: Tensor) -> Tensor:
+    return _weighted_mean(hidden, mask * (mask.cumsum(1) == mask.sum(1, keepdim=True)).float())
+
+
+POOLINGS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
+    "cls": ("cls_token", lambda hidden, _: hidden[:, 0]),
+    "max": ("max_tokens", lambda hidden, mask: (hidden + 1e9 * (mask - 1)).amax(1)),
+    "mean": ("mean_tokens", _weighted_mean),
+    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", partial(_weighted_mean, power=0.5)),
+    "weightedmean": ("weightedmean_tokens", lambda h, m: _weighted_mean(h, m * m.cumsum(1))),
+    "lasttoken": ("lasttoken", _last_token),
+}
+"""sentence-transformers' modes in its order, each with the name of its switch in older files."""
+
+
+class TextStem(nn.Module):
+    """The last layer, pooled over the tokens by each of the `pooling` modes, side by side."""
+
+    def __init__(self, network: Any, pooling: Sequence[str]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.pooling = network, pooling
         self.padding = getattr(network.config, "pad_token_id", None) or 0
-        self.first_token = bool(
-            pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
-        )
 
     def forward(self, ids: Tensor) -> Tensor:
         if torch.onnx.is_in_onnx_export() or ids.is_cuda:
@@ -67,7 +85,27 @@ class TextStem(nn.Module):
         hidden = self.network(
             input_ids=ids * mask + self.padding * (1 - mask), attention_mask=mask
         ).last_hidden_state
-        return _unit(hidden[:, 0] if self.first_token else (hidden * mask.unsqueeze(2)).sum(1))
+        weights = mask.float().unsqueeze(2)
+        return _unit(torch.cat([POOLINGS[mode][1](hidden, weights) for mode in self.pooling], 1))
+
+
+def read_pooling(checkpoint: ModelFiles) -> tuple[str, ...]:
+    """The modes that the model asks for, or the mean if it does not say."""
+    config, prefix = checkpoint.json(POOLING), "pooling_mode_"
+    modes = config.get("pooling_mode")
+    if modes is None:
+        switches = {prefix + switch: mode for mode, (switch, _) in POOLINGS.items()}
+        modes = [mode for key, mode in switches.items() if config.get(key)]
+        modes += [
+            k for k, on in config.items() if on and k.startswith(prefix) and k not in switches
+        ]
+    modes = tuple(map(str, modes if isinstance(modes, list) else [modes]))
+    for mode in modes:
+        if mode not in POOLINGS:
+            raise checkpoint.refusal(
+                f"asks for the pooling '{mode}' in {POOLING}: expected {', '.join(POOLINGS)}"
+            )
+    return modes or ("mean",)
 
 
 def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
@@ -81,7 +119,9 @@ def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
         if spec.kind == "image":
             stem = ImageStem(network, checkpoint.json(PREPROCESSOR))
         else:
-            stem = TextStem(network, checkpoint.json(POOLING))
+            # Format 1 knew only these two, and an update must make the features that it stored.
+            pooling = spec.pooling or ["cls" if "cls" in read_pooling(checkpoint) else "mean"]
+            stem = TextStem(network, pooling)
         stem.eval()(rows)
     return stem
 

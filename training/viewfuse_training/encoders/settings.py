@@ -9,12 +9,12 @@ class EncoderSettings(Options):
     """The `[encoders]` table."""
 
     views: dict[str, str] = Field(default_factory=dict)
-    """An encoder's name, a Hugging Face id or a model's folder, by view."""
+    """An encoder's name, a Hub id (`owner/name[@revision]`) or a model's folder, by view."""
     image_size: int | None = Field(None, ge=8, le=1024)
     """The longer side that images are resized to. By default a pretrained model's own size, and
     for the other encoders that of the training images, up to 64."""
-    max_tokens: int = Field(128, ge=4, le=8192)
-    """Where a text is cut."""
+    max_tokens: int | None = Field(None, ge=4, le=8192)
+    """Where a text is cut. By default at 128 tokens for a network, and 512 words for `tfidf`."""
     shift: int = Field(0, ge=0, le=64)
     """Move each training image by up to this many pixels, across and down."""
     mirror: bool = False

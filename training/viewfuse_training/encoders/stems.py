@@ -9,6 +9,7 @@ from viewfuse.artifact.manifest import ViewKind, ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.terms import TERMS_PER_WORD, term_ids
 from viewfuse.inputs.texts import check_text
 from viewfuse_training.encoders import pretrained
 from viewfuse_training.encoders.checkpoint import ModelFiles
@@ -18,8 +19,10 @@ from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE
 from viewfuse_training.prepare.scaler import vector_stem
 
-DEFAULTS = {"image": "lenet5", "text": "lstm"}
+DEFAULTS = {"image": "lenet5", "text": "tfidf"}
 """They need no download."""
+NETWORK_TOKENS, TFIDF_WORDS = 128, 512
+"""Where a text is cut unless the settings say. A word costs `tfidf` far less than a network."""
 
 
 def describe_media(
@@ -32,9 +35,11 @@ def describe_media(
     if sample.kind == "image":
         shape = _image_shape(name, sample.values, settings.image_size, checkpoint)
         width = math.prod(shape)
+    elif encoder == "tfidf":
+        width = _terms_width(name, sample.values, settings.max_tokens or TFIDF_WORDS)
     else:
-        role = f"tokenizer{position}.json"
-        files[role], width = _tokenizer(name, sample.values, settings.max_tokens, checkpoint)
+        role, tokens = f"tokenizer{position}.json", settings.max_tokens or NETWORK_TOKENS
+        files[role], width = _tokenizer(name, sample.values, tokens, checkpoint)
     spec = ViewSpec(
         name=name,
         kind=sample.kind,
@@ -43,6 +48,8 @@ def describe_media(
         tokenizer=role,
         encoder=encoder,
         encoder_sha256=checkpoint.digest() if checkpoint else None,
+        encoder_revision=checkpoint.commit if checkpoint else None,
+        pooling=pretrained.read_pooling(checkpoint) if checkpoint and role else None,
     )
     return spec, files
 
@@ -54,21 +61,24 @@ def build_stem(spec: ViewSpec) -> nn.Module:
     tokens reach a trainable encoder as they are, which keeps images at one byte a value.
     """
     if spec.encoder is not None:
-        checkpoint = _find_checkpoint(spec.name, spec.kind, spec.encoder)
+        checkpoint = _find_checkpoint(spec.name, spec.kind, spec.encoder, spec.encoder_revision)
         if checkpoint:
             return pretrained.pretrained_stem(spec, checkpoint)
     return vector_stem(spec) if spec.kind == "vector" else nn.Identity()
 
 
-def _find_checkpoint(view: str, kind: ViewKind, encoder: str) -> ModelFiles | None:
+def _find_checkpoint(
+    view: str, kind: ViewKind, encoder: str, commit: str | None = None
+) -> ModelFiles | None:
     """None for an encoder that is trained from scratch. One that does not suit is refused."""
-    suitable = [name for name, trainable in TRAINABLE.items() if trainable.kind == kind]
+    own = {"tfidf": "text"} | {name: trainable.kind for name, trainable in TRAINABLE.items()}
+    suitable = [name for name in own if own[name] == kind]
     if encoder in suitable:
         return None
     # A bare word is never sent to the Hub: more likely it is a misspelt name of ours.
     located = "/" in encoder or Path(encoder, "config.json").is_file()
-    if kind != "vector" and encoder not in TRAINABLE and located:
-        checkpoint = ModelFiles(view, encoder)
+    if kind != "vector" and encoder not in own and located:
+        checkpoint = ModelFiles(view, encoder, commit)
         pretrained.check_kind(checkpoint, kind)
         return checkpoint
     if kind != "vector":
@@ -92,10 +102,22 @@ def _image_shape(
 def _tokenizer(
     view: str, values: Array, tokens: int, checkpoint: ModelFiles | None
 ) -> tuple[bytes, int]:
-    texts = [check_text(view, row, value, tokens) for row, value in enumerate(values)]
-    if not any(texts):
-        raise DataError(f"view '{view}' has no text in any row", code="empty_view")
+    texts = _texts(view, values, tokens)
     if checkpoint is None:
         return learn_tokenizer(texts), tokens
     tokenizer, most_tokens = pretrained.read_tokenizer(checkpoint)
     return tokenizer, min(tokens, most_tokens)
+
+
+def _terms_width(view: str, values: Array, words: int) -> int:
+    """Room for `words`, or for twice the longest text, since every row is padded to the width."""
+    most = TERMS_PER_WORD * words
+    longest = max(_texts(view, values, words), key=len)
+    return min(most, max(2 * len(term_ids(longest, most)), TERMS_PER_WORD * NETWORK_TOKENS))
+
+
+def _texts(view: str, values: Array, tokens: int) -> list[str]:
+    texts = [check_text(view, row, value, tokens) for row, value in enumerate(values)]
+    if not any(texts):
+        raise DataError(f"view '{view}' has no text in any row", code="empty_view")
+    return texts

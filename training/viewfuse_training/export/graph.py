@@ -1,6 +1,7 @@
 """Export stems, method and head as one ONNX graph, in which the head can later be replaced."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import onnx
 import torch
@@ -10,6 +11,7 @@ from viewfuse.inputs.batch import Batch
 from viewfuse.predictions import FIELDS
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals
+from viewfuse_training.export.skipping import trace_skipping
 from viewfuse_training.export.tracing import append, trace
 from viewfuse_training.prepare.scaler import Scaler
 from viewfuse_training.progress import Progress
@@ -76,7 +78,8 @@ def export_graph(module: ServedModel, example: Batch, progress: Progress | None 
     inputs = _inputs(example)
     found = module.body(*inputs.values())
     measures = Measures(*(found[name] for name in Measures._fields))
-    return with_head(trace(module.body, inputs, progress), module.head, measures)
+    body = trace_skipping(partial(trace, progress=progress), module.body, inputs)
+    return with_head(body, module.head, measures)
 
 
 def with_head(body: onnx.ModelProto, head: Head, example: Measures) -> bytes:

@@ -57,7 +57,7 @@ def package(
 
     def flag_score(instance: Instance) -> float:
         answer = module.run(preprocessor.decoder.from_instances([instance]))
-        return float(answer["ood_score"] + answer["conflict_score"])
+        return float(answer["ood_score"] + answer["conflict_score"] + answer["view_ood_score"].max())
 
     chosen = example_rows(job.sample)
     examples = prepared.drawn.take(prepared.kept[chosen].numpy())

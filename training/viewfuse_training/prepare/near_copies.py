@@ -77,8 +77,10 @@ def find_near_copies(rows: Rows, most: Tensor) -> NearCopies:
 def _sketch(features: Tensor, present: Tensor) -> Tensor:
     """A view as a few numbers a row, with a total variance of 1 so that the views count alike."""
     if features.dtype == torch.int64:  # Tokens, taken as a bag of words.
-        table = _directions(int(features.max()) + 2)
-        points = functional.embedding_bag(features + 1, table, mode="sum", padding_idx=0)
+        tokens = features >= 0
+        distinct, index = features[tokens].unique(return_inverse=True)
+        starts = tokens.sum(1).cumsum(0) - tokens.sum(1)
+        points = functional.embedding_bag(index, _directions(len(distinct)), starts, mode="sum")
     else:
         points = _narrowed(features.flatten(1))
     points = points - points[present].mean(0)
