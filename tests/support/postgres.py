@@ -22,13 +22,14 @@ def programs():
 class Postgres:
     def __init__(self, folder):
         self._folder, self._numbers = Path(folder), count()
+        self._folder.mkdir(parents=True, exist_ok=True)
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
         if self._user:
             shutil.chown(folder, self._user)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._address = ["-h", "127.0.0.1", "-p", str(probe.getsockname()[1])]
         self._client = [*self._address, "-U", "viewfuse"]
-        assert not self._run(
+        assert (self._folder / "data").exists() or not self._run(
             "initdb", "--no-sync", "--auth=trust", "--username=viewfuse", "--encoding=UTF8"
         )
 
@@ -39,14 +40,14 @@ class Postgres:
         wait_until(lambda: self.process.poll() or not self._run("pg_isready", *self._client))
         assert self.process.poll() is None
 
-    def stop(self):
-        """As a crash would, with no checkpoint."""
-        self.process.send_signal(signal.SIGQUIT)
+    def stop(self, cleanly=False):
+        """By default as a crash would, with no checkpoint."""
+        self.process.send_signal(signal.SIGINT if cleanly else signal.SIGQUIT)
         self.process.wait()
 
-    def new_database(self):
+    def new_database(self, exists=False):
         name = f"store{next(self._numbers)}"
-        assert not self._run("createdb", *self._client, name)
+        assert exists or not self._run("createdb", *self._client, name)
         return f"postgresql://viewfuse@127.0.0.1:{self._address[-1]}/{name}"
 
     def _run(self, *words):
@@ -62,11 +63,12 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
-    with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(folder)
+def running_postgres(folder=None):
+    """Given a `folder`, the databases are kept there, and opened again the next time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        server = Postgres(folder or scratch)
         server.start()
         try:
             yield server
         finally:
-            server.stop()
+            server.stop(cleanly=bool(folder))

@@ -16,9 +16,9 @@ from viewfuse_service.store.captured import Captured, original_size
 
 BACKLOG_BYTES = 32 << 20
 """The most that waits for the database or is being written. Further rows are dropped."""
-_UNSORTED_ROWS = 256
+_UNSORTED_ROWS = 1024
 """Rows are sorted out in bulk, since NumPy takes as long for one as for hundreds."""
-_UNSORTED_BYTES = 1 << 20
+_UNSORTED_BYTES = 4 << 20
 _LARGEST_ORIGINAL = 8 << 20
 """Of a longer text the start is kept, and of a larger image file the pixels that the model saw."""
 _FLAGS = ("ood", "conflict", "refer")
@@ -88,24 +88,26 @@ class Capture:
             return
         # Each offered row has a place among the outputs of all runs, and one in its own request.
         starts: dict[Run, int] = {}
-        places, owners, total = list[int](), list[tuple[Answered, int]](), 0
+        firsts, lengths, total = [], [], 0
         for answer in answers:
             run, rows = answer[1].run, answer[1].rows
             if run not in starts:
                 starts[run], total = total, total + len(run.present)
-            first = starts[run] + (rows.start if rows else 0)
-            for row in range(len(answer[0].present)):
-                places.append(first + row)
-                owners.append((answer, row))
+            firsts.append(starts[run] + (rows.start if rows else 0))
+            lengths.append(len(answer[0].present))
+        owners = np.repeat(np.arange(len(answers)), lengths)
+        own_rows = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+        places = np.take(firsts, owners) + own_rows
         outputs = {n: np.concatenate([each.outputs[n] for each in starts]) for n in run.outputs}
         backlog = self._backlog
         flagged = np.any([outputs[flag] for flag in _FLAGS], axis=0)[places]
         draws = backlog.generator.random(len(places))
         kept = np.flatnonzero(flagged | (draws < backlog.share))
         while len(kept):
-            among = np.take(places, kept)
-            own = {name: values[among] for name, values in outputs.items()}
-            captured = self._gather([owners[k] for k in kept], own, flagged[kept], draws[kept])
+            own = {name: values[places[kept]] for name, values in outputs.items()}
+            pairs = zip(owners[kept].tolist(), own_rows[kept].tolist(), strict=True)
+            chosen = [(answers[owner], row) for owner, row in pairs]
+            captured = self._gather(chosen, own, flagged[kept], draws[kept])
             if captured.nbytes <= backlog.room:
                 return backlog.add(captured)
             fitting = len(kept) * backlog.room // captured.nbytes
@@ -122,7 +124,7 @@ class Capture:
             filled.append(given.filled[row] if given and given.filled else ())
             originals.append(_originals(batch, row))
             batches.append(batch if len(batch.present) == 1 else batch.take(slice(row, row + 1)))
-        joined = Batch.join(batches).take(np.arange(len(rows)))
+        joined = Batch.join(batches) if len(rows) > 1 else batches[0].take(np.arange(1))
         source = self._model, self._manifest, time.time(), self._backlog.share
         return Captured(*source, joined, outputs, flagged, draws, ids, filled, originals)
 

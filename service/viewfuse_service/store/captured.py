@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import orjson
 
 from viewfuse.artifact.manifest import Manifest, ViewSpec
 from viewfuse.inputs.batch import Array, Batch
@@ -71,7 +70,7 @@ class Captured:
                 for spec, values, has in zip(manifest.views, batch.inputs, present, strict=True)
                 if has
             }
-            instance = orjson.dumps(views, option=orjson.OPT_SERIALIZE_NUMPY)
+            instance = msgspec.msgpack.encode(views)
             prediction = msgspec.json.encode(records[row])
             found.append(
                 {
@@ -87,13 +86,13 @@ class Captured:
                     "priority": priority,
                     "sketch": sketch.astype("<f4", copy=False).tobytes(),
                     "prediction": prediction.decode(),
-                    "instance": instance.decode(),
+                    "instance": instance,
                 }
             )
         return found
 
     def _view(self, spec: ViewSpec, values: Array, row: int) -> Any:
-        """One view in a form that `:predict` takes, and answers as it did."""
+        """One view as `:predict` takes it, except that plain numbers stay bytes, which is quicker."""
         original = self.originals[row].get(spec.name)
         if spec.kind == "text":
             return str(original).encode(errors="replace").decode()
@@ -102,7 +101,7 @@ class Captured:
 
             return encode_image(values) if original is None else encode_file(original)
         if not spec.categories and not self.filled[row]:
-            return np.ascontiguousarray(values)
+            return values.astype("<f8", copy=False).tobytes()
         cells = values.tolist()
         for column, known in spec.categories.items():
             cells[column] = known[int(cells[column])]
@@ -113,6 +112,14 @@ class Captured:
         # What was filled in must not be learnt as if it had been measured.
         names = spec.features or map(str, range(spec.width))
         return {n: None if gap else cell for n, cell, gap in zip(names, cells, empty, strict=True)}
+
+
+def read_instance(packed: bytes) -> dict[str, Any]:
+    """A stored row as an instance that `:predict` answers as it did."""
+    return {
+        name: np.frombuffer(view, "<f8").tolist() if isinstance(view, bytes) else view
+        for name, view in msgspec.msgpack.decode(packed).items()
+    }
 
 
 def original_size(value: Any) -> int:

@@ -125,5 +125,11 @@ def _parse(url: str) -> URL:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     # With a write-ahead log readers never wait, and FULL makes a commit outlast a power cut.
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+    # Large pages suit rows of several kilobytes, and deleted rows are overwritten.
+    for pragma in (
+        "page_size = 32768",
+        "journal_mode = WAL",
+        "synchronous = FULL",
+        "secure_delete = ON",
+    ):
         connection.execute(f"PRAGMA {pragma}")

@@ -14,6 +14,7 @@ from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW
 from viewfuse.errors import DataError
 from viewfuse.inputs.cells import column_name
 from viewfuse_service.store import labels, quality
+from viewfuse_service.store.captured import read_instance
 from viewfuse_service.store.schema import LABELLED, rows, versions
 
 _CHUNK_BYTES = 32 << 20
@@ -61,7 +62,7 @@ class LabelledRows:
                 RANDOM_DRAW: bool(row.drawn),
                 CHANCE_KEPT: row.chance,
             }
-            instance = orjson.loads(row.instance)
+            instance = read_instance(row.instance)
             for spec in self._versions[row.version].views:
                 if spec.name in instance:
                     record |= self._cells(spec, instance[spec.name])

@@ -15,6 +15,7 @@ from viewfuse.artifact.manifest import Label
 from viewfuse.inputs.batch import Array
 from viewfuse_service.errors import RequestError
 from viewfuse_service.store import labels, ranking
+from viewfuse_service.store.captured import read_instance
 from viewfuse_service.store.schema import DRAWN, LABELLED, UNLABELLED, rows
 
 POOL = 512
@@ -169,7 +170,7 @@ def _shown(row: Any, classes: Sequence[Label]) -> dict[str, Any]:
     prediction = msgspec.json.decode(row.prediction)
     return {
         "id": prediction["id"],
-        "instance": msgspec.Raw(row.instance),
+        "instance": read_instance(row.instance),
         "prediction": prediction,
         "version": row.version,
         "time": datetime.fromtimestamp(row.captured_at, UTC),

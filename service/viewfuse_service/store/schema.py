@@ -63,7 +63,8 @@ rows = Table(
     Column("covered", Boolean),
     Column("sketch", LargeBinary, nullable=False),
     Column("prediction", Text, nullable=False),
-    Column("instance", Text, nullable=False),
+    # MessagePack, which `captured.read_instance` reads.
+    Column("instance", LargeBinary, nullable=False),
 )
 
 UNLABELLED = rows.c.label.is_(None)

@@ -62,8 +62,23 @@ function content(name, value, spec) {
       element("dt", {}, names[column]), element("dd", {}, text));
   }));
   if (values.length <= CELLS_SHOWN) return cells;
-  const curve = fits && profile(spec);
+  const curve = fits && (isSquareOfPixels(spec) ? square(spec) : profile(spec));
   if (curve) curve.draw(values);
   const title = `${values.length > MOST_CELLS ? `The first ${MOST_CELLS} of ` : ""}${values.length} features`;
   return [curve && curve.preview, element("details", {}, element("summary", {}, title), cells)];
+}
+
+const isSquareOfPixels = ({ name, width, low }) => /pixel/i.test(name) && Number.isInteger(Math.sqrt(width)) && low;
+
+/** Small grey images are often stored as plain features, and nobody can label those as a curve. */
+function square({ name, width, low, high }) {
+  const side = Math.sqrt(width);
+  const [least, most] = [low.reduce((a, b) => Math.min(a, b)), high.reduce((a, b) => Math.max(a, b))];
+  const preview = element("canvas.picture.small", { width: side, height: side, role: "img", "aria-label": `${name} as a square` });
+  const grey = (value) => 255 * (1 - (value - least) / (most - least));
+  const draw = (values) => {
+    const pixels = Uint8ClampedArray.from(values.flatMap((value) => [grey(value), grey(value), grey(value), 255]));
+    preview.getContext("2d").putImageData(new ImageData(pixels, side), 0, 0);
+  };
+  return { preview, draw };
 }

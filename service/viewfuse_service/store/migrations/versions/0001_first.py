@@ -46,7 +46,7 @@ def upgrade() -> None:
         sa.Column("covered", sa.Boolean),
         sa.Column("sketch", sa.LargeBinary, nullable=False),
         sa.Column("prediction", sa.Text, nullable=False),
-        sa.Column("instance", sa.Text, nullable=False),
+        sa.Column("instance", sa.LargeBinary, nullable=False),
     )
     op.create_index("viewfuse_rows_id", "viewfuse_rows", ["model", "id"], unique=True)
     for name, (condition, columns) in _PARTIAL_INDEXES.items():
