@@ -45,6 +45,32 @@ class _Backlog(FlowControl):
             super().resume_reading()
 
 
+class _JoiningTransport:
+    """Holds a response's head back until its body comes, which saves a system call and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.is_closing = transport, transport.is_closing
+        self._head: bytes | None = None  # Empty once it has been sent.
+
+    def write(self, data: bytes) -> None:
+        if self._head is not None:
+            self._transport.write(self._head + data)
+            self._head = b""
+        elif data.startswith(b"HTTP/1.1 100"):
+            self._transport.write(data)
+        else:
+            self._head = data
+
+    def end_response(self) -> None:
+        if self._head:
+            self._transport.write(self._head)
+        self._head = None
+
+    def close(self) -> None:
+        self.end_response()
+        self._transport.close()
+
+
 class BoundedProtocol(HttpToolsProtocol):
     flow: _Backlog
 
@@ -61,7 +87,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._surplus = not self._make_room()
         super().connection_made(transport)
-        self.flow = _Backlog(transport)
+        self.flow, self._joining = _Backlog(transport), _JoiningTransport(transport)
         self._timer = self.loop.call_later(self._timeout, self._check_deadline)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -106,6 +132,7 @@ class BoundedProtocol(HttpToolsProtocol):
         if self.cycle and not self.cycle.response_complete:
             self._earlier.append(self.cycle)
         super().on_headers_complete()
+        self.cycle.transport = self._joining  # type: ignore[assignment]
         self._arriving, self._framing = "body", 0
         self.headers = []  # Trailers land here, and not among the app's headers.
         if self._surplus:
@@ -122,6 +149,7 @@ class BoundedProtocol(HttpToolsProtocol):
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._joining.end_response()
         self._since = monotonic()
         if self.pipeline:
             del self._earlier[0]

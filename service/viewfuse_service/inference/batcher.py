@@ -61,6 +61,7 @@ class RunPart:
 class _Job:
     rest: Batch
     """The rows that have not yet run."""
+    rows: int
     answer: asyncio.Future[RunPart]
     queued: float
     pieces: tuple[Run, ...] = ()
@@ -98,7 +99,7 @@ class Batcher:
     async def submit(self, batch: Batch) -> RunPart:
         """The graph's outputs for these rows. Cancelling takes them out of the queue."""
         loop = asyncio.get_running_loop()
-        job = _Job(batch, loop.create_future(), perf_counter())
+        job = _Job(batch, len(batch.present), loop.create_future(), perf_counter())
         self._queue.append(job)
         if not self._busy:
             self._busy = True
@@ -141,9 +142,9 @@ class Batcher:
 
     def _take(self) -> tuple[list[_Job], int]:
         jobs = [self._queue.popleft()]
-        rows = len(jobs[0].rest)
+        rows = jobs[0].rows
         while self._queue and not jobs[0].alone:
-            if self._queue[0].alone or (more := rows + len(self._queue[0].rest)) > self.max_batch:
+            if self._queue[0].alone or (more := rows + self._queue[0].rows) > self.max_batch:
                 break
             jobs.append(self._queue.popleft())
             rows = more
@@ -179,7 +180,7 @@ class Batcher:
     def _deliver_parts(self, jobs: list[_Job], run: Run) -> None:
         parts, start = [], 0
         for job in jobs:
-            rows = slice(start, start := start + len(job.rest))
+            rows = slice(start, start := start + job.rows)
             if not job.answer.done():
                 parts.append((job, RunPart(run, rows)))
         # The usual run is all short requests whose clients are still there, and is counted whole.
@@ -194,9 +195,10 @@ class Batcher:
     def _deliver_piece(self, job: _Job, run: Run) -> None:
         if job.answer.done():
             return
-        if len(run.present) < len(job.rest):
+        if len(run.present) < job.rows:
             job.pieces += (run,)
             job.rest = job.rest.take(slice(len(run.present), None))
+            job.rows = len(job.rest)
             self._queue.append(job)
             return
         if job.pieces:

@@ -10,7 +10,7 @@ from viewfuse_service.inference.budget import SMALL_BODY, Lease
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
 
-_UNWATCHED_SECONDS = 0.02
+_UNWATCHED_SECONDS = 0.025
 """Most requests are answered within this time, and are spared a timer and a second task."""
 _PIECE_BYTES = 256 * 1024
 """A large answer is sent in pieces, which shows whether the client is reading."""
@@ -53,6 +53,7 @@ class _Supervisor:
     def unwatch(self) -> None:
         if self._watcher:
             self._watcher.cancel()
+            self._watcher = None
 
     def evict(self) -> None:
         self.stop(overloaded("the request stalled while others waited for its room"))
@@ -75,7 +76,7 @@ class Limits:
         self._app, self._service = app, service
         self._max_body = service.settings.max_body_bytes
         self._timeout = service.settings.client_timeout
-        self._unwatched: set[_Supervisor] = set()
+        self._unwatched: dict[_Supervisor, bool] = {}  # Whether it has outlived a sweep.
         self._sweeping_on: asyncio.AbstractEventLoop | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,7 +95,7 @@ class Limits:
             nonlocal answering
             if not answering:
                 answering = True
-                self._unwatched.discard(supervisor)
+                self._unwatched.pop(supervisor, None)
                 supervisor.unwatch()
                 if supervisor.upload:
                     exchange.body = b""
@@ -116,7 +117,7 @@ class Limits:
                 raise
             reason = supervisor.reason
         finally:
-            self._unwatched.discard(supervisor)
+            self._unwatched.pop(supervisor, None)
             supervisor.unwatch()
             if supervisor.upload:
                 supervisor.upload.release()
@@ -139,7 +140,7 @@ class Limits:
             if (length or size) > SMALL_BODY and not supervisor.upload:
                 # Until there is room the body stays in the network's buffers, and the time that
                 # takes is not the client's.
-                self._unwatched.discard(supervisor)
+                self._unwatched.pop(supervisor, None)
                 supervisor.unwatch()
                 supervisor.upload = await self._service.uploads.lease(
                     exchange.model, length or self._max_body
@@ -186,16 +187,21 @@ class Limits:
         return RequestError(text, code="too_large")
 
     def _watch_soon(self, supervisor: _Supervisor) -> None:
-        self._unwatched.add(supervisor)
+        self._unwatched[supervisor] = False
         loop = supervisor.task and supervisor.task.get_loop()
         if loop and self._sweeping_on is not loop:
             self._sweeping_on = loop
-            loop.call_later(_UNWATCHED_SECONDS, self._sweep)
+            loop.call_later(_UNWATCHED_SECONDS, self._sweep, loop)
 
-    def _sweep(self) -> None:
-        self._sweeping_on = None
-        while self._unwatched:
-            self._unwatched.pop().watch()
+    def _sweep(self, loop: asyncio.AbstractEventLoop) -> None:
+        for supervisor, old in self._unwatched.items():
+            if old:
+                supervisor.watch()
+        self._unwatched = {young: True for young, old in self._unwatched.items() if not old}
+        if self._unwatched:
+            loop.call_later(_UNWATCHED_SECONDS, self._sweep, loop)
+        else:
+            self._sweeping_on = None
 
 
 async def _download(body: bytes, lease: Lease, supervisor: _Supervisor, send: Send) -> None:
