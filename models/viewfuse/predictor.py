@@ -34,7 +34,7 @@ class Predictor:
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
-        self.manifest = manifest
+        self.manifest, self.files = manifest, files
         self.view_names = tuple(spec.name for spec in manifest.views)
         tokenizers = {v.tokenizer: files[v.tokenizer] for v in manifest.views if v.tokenizer}
         self.decoder = Decoder(manifest.views, tokenizers, manifest.columns)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
@@ -15,6 +14,7 @@ from viewfuse.inputs.records import Instances
 from viewfuse_service.errors import overloaded
 from viewfuse_service.inference.batcher import Batcher, RunPart
 from viewfuse_service.inference.budget import SMALL_BODY, Capacity, Lease, Shares, TransferBudget
+from viewfuse_service.inference.short_runs import ShortRuns
 from viewfuse_service.inference.workers import Workers
 from viewfuse_service.response import Response
 from viewfuse_service.settings import ServerSettings
@@ -34,9 +34,6 @@ Answer = tuple[Response, Lease | None]
 
 _MAX_BATCH = {"cpu": 256, "cuda": 4096}
 _ENCODER_BATCH = {"cpu": 16, "cuda": 256}
-_QUICK_SECONDS = 0.003
-"""The longest run that may stay on the event loop."""
-_QUICK_ROWS = (1, 2, 4, 8, 16, 32, 64)
 _QUICK_ANSWER_BYTES = 1 << 19
 """What takes a few milliseconds to write."""
 _NUMBER_BYTES = 24
@@ -88,11 +85,12 @@ class ServedModel:
         self.metrics = ModelMetrics(name, manifest, device)
         default_batch = (_MAX_BATCH if only_vectors else _ENCODER_BATCH)[device]
         max_batch = settings.max_batch or default_batch
+        short = ShortRuns(predictor, row, settings.threads)
         self.batcher = Batcher(
-            partial(predictor.run, max_rows=max_batch),
+            partial(short.run, max_rows=max_batch),
             self.metrics,
             max_batch=max_batch,
-            quick_rows=self._quick_rows(row) if only_vectors else 0,
+            quick_rows=short.rows,
         )
 
     def require_room(self) -> None:
@@ -229,21 +227,6 @@ class ServedModel:
         except BaseException:
             lease.release()
             raise
-
-    def _quick_rows(self, row: Batch) -> int:
-        """The largest of `_QUICK_ROWS` that runs within `_QUICK_SECONDS`, or 0."""
-        quick = 0
-        for rows in _QUICK_ROWS:
-            batch = Batch.join([row] * rows)
-            if all(self._time(batch) > _QUICK_SECONDS for _ in range(5)):
-                break
-            quick = rows
-        return quick
-
-    def _time(self, batch: Batch) -> float:
-        started = perf_counter()
-        self.predictor.run(batch)
-        return perf_counter() - started
 
 
 def _json_bytes(manifest: Manifest, sample: Mapping[str, Array]) -> int:
