@@ -10,10 +10,10 @@ from time import monotonic
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from viewfuse_service.errors import refusal
+from viewfuse_service.flow import Backlog, JoiningTransport, Turns
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import LINGER_SECONDS
 from viewfuse_service.response import Response
@@ -35,48 +35,12 @@ _LARGE_HEADERS = refusal(
 _CROWDED = refusal("overloaded", "the server has too many connections: try again")
 
 
-class _Backlog(FlowControl):
-    """Bytes that were read behind a pipelined request. Nothing more is read while there are any."""
-
-    unparsed = b""
-
-    def resume_reading(self) -> None:
-        if self.read_paused and not self.unparsed:
-            super().resume_reading()
-
-
-class _JoiningTransport:
-    """Holds a response's head back until its body comes, which saves a system call and a packet."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.is_closing = transport, transport.is_closing
-        self._head: bytes | None = None  # Empty once it has been sent.
-
-    def write(self, data: bytes) -> None:
-        if self._head is not None:
-            self._transport.write(self._head + data)
-            self._head = b""
-        elif data.startswith(b"HTTP/1.1 100"):
-            self._transport.write(data)
-        else:
-            self._head = data
-
-    def end_response(self) -> None:
-        if self._head:
-            self._transport.write(self._head)
-        self._head = None
-
-    def close(self) -> None:
-        self.end_response()
-        self._transport.close()
-
-
 class BoundedProtocol(HttpToolsProtocol):
-    flow: _Backlog
+    flow: Backlog
 
-    def __init__(self, service: Service, **arguments: Any) -> None:
+    def __init__(self, service: Service, pipelines: Turns, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._service = service
+        self._service, self._pipelines = service, pipelines
         self._timeout = service.settings.client_timeout
         self._since = self._heard = monotonic()  # When the wait began, and the last bytes came.
         self._framing = 0  # Bytes read since the last that were body.
@@ -87,7 +51,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._surplus = not self._make_room()
         super().connection_made(transport)
-        self.flow, self._joining = _Backlog(transport), _JoiningTransport(transport)
+        self.flow, self._joining = Backlog(transport), JoiningTransport(transport)
         self._timer = self.loop.call_later(self._timeout, self._check_deadline)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -153,13 +117,17 @@ class BoundedProtocol(HttpToolsProtocol):
         self._since = monotonic()
         if self.pipeline:
             del self._earlier[0]
-            super().on_response_complete()
-            self.data_received(b"")
+            self._pipelines.add(self._start_pipelined)
         elif self._refusal:
             self._send_refusal(self._refusal)
         # `_check_deadline` closes an idle connection, which spares uvicorn's timer per request.
         if not self.transport.is_closing():
             self.flow.resume_reading()
+
+    def _start_pipelined(self) -> None:
+        super().on_response_complete()
+        if not self.transport.is_closing():
+            self.data_received(b"")
 
     def shutdown(self) -> None:
         """The listener has closed. A request that is on its way is still answered."""

@@ -16,6 +16,7 @@ from typing import Any, cast
 import uvicorn
 
 from viewfuse_service.app import bare_app
+from viewfuse_service.flow import Turns
 from viewfuse_service.inference.service import Service
 from viewfuse_service.listener import bind, empty_backlog, explained, tls_context, url_of
 from viewfuse_service.middleware.same_site import check_exposure
@@ -46,7 +47,7 @@ def run(settings: ServerSettings, on_ready: Callable[[str], None] | None = None)
     service = Service(settings, loggers=("viewfuse", "uvicorn", "asyncio"))
     config = uvicorn.Config(
         bare_app(service),
-        http=cast(Any, partial(BoundedProtocol, service)),
+        http=cast(Any, partial(BoundedProtocol, service, Turns())),
         ws="none",
         lifespan="off",
         log_config=None,
