@@ -5,10 +5,16 @@ import hashlib
 import numpy as np
 
 from viewfuse.artifact.store import Artifact
+from viewfuse.data.dataset import Dataset
 from viewfuse.inputs.batch import Array, Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.scoring.chunks import decode_chunks
 
 LEARNT = "learnt.bin"
 """The role of the artifact's file that holds the digests, in ascending order."""
+MOST_DIGESTS = 2**17
+"""A megabyte, so that the file does not grow without end over many updates."""
+_STEP = 128
 _DIGEST = np.dtype("<u8")
 
 
@@ -27,5 +33,9 @@ def read_digests(artifact: Artifact) -> Array | None:
     return np.frombuffer(artifact.read(LEARNT), _DIGEST)
 
 
-def pack_digests(digests: list[Array]) -> bytes:
-    return np.unique(np.concatenate(digests)).astype(_DIGEST).tobytes()
+def record_rows(rows: Dataset, decoder: Decoder, parent: Artifact | None) -> bytes:
+    """The content of the file: the digests of `rows`, and those that the parent keeps."""
+    digests = [row_digests(piece.batch) for piece in decode_chunks([rows], decoder, most=_STEP)]
+    if parent and (earlier := read_digests(parent)) is not None:
+        digests.append(earlier)
+    return np.unique(np.concatenate(digests))[:MOST_DIGESTS].astype(_DIGEST).tobytes()

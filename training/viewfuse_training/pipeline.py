@@ -54,8 +54,7 @@ def train(
         classes = prepared.preprocessor.classes
         signals, head = calibrate(fit.held_out, classes, settings, prepared.job.progress)
         seconds = time.perf_counter() - started
-    manifest = parent.manifest if parent else None
-    return package(prepared, fit, signals, head, fit_seconds=seconds, parent=manifest)
+    return package(prepared, fit, signals, head, fit_seconds=seconds, parent=parent)
 
 
 def update(

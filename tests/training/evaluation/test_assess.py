@@ -12,6 +12,8 @@ from sklearn import metrics as reference
 
 from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of
 from viewfuse import Predictor
+from viewfuse.artifact.store import Artifact
+from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
 from viewfuse_training.evaluation import scan
@@ -20,6 +22,8 @@ from viewfuse_training.evaluation.figures import SliceFindings
 from viewfuse_training.evaluation.findings import Slicing
 from viewfuse_training.evaluation.report.page import check_destination, render, write_report
 from viewfuse_training.evaluation.report.tables import summarise
+from viewfuse_training.evaluation.slices import Slices
+from viewfuse_training.learnt import read_digests
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +135,33 @@ def test_a_broken_view_breaks_the_flags_promise_and_is_named_in_the_advice(predi
     broken = {p.name: p.advice for p in found.promises if p.verdict == "broken"}
     assert "Check the view 'image'" in broken["conflict_rate"]
     assert found.to_json()["verdict"] == summarise(found)[0].rows[0][1] == "broken"
+
+
+@pytest.mark.parametrize("artifact", ["mgp_artifact", "etp_artifact"])
+def test_rows_that_the_model_has_learnt_are_counted_and_prove_no_promise(artifact, request):
+    path = request.getfixturevalue(artifact)
+    predictor, learnt = Predictor.load(path, device="cpu"), read_digests(Artifact.open(path))
+    single = {name: values.astype(np.float32) for name, values in arrays(blobs()).items()}
+    old = dataset_of(single, blobs().labels).take(slice(200))
+    for rows, count in ((Dataset.join([blobs(600, seed=1), old]), 200), (blobs(800, seed=1), 0)):
+        found = assess(predictor, Source.of(rows), learnt=learnt, sample_rows=0)
+        assert found.learnt_rows == count
+        assert any("has learnt 200 of these 800 rows" in note for note in found.notes) == bool(
+            count
+        )
+        assert any(promise.verdict == "kept" for promise in found.promises) != bool(count)
+
+
+def test_rows_that_were_kept_for_their_flag_do_not_count_as_ordinary_ones(predictor):
+    ordinary = blobs(100, seed=1)
+    rows = Dataset.join([blobs(100, seed=2, spread=6), ordinary])
+    slices = Slices("half", ["strange", "ordinary"], np.arange(200) // 100)
+    drawn = Source.of(replace(rows, sampled=np.arange(200) >= 100))
+    found = assess(predictor, drawn, slices=slices, sample_rows=0)
+    assert found.clean.ood_rate == predictor.predict(arrays(ordinary)).ood.mean()
+    assert [(part.name, part.rows) for part in found.by.slices] == [("ordinary", 100)]
+    few = assess(predictor, Source.of(replace(rows, sampled=np.arange(200) >= 195)), sample_rows=0)
+    assert (few.clean.rows, {promise.verdict for promise in few.promises}) == (200, {"unclear"})
 
 
 def test_labels_that_all_miss_the_classes_are_refused(predictor, rows):

@@ -13,8 +13,7 @@ from viewfuse_training.evaluation.promises import advise, judge, suspect_view
 
 def verdicts(rows, calibration_rows=600, **promised):
     rates = {"ood_rate": 0.05, "conflict_rate": 0.05, "coverage": 0.95}
-    calibration = Calibration(rows=calibration_rows, **rates)
-    calibration = calibration.model_copy(update={"coverage_by": "class"} | promised)
+    calibration = Calibration(rows=calibration_rows, **rates | {"coverage_by": "class"} | promised)
     classes = range(rows.probabilities.shape[1])
     found = judge(rows, classes, calibration, Jackknife.of(len(rows), rows.groups))
     return {promise.name: promise for promise in found}

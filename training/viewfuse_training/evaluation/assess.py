@@ -1,7 +1,5 @@
 """Evaluate a model on a user's labelled rows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from viewfuse import Predictor
@@ -11,13 +9,13 @@ from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation import findings
+from viewfuse_training.evaluation.fairness import Fairness
 from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
 from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
 from viewfuse_training.evaluation.metrics import Tally
 from viewfuse_training.evaluation.promises import (
     Promise,
     advise,
-    doubt,
     judge,
     suspect_view,
     worst_first,
@@ -26,15 +24,12 @@ from viewfuse_training.evaluation.protocols import MOST_CHOICES, Ablation, Proto
 from viewfuse_training.evaluation.ranking import risk_at
 from viewfuse_training.evaluation.scan import Scan, read_pieces, some
 from viewfuse_training.evaluation.slices import Slices
-from viewfuse_training.learnt import row_digests
 from viewfuse_training.progress import Progress
 
 SAMPLE_ROWS, NOISY_ROWS = 1000, 8000
 """The default sample, and the most rows scored at one level of noise if the sample is smaller."""
 MEDIA_SAMPLE_ROWS, MEDIA_NOISY_ROWS = 200, 400
 """The same for a model with an image or text view, whose rows cost far more."""
-LEARNT_SHARE = 0.2
-"""With more of the rows learnt, no promise counts as kept. A few equal rows occur by chance."""
 
 COVERAGES = np.arange(1, 101) / 100
 SCORE_EDGES = np.arange(26) / 5
@@ -59,13 +54,17 @@ def assess(
     progress, manifest = progress or Progress(), predictor.manifest
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
     scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), Strangeness()
-    notes, start, learnt_rows = list[str](), 0, 0
+    notes, fairness = list[str](), Fairness(source, manifest, learnt)
+    start = 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
-        own = slices.positions[start : start + len(rows)] if slices else None
-        start += len(rows)
-        scan.add(rows, batch, predictor.run(batch), own)
-        if learnt is not None:
-            learnt_rows += int(np.isin(row_digests(batch), learnt).sum())
+        places, start = np.arange(start, start + len(rows)), start + len(rows)
+        if (fair := fairness.select(rows)) is not None:
+            rows, batch, places = rows.take(fair), batch.take(fair), places[fair]
+        if len(rows):
+            fairness.add(batch)
+            scan.add(
+                rows, batch, predictor.run(batch), slices.positions[places] if slices else None
+            )
     notes += _notes_on_labels(scan)
     if ood is not None:
         for _, batch in read_pieces(predictor, ood, "the OOD data", progress, notes):
@@ -74,10 +73,7 @@ def assess(
     sample = scan.inputs()
     protocols = sample and Protocols(predictor.run, manifest.views, *sample, seed, progress)
     found = conclude(scan, manifest, protocols, notes, strange=strange, slices=slices, seed=seed)
-    if learnt is None:
-        return found
-    found = replace(found, learnt_rows=learnt_rows)
-    return _with_learnt_rows(found, learnt_rows, start, len(learnt) < manifest.figures["rows"])
+    return fairness.qualify(found)
 
 
 def default_sample(manifest: Manifest) -> int:
@@ -149,21 +145,6 @@ def _advised(
     rates = {name: max(v.ood_rate or 0, v.conflict_rate or 0) for name, v in views.items()}
     suspect = suspect_view(rates, manifest.calibration.ood_rate)
     return worst_first(advise(p, suspect, manifest.columns.group is not None) for p in promises)
-
-
-def _with_learnt_rows(
-    found: findings.Evaluation, learnt: int, rows: int, at_least: bool
-) -> findings.Evaluation:
-    if not learnt:
-        return found
-    note = (
-        f"the model has learnt {'at least ' * at_least}{learnt:,} of these {rows:,} rows, which "
-        "makes every figure look better than it will on new rows"
-    )
-    promises = found.promises
-    if learnt > LEARNT_SHARE * rows:
-        promises = doubt(promises, ("kept", "unclear"), "Evaluate on rows that it has not learnt.")
-    return replace(found, promises=promises, notes=[*found.notes, note])
 
 
 def _notes_on_intervals(kept: int, rows: int, jackknife: Jackknife) -> list[str]:

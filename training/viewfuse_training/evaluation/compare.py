@@ -88,6 +88,10 @@ def compare(old: Contender, new: Contender, progress: Progress | None = None) ->
             f"got {some(np.unique(labels).tolist())}",
             code="unknown_labels",
         )
+    if "sampled" in after and not after["sampled"].all():
+        notes.append(
+            "some rows were kept because they were flagged, so these are not ordinary rates"
+        )
     jackknife = Jackknife.of(len(labels), after.get("groups"))
 
     def change(name: str, rows: Array, level: float = COMPARE_LEVEL) -> Change | None:
@@ -129,6 +133,7 @@ def _score(model: Contender, title: str, progress: Progress, notes: list[str]) -
             "labels": rows.labels,
             "ids": rows.ids,
             "groups": rows.groups,
+            "sampled": rows.sampled,
             "known": truth >= 0,
             "answer": outputs["label"],
             "several_views": batch.present.sum(axis=1) > 1,

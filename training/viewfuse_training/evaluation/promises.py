@@ -118,15 +118,14 @@ def _claims(rows: ScoredRows, classes: Sequence[Label], promised: Calibration) -
     if (several := rows.several_views).any():
         rate = promised.conflict_rate
         yield _Claim("conflict_rate", rate, rows.conflict, several, FLAG_ALLOWANCE, known)
-    stated = vars(promised)
-    if stated.get("max_error") is not None:
-        yield _Claim("max_error", stated["max_error"], ~rows.right, ~rows.refer)
+    if promised.max_error is not None:
+        yield _Claim("max_error", promised.max_error, ~rows.right, ~rows.refer)
     for position, label in enumerate(classes):
         own = rows.truth == position
-        if (recall := stated.get("min_recall", {}).get(str(label))) is not None:
-            level = _shared(len(stated["min_recall"]))
+        if (recall := promised.min_recall.get(str(label))) is not None:
+            level = _shared(len(promised.min_recall))
             yield _Claim(f"min_recall.{label}", recall, ~rows.right, own, level=level)
-        if stated.get("coverage_by") == "class":
+        if promised.coverage_by == "class":
             # The manifest does not count each class, so take it to be as common as it is here.
             behind = max(known * float(own.mean()), 1)
             claim = _Claim(f"coverage.{label}", promised.coverage, missed, own, COVERAGE_ALLOWANCE)

@@ -17,6 +17,7 @@ from viewfuse_training.calibration.signals import Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ServedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
+from viewfuse_training.learnt import LEARNT, record_rows
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
 from viewfuse_training.progress import Progress
@@ -49,7 +50,7 @@ def package(
     head: Head,
     *,
     fit_seconds: float,
-    parent: Manifest | None = None,
+    parent: Artifact | None = None,
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
     job, preprocessor = prepared.job, prepared.preprocessor
@@ -57,12 +58,14 @@ def package(
 
     def flag_score(instance: Instance) -> float:
         answer = module.run(preprocessor.decoder.from_instances([instance]))
-        return float(answer["ood_score"] + answer["conflict_score"] + answer["view_ood_score"].max())
+        return float(
+            answer["ood_score"] + answer["conflict_score"] + answer["view_ood_score"].max()
+        )
 
     chosen = example_rows(job.sample)
     examples = prepared.drawn.take(prepared.kept[chosen].numpy())
     if parent:
-        instances = [probe.instance for probe in parent.probes]
+        instances = [probe.instance for probe in parent.manifest.probes]
     else:
         labels = job.sample.labels[chosen].numpy()
         instances = probe_instances(preprocessor.decoder, examples, labels, flag_score)
@@ -73,14 +76,16 @@ def package(
     files = {GRAPH: export_graph(module, example, job.progress), **preprocessor.decoder.files}
     if fit.state is not None and job.settings.keep_state:
         files[STATE] = safetensors.numpy.save(fit.state)
+    if job.settings.keep_state:
+        files[LEARNT] = record_rows(prepared.drawn, preprocessor.decoder, parent)
     rates = job.settings.model_dump(
         include={"ood_rate", "conflict_rate", "coverage", "coverage_by"}
     )
     manifest = Manifest(
-        parent=parent.version if parent else None,
+        parent=parent.manifest.version if parent else None,
         method=job.settings.method,
         views=job.views,
-        columns=(parent or preprocessor.decoder).columns,
+        columns=(parent.manifest if parent else preprocessor.decoder).columns,
         classes=preprocessor.classes,
         calibration=Calibration(rows=len(fit.held_out.labels), **rates),
         seed=job.settings.seed,
