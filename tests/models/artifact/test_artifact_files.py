@@ -68,7 +68,7 @@ def test_a_damaged_file_is_named(folder, role, damage, words):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format": 2, "novelty": 1}, "has format 2.*upgrade"),
+        ({"format": 99, "novelty": 1}, "has format 99.*upgrade"),
         ({"classes": ["tern", "gull", "wren"]}, "was edited"),
         ({"views": []}, "damaged at views"),
         ({"files": {GRAPH: {"name": "../x", "sha256": "", "size": 0}}}, "damaged at files"),
@@ -121,7 +121,7 @@ def test_purging_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifac
     assert {path.name for path in folder.iterdir()} == expected
 
 
-@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (1, "mgp"), (2, "mgp"), (3, "etp")])
+@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (2, "mgp"), (3, "mgp"), (4, "etp")])
 def test_a_writer_killed_at_any_step_leaves_a_whole_artifact(folder, etp_artifact, step, method):
     keep_versions(folder, 1)
     assert replace(etp_artifact, folder, step).returncode == -9

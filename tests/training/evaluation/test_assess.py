@@ -128,12 +128,13 @@ def test_unseen_classes_are_counted_apart_and_named(predictor):
     assert f"{found.clean.accuracy * 0.75:.2%}" in found.notes[0]
 
 
-def test_a_broken_view_breaks_the_flags_promise_and_is_named_in_the_advice(predictor):
+def test_a_broken_view_is_named_in_a_note_and_in_the_advice(predictor):
     rows = blobs(300, seed=1)
-    gone_astray = arrays(rows) | {"image": np.roll(arrays(rows)["image"], 1, axis=0)}
-    found = assess(predictor, Source.of(dataset_of(gone_astray, rows.labels)), sample_rows=0)
-    broken = {p.name: p.advice for p in found.promises if p.verdict == "broken"}
-    assert "Check the view 'image'" in broken["conflict_rate"]
+    wrong_unit = arrays(rows) | {"image": 1000 * arrays(rows)["image"]}
+    mislabelled = np.where(np.arange(300) < 100, "gull", rows.labels)
+    found = assess(predictor, Source.of(dataset_of(wrong_unit, mislabelled)), sample_rows=0)
+    assert "check the view 'image': it is flagged in 100%" in found.notes[0]
+    assert "Check the view 'image'" in found.promises[0].advice
     assert found.to_json()["verdict"] == summarise(found)[0].rows[0][1] == "broken"
 
 

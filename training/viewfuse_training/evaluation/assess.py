@@ -14,7 +14,6 @@ from viewfuse_training.evaluation.figures import class_findings, overall_figures
 from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
 from viewfuse_training.evaluation.metrics import Tally
 from viewfuse_training.evaluation.promises import (
-    Promise,
     advise,
     judge,
     suspect_view,
@@ -111,13 +110,22 @@ def conclude(
     by = None
     if slices is not None:
         by = findings.Slicing(slices.column, slice_findings(rows, slices.names, classes, jackknife))
+    rates = {name: max(v.ood_rate or 0, v.conflict_rate or 0) for name, v in views.items()}
+    if suspect := suspect_view(rates, manifest.calibration.ood_rate):
+        notes = [
+            *notes,
+            f"check the view '{suspect}': it is flagged in {rates[suspect]:.0%} of its rows, far "
+            "more often than the others",
+        ]
+    promises = judge(rows, classes, manifest.calibration, jackknife)
+    grouped = manifest.columns.group is not None
     risk = risk_at(scan.tally.right, scan.tally.wrong, COVERAGES)
     return findings.Evaluation(
         version=manifest.version,
         method=manifest.method,
         classes=classes,
         promised=manifest.calibration,
-        promises=_advised(judge(rows, classes, manifest.calibration, jackknife), manifest, views),
+        promises=worst_first(advise(promise, suspect, grouped) for promise in promises),
         clean=scan.tally.metrics(),
         figures=overall_figures(rows, jackknife),
         groups=jackknife.count if jackknife.grouped else None,
@@ -137,14 +145,6 @@ def conclude(
 
 def _has_media(manifest: Manifest) -> bool:
     return any(spec.kind != "vector" for spec in manifest.views)
-
-
-def _advised(
-    promises: list[Promise], manifest: Manifest, views: dict[str, findings.ViewFindings]
-) -> list[Promise]:
-    rates = {name: max(v.ood_rate or 0, v.conflict_rate or 0) for name, v in views.items()}
-    suspect = suspect_view(rates, manifest.calibration.ood_rate)
-    return worst_first(advise(p, suspect, manifest.columns.group is not None) for p in promises)
 
 
 def _notes_on_intervals(kept: int, rows: int, jackknife: Jackknife) -> list[str]:
