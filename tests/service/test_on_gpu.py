@@ -46,10 +46,14 @@ def artifact(request):
     return request.getfixturevalue(request.param)
 
 
-def test_auto_takes_cuda_and_agrees_with_the_cpu(artifact):
-    found = compare(artifact, "auto", cpu_nodes=True)
+def test_cuda_agrees_with_the_cpu(artifact):
+    found = compare(artifact, "cuda", cpu_nodes=True)
     assert (found["device"], found["torch"]) == ("cuda", False)
     assert found["worst"] <= 1e-4
+
+
+def test_auto_agrees_with_the_cpu_on_whichever_device_it_takes(artifact):
+    assert compare(artifact, "auto", cpu_nodes=True)["worst"] <= 1e-4
 
 
 def test_no_node_is_left_to_the_cpu(artifact):

@@ -7,13 +7,13 @@ import numpy as np
 import onnxruntime as ort
 import torch
 
-from tests.support.cuda_operators import without_cuda_kernel
+from tests.support.cuda import nodes_on_cpu
 
 
-def assert_exports(module, inputs):
+def assert_exports(module, inputs, on_cpu=nodes_on_cpu):
     """The graph equals torch on any batch, also beside a missing view's row of zeros.
 
-    Each of its operators has a CUDA kernel.
+    On a GPU, it leaves nothing to the CPU that `on_cpu` counts.
     """
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
@@ -26,7 +26,7 @@ def assert_exports(module, inputs):
             input_names=["view"],
             dynamic_axes={"view": {0: "rows"}},
         )
-    assert not without_cuda_kernel(file.getvalue())
+    assert on_cpu(file.getvalue()) == []
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])

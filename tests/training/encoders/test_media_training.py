@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.cuda_operators import without_cuda_kernel
 from tests.support.media import illustrated, save_tiny_model
 from viewfuse import images
 from viewfuse.data.dataset import ViewData
@@ -106,12 +105,3 @@ def test_a_broken_image_in_a_later_piece_is_named_by_its_row(sample_rows):
     data = with_cell(illustrated(100), "photo", 95, b"no image")
     with pytest.raises(DataError, match="row 96 of the data, view 'photo': expected a PNG"):
         prepared_rows(data, sample_rows=sample_rows)
-
-
-def test_the_operator_check_notices_a_type_with_no_kernel():
-    from onnx import parser
-
-    header = '<ir_version: 8, opset_import: ["": 18]>'
-    graph = "g (bool[2] x) => (bool[2] y) { y = Where(x, x, x) }"
-    content = parser.parse_model(header + graph).SerializeToString()
-    assert without_cuda_kernel(content) == ["Where(BOOL)"]
