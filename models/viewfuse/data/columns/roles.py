@@ -199,7 +199,8 @@ def is_discrete(table: Table, name: str) -> bool:
     column = table[name]
     if is_text(column):
         return not to_mask(pc.match_substring_regex(table.head(name), _FRACTION)).any()
-    return is_number(column) and not (np.asarray(column[:200]) % 1 > 0).any()
+    first = np.asarray(column[:200])
+    return is_number(column) and not (first > np.floor(first)).any()
 
 
 def _surely_distinct(ids: Column) -> bool:

@@ -268,8 +268,12 @@ def _is_remark(name: str, value: Array, rows: int | None) -> bool:
 def _could_be_labels(name: str, value: Any) -> bool:
     if NUMBERED.fullmatch(name) or not isinstance(value, np.ndarray) or value.size < 4:
         return False
-    whole = value.dtype.kind in "iubU" or (value.dtype.kind == "f" and not (value % 1).any())
+    whole = value.dtype.kind in "iubU" or _are_whole_floats(value)
     return value.size == max(value.shape) and whole and len(np.unique(value)) <= value.size / 2
+
+
+def _are_whole_floats(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool(np.isfinite(values).all()) and not (values % 1).any()
 
 
 def _present(labels: Array) -> Array:
@@ -278,7 +282,6 @@ def _present(labels: Array) -> Array:
 
 def _ids(values: Array) -> Array:
     values = values.ravel()
-    whole = values.dtype.kind == "f" and not (values % 1).any()
-    if whole or np.can_cast(values.dtype, np.int64):
+    if _are_whole_floats(values) or np.can_cast(values.dtype, np.int64):
         return values.astype(np.int64)
     return np.array([cell_text(value) for value in values.tolist()], dtype=object)

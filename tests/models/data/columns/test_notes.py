@@ -24,6 +24,7 @@ from tests.models.data.samples import (
 )
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.align import align
+from viewfuse.errors import DataError
 from viewfuse.inputs.decoder import Decoder
 
 NUMBERS = np.random.default_rng(1).choice(10**6, ROWS, replace=False).tolist()
@@ -141,3 +142,10 @@ def test_a_workbook_with_a_sheet_per_view(tmp_path):
 def test_a_sheet_that_lists_the_classes_holds_no_labels(tmp_path):
     sheets = {"Data": wide_rows(), "Labels": [[label] for label in LABELS[:3]]}
     assert_clean(read(save_workbook(tmp_path / "a.xlsx", sheets)))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_infinity_is_refused_with_no_warning_from_numpy(tmp_path):
+    (tmp_path / "rows.csv").write_text(",,,1e999")
+    with pytest.raises(DataError, match="row 1"):
+        read(tmp_path / "rows.csv", purpose="predict")
