@@ -53,6 +53,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused a new artifact. Its log says why."
 
+      - alert: ViewfuseStoreDown
+        expr: viewfuse_store_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store, so it keeps no rows and takes no labels."
+
   # Shares are judged from 100 rows up, so that a quiet model raises nothing by chance.
   - name: viewfuse-models
     rules:

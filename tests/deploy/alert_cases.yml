@@ -7,6 +7,7 @@ tests:
     input_series:
       - {series: 'up{job="viewfuse"}', values: 1x60}
       - {series: viewfuse_ready, values: 1x60}
+      - {series: viewfuse_store_up, values: 1x60}
       - {series: 'viewfuse_requests_total{route="/v2/models/{name}/infer", status="200"}', values: 0+1000x60}
       - {series: 'viewfuse_requests_total{route="/v2/models/{name}/infer", status="500"}', values: 3x60}
       - {series: 'viewfuse_requests_total{route="/health/ready", status="503"}', values: 0+100x60}
@@ -32,6 +33,7 @@ tests:
     input_series:
       - {series: 'up{job="viewfuse"}', values: 0x60}
       - {series: viewfuse_ready, values: 0x60}
+      - {series: viewfuse_store_up, values: 0x60}
       - {series: 'viewfuse_requests_total{route="/v1/models/{name}:predict", status="200"}', values: 0+1000x60}
       - {series: 'viewfuse_requests_total{route="/v1/models/{name}:predict", status="503"}', values: 0+20x60}
       - {series: 'viewfuse_requests_total{route="/v1/models/{name}:predict", status="500"}', values: 0x57 1x2}
@@ -54,6 +56,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="ViewfuseDown"}', value: 1}
           - {labels: '{alertname="ViewfuseNotReady"}', value: 1}
+          - {labels: '{alertname="ViewfuseStoreDown"}', value: 1}
           - {labels: '{alertname="ViewfuseServerErrors"}', value: 1}
           - {labels: '{alertname="ViewfuseOverloaded"}', value: 1}
           - {labels: '{alertname="ViewfuseSlow"}', value: 1}

@@ -130,11 +130,16 @@ def rule_queries():
 
 def test_every_query_has_data_and_noise_on_one_view_raises_its_alert(mgp_artifact, tmp_path):
     views = arrays(blobs(120, seed=7))
+    store = ("--store", f"sqlite:///{tmp_path}/rows.db", "--capture-share", 1)
     with (
-        serving(mgp_artifact, env={"VIEWFUSE_API_KEY": KEY}) as server,
+        serving(mgp_artifact, *store, env={"VIEWFUSE_API_KEY": KEY}) as server,
         prometheus(tmp_path, server.url.removeprefix("http://")) as http,
+        Client(server.url, api_key=KEY) as client,
         traffic(server.url, views),
     ):
+        answers = client.predict("blobs", views)
+        client.feedback("blobs", zip(answers.id, answers.label, strict=True))
+        wait_until(lambda: query(http, 'viewfuse_feedback_accuracy_ratio{sample="random_draw"}'))
         wait_until(lambda: query(http, "count_over_time(up[1m]) > 12"))
         assert query(http, 'up{job="viewfuse"} == 1')
         [pod] = query(http, 'max_over_time(up{job="pods"}[1m])')

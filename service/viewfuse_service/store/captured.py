@@ -92,7 +92,7 @@ class Captured:
         return found
 
     def _view(self, spec: ViewSpec, values: Array, row: int) -> Any:
-        """One view as `:predict` takes it, except that plain numbers stay bytes, which is quicker."""
+        """One view as `:predict` takes it, but with plain numbers as bytes, which is quicker."""
         original = self.originals[row].get(spec.name)
         if spec.kind == "text":
             return str(original).encode(errors="replace").decode()
