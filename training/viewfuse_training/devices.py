@@ -1,9 +1,15 @@
-"""Choose the device that training runs on."""
+"""Choose the device that training runs on, and say when its memory runs out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from viewfuse.errors import DeviceError, SettingsError
+from viewfuse.errors import DeviceError, SettingsError, TrainingError
 from viewfuse_training.progress import Progress
+
+_OUT_OF_MEMORY = ("can't allocate memory", "bad_alloc", "Failed to allocate memory")
+"""torch and onnxruntime have no class of error for this on a CPU."""
 
 
 def training_device(asked: str, progress: Progress) -> torch.device:
@@ -31,3 +37,18 @@ def _cuda_fault() -> str | None:
     except RuntimeError as error:
         return str(error).splitlines()[0]
     return None
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Turn a failed allocation, as NumPy, torch or onnxruntime reports it, into one message."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise TrainingError("the GPU ran out of memory: try --device cpu") from error
+    except Exception as error:
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            raise TrainingError(
+                "training ran out of memory: lower sample_rows, or use fewer columns"
+            ) from error
+        raise

@@ -15,6 +15,7 @@ from viewfuse.errors import ArtifactError, TrainingError
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.runner import open_runner
 from viewfuse_training.calibration.fit import calibrate
+from viewfuse_training.devices import within_memory
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
@@ -30,6 +31,7 @@ from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
 __all__ = ["Trained", "check_updatable", "prepare", "seeded", "train", "update"]
 
 
+@within_memory()
 def train(
     data: Dataset | Source,
     settings: Settings | None = None,
@@ -98,8 +100,6 @@ def seeded(seed: int) -> Iterator[None]:
             yield
         except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
             raise TrainingError(f"a kernel matrix could not be factorised: {error}") from error
-        except torch.OutOfMemoryError as error:
-            raise TrainingError("the GPU ran out of memory: try --device cpu") from error
 
 
 def _fitter(settings: Settings) -> Callable[[Job], Fit]:

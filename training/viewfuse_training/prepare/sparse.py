@@ -9,9 +9,9 @@ SPARSE_SHARE = 0.2
 """A view is sparse if at most this share of the cells of its varying columns is not 0."""
 FEWEST_COLUMNS = 100
 """A narrower view is more likely separate measurements, each of which needs its own range."""
-MOST_CELLS = 2**24
+MOST_CELLS = 12_000_000
 """Sample rows × used columns. Training holds about a dozen copies, at four bytes a cell."""
-ALWAYS_USED = 8192
+ALWAYS_USED = 6000
 """This many of the commonest columns are used however many rows there are."""
 RARE_ROWS = 10
 """Columns in fewer rows weigh about alike, so that no single row can sway a weight."""

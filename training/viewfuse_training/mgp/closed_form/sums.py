@@ -52,7 +52,9 @@ class Kernels:
             if expert == len(self.bases):
                 squared = joint
             else:
-                squared = self._precise_bases[expert](rows.features[expert].double())
+                basis, steps = self._precise_bases[expert], rows.features[expert].split(STEP_ROWS)
+                found = [basis(step.double()) for step in steps]
+                squared = found[0] if len(found) == 1 else torch.cat(found)
                 if design.mix is not None:
                     joint.add_(squared, alpha=float(design.mix[expert]))
             if not has.all():
