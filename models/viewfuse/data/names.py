@@ -15,6 +15,7 @@ RANDOM_DRAW, CHANCE_KEPT = "random_draw", "chance_kept"
 """The columns in which `viewfuse labelled` says how each row came to be in its table."""
 
 ID_NAMES = ("id", "ids")
+ANSWER_FIELDS = frozenset({"ood_score", "prediction_set"})  # They mark what `predict` wrote.
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
@@ -25,6 +26,7 @@ _GROUP_LIKE = re.compile(
     "(subject|subj|patient|participant|person|volunteer|donor|animal|speaker|user|customer|session"
     "|recording)(id|ids|no|nr|num|number|code|name)?|subjects|groups|groupids?"
 )
+_PART = re.compile(r"(?i)(.*[\W_])?(part|chunk|shard|batch)[\W_]*[0-9].*|.*[0-9]-of-[0-9]+")
 _ID_HINT = re.compile(
     r"(?i)patient|participant|person|customer|user|record|case|serial|sample|subject|accession"
     r"|code|number|#|(?<![a-z])(no|nr|num|mrn|pid)(?![a-z])"
@@ -66,6 +68,10 @@ def hints_at_id(name: str) -> bool:
 
 def is_called_label(name: str) -> bool:
     return bare(name) in LABEL_NAMES[0]
+
+
+def is_named_as_part(stem: str) -> bool:
+    return bool(_PART.fullmatch(stem))
 
 
 def distinct_names(names: Sequence[str]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from viewfuse.data.formats.detect import FORMS, TABLES, form_of, stem_of
 from viewfuse.data.layouts.folder.listing import Listing, NameLists, list_folder
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
+from viewfuse.data.names import is_named_as_part
 from viewfuse.data.options import Purpose, Reading, ReadOptions
 from viewfuse.data.source import MemoryPart, Source
 from viewfuse.data.splits import choose_splits, group_by_split
@@ -110,7 +111,6 @@ def _open_folder(
     """The first layout that the folder fits, and the entries that belong to it."""
     from viewfuse.data.layouts.classes import read_image_folder
     from viewfuse.data.layouts.parts import find_parts, open_parquet
-    from viewfuse.data.layouts.stacking import is_named_as_part
 
     folder, files, inner = listing.folder, listing.files, reading.given(split="all")
     entries = listing.split_folders() or files

@@ -80,7 +80,8 @@ def choose_writer(out: Path, data: Path, artifact: Path | None = None) -> Writer
             f"got {shown(out, 200)}"
         )
     target = out.resolve()
-    inside = data.is_dir() and target.is_relative_to(data.resolve()) and form_of(out)
+    # The readers know answers in JSON Lines by their first line, and leave them out.
+    inside = data.is_dir() and target.is_relative_to(data.resolve()) and form_of(out) != "jsonl"
     linked = (
         data.is_dir()
         and out.exists()

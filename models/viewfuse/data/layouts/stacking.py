@@ -7,14 +7,13 @@ from typing import NoReturn
 from viewfuse.data.columns.roles import named_id
 from viewfuse.data.layouts.join import SHARED_IDS, overlap
 from viewfuse.data.messages import counted
-from viewfuse.data.names import label_candidates
+from viewfuse.data.names import is_named_as_part, label_candidates
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column
 from viewfuse.errors import DataError
 from viewfuse.inputs.numerals import looks_numeric
 from viewfuse.inputs.spelling import fold
 
-_PART = re.compile(r"(?i)(.*[\W_])?(part|chunk|shard|batch)[\W_]*[0-9].*|.*[0-9]-of-[0-9]+")
 _VIEW_OR_LABELS = re.compile(r"(?i)view[\W_]*[0-9]+|.*labels?")
 
 
@@ -47,10 +46,6 @@ def are_parts(
     labelled = bool(label_candidates(first)) or not reading.needs_labels
     shared = overlap(text_of(0, ids[0]), text_of(1, ids[1]))
     return shared < SHARED_IDS and (wide or numbered_are_parts or (same and labelled))
-
-
-def is_named_as_part(stem: str) -> bool:
-    return bool(_PART.fullmatch(stem))
 
 
 def stacked_note(folder: object, files: int) -> str:

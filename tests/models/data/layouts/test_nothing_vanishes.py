@@ -46,6 +46,16 @@ def test_every_entry_of_a_folder_is_read_or_named(tmp_path, layout):
     assert noted(dataset, "left out 'lipid/', 'plot.png', 'README.md', 'settings.json', as")
 
 
+def test_answers_beside_a_table_and_records_beside_parts_are_no_views(tmp_path):
+    write(tmp_path / "one/a.csv", wide_rows())
+    write(tmp_path / "one/out.jsonl", '{"id":"s1","ood_score":0.1,"prediction_set":["wren"]}')
+    write(tmp_path / "parts/out.jsonl", '{"written": "today"}')
+    wide_frame().to_parquet(tmp_path / "parts/part-0.parquet")
+    for folder in ("one", "parts"):
+        assert_clean(dataset := read(tmp_path / folder))
+        assert noted(dataset, "left out 'out.jsonl'")
+
+
 def test_every_column_and_table_is_used_or_named(tmp_path):
     tables = folder_rows()
     tables["labels"] = with_column("bmi", [21.5], with_column("age", [30, 41], tables["labels"]))

@@ -18,7 +18,7 @@ from viewfuse.data.layouts.folder.members import (
 from viewfuse.data.layouts.folder.views import read_views
 from viewfuse.data.layouts.join import Joined, join_rows
 from viewfuse.data.messages import counted, listed, shown, unlabelled
-from viewfuse.data.names import bare, is_called_label
+from viewfuse.data.names import ANSWER_FIELDS, bare, is_called_label
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import choose_splits
 from viewfuse.errors import DataError
@@ -50,7 +50,7 @@ def read_members(members: Members, reading: Reading) -> Dataset:
 
 def _drop_predictions(members: Members) -> None:
     for name, table in list(members.tables.items()):
-        if {"ood_score", "prediction_set"} <= set(table.names):
+        if ANSWER_FIELDS.issubset(table.names):
             members.notes.append(f"left out {members.remove(name).place}, which holds predictions")
 
 

@@ -10,7 +10,14 @@ from viewfuse.data.formats.detect import entries_of, form_of, stem_of
 from viewfuse.data.formats.encoding import read_utf8
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed
-from viewfuse.data.names import IMAGE_SUFFIXES, REMARKS, distinct_names, label_candidates
+from viewfuse.data.names import (
+    ANSWER_FIELDS,
+    IMAGE_SUFFIXES,
+    REMARKS,
+    distinct_names,
+    is_named_as_part,
+    label_candidates,
+)
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.source import Source
 from viewfuse.data.splits import SPLIT_WORDS
@@ -22,6 +29,7 @@ FEATURE_LIST = re.compile(
     r"(?i)(?P<view>.*?)[\W_]*((feat|feature|gene|var|variable|col|column)s?[\W_]*(names?|list)"
     r"|features|genes|variables|columns)"
 )
+_EXPORTS = ("jsonl", "feather", "annotated")
 _SURE_LISTS = ("classes", "class?names", "label?names", "feature?names", "label?map")
 _CLASS_LIST = re.compile(r"(?i).+[\W_](labels|classes)")
 _ENTRY = re.compile(r"\s*(?:(?P<number>[0-9]+)[\s,;:]+)?(?P<name>.*?)[\s,;]*")
@@ -91,16 +99,25 @@ def list_folder(folder: Path, reading: Reading, allowance: Allowance) -> Listing
         ):
             names = _names_in(file, reading, allowance)
             lists |= {} if names is None else {file: names}
-    files = [file for file in files if file not in lists]
-    # An archive or an export beside a table of the same name is a copy of it.
-    copies = {
-        f
-        for f in files
-        if f.suffix.lower() == ".zip" or form_of(f) in ("jsonl", "feather", "annotated")
-    }
-    originals = {stem_of(file).casefold() for file in files if file not in copies}
-    files = [f for f in files if f not in copies or stem_of(f).casefold() not in originals]
-    return Listing(folder, entries, files, lists)
+    files = [file for file in files if file not in lists and not _holds_answers(file)]
+    return Listing(folder, entries, _without_exports(files), lists)
+
+
+def _holds_answers(file: Path) -> bool:
+    """`predict` may write its JSON Lines into the folder that it reads."""
+    if file.suffix.lower() != ".jsonl":
+        return False
+    with file.open("rb") as lines:
+        first = lines.readline()
+    return all(f'"{field}":'.encode() in first for field in ANSWER_FIELDS)
+
+
+def _without_exports(files: list[Path]) -> list[Path]:
+    """An archive or export gives way to a table of its name, and to the parts of a table."""
+    exports = {f for f in files if f.suffix.lower() == ".zip" or form_of(f) in _EXPORTS}
+    stems = {stem_of(file).casefold() for file in files if file not in exports}
+    parts = bool(stems) and all(map(is_named_as_part, stems))
+    return [f for f in files if f not in exports or not (parts or stem_of(f).casefold() in stems)]
 
 
 def _names_in(file: Path, reading: Reading, allowance: Allowance) -> tuple[str, ...] | None:
