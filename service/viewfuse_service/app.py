@@ -61,7 +61,7 @@ def bare_app(service: Service) -> ASGIApp:
     """
     app: ASGIApp = _routes(service, [])
     for layer in reversed(_middleware(service)):
-        app = layer.cls(app, *layer.args)
+        app = layer.cls(app, *layer.args, **layer.kwargs)
     return app
 
 

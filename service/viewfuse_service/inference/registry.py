@@ -1,10 +1,8 @@
 """Keep the served models in step with the artifacts on disk."""
 
 import asyncio
-import ctypes
 import logging
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact, split_version
 from viewfuse.errors import ArtifactError, DeviceError, ViewfuseError
+from viewfuse_service.inference.memory import return_free_memory
 from viewfuse_service.inference.model import ServedModel
 
 Fingerprint = frozenset[tuple[str, int, int, int]]
@@ -73,7 +72,7 @@ class Registry:
             self._report(name, failure)
         if not found:
             logger.warning("%s holds no artifact: not ready until one appears", self._root)
-        _return_free_memory()
+        return_free_memory()
 
     async def follow(self, seconds: float) -> None:
         while True:
@@ -117,7 +116,7 @@ class Registry:
         if model:
             self._swap_in(model)
             self._count("loaded")
-            await asyncio.to_thread(_return_free_memory)
+            await asyncio.to_thread(return_free_memory)
 
     def _load_if_new(self, name: str, folder: Path) -> ServedModel | None:
         artifact, current = Artifact.open(folder), self.models.get(name)
@@ -188,9 +187,3 @@ def _fingerprint(folder: Path) -> Fingerprint | None:
     except OSError:
         return None
     return frozenset(files)
-
-
-def _return_free_memory() -> None:
-    """glibc keeps what a load has freed, in each thread's own pool, so reloads would add up."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from viewfuse.inputs.unpacking import unpacking
+from viewfuse_service.inference.memory import return_free_memory
 
 T = TypeVar("T")
 
@@ -100,6 +101,8 @@ class Workers:
         try:
             yield
         finally:
+            if pixels > _PIXELS_AT_ONCE // _THREADS:
+                return_free_memory()
             with self._pixels_freed:
                 self._pixels -= pixels
                 self._pixels_freed.notify_all()
