@@ -33,7 +33,7 @@ def test_every_route_but_health_and_the_pages_needs_the_key(keyed):
     paths = client.get("/openapi.json").json()["paths"]
     for path, operations in paths.items():
         for method, operation in operations.items():
-            response = client.request(method, path.format(name="toy", version="1"))
+            response = client.request(method, path.format(name="toy", version="1", id="r1"))
             assert response.status_code == (200 if path in OPEN else 401), path
             assert ("security" in operation) == (path not in OPEN)
     assert all(client.get(path).status_code == 200 for path in ("/", "/docs", "/page/try.js"))
