@@ -35,6 +35,7 @@ def parse_arguments():
         default=list(sets.UNSEEN),
         help="default: both",
     )
+    add("--decisions", action="store_true", help="share each training with benchmarks.decisions")
     add("--epoch-scale", type=float, default=1.0, help="the share of the paper's epochs to run")
     add("--figures", nargs="*", choices=("moons", "sensitivity"), default=[], help="also draw")
     add("--fresh", action="store_true", help="repeat the chosen work, even if it is finished")
@@ -48,7 +49,12 @@ def run_ours(rows, method, name, options):
 
     def trial(seed):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(trials.try_ours, rows, settings, seed).result()
+            task = process.submit(trials.try_ours, rows, settings, seed, options.decisions)
+            result = task.result()
+        if decisions := result.pop("decisions", None):
+            path = trial_path(options.results / "decisions", method, name, seed)
+            kept(path, {}, decisions.copy, fresh=True)
+        return result
 
     run_seeds(trial, settings, method, name, options)
     if method != "paper":

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy.sets import UNSEEN
+from benchmarks.decisions import trials as decisions
 from viewfuse_training.evaluation.protocols import Protocols, Strangeness
 
 REPEATS = 5
@@ -21,14 +22,23 @@ def train_ours(rows, settings, seed):
     return train(rows.dataset(), Settings(**settings, seed=seed), device="cpu")
 
 
-def try_ours(rows, settings, seed):
+def try_ours(rows, settings, seed, with_decisions):
     """Run this in a fresh process, whose peak memory is then that of one training."""
-    import viewfuse_training.pipeline  # noqa: F401  Importing torch is not part of the time.
+    from viewfuse_training import pipeline
+    from viewfuse_training.settings import Settings
 
-    training, test = rows.split(seed)
-    trained, cost = _timed(lambda: train_ours(training, settings, seed))
+    (training, test), settings = rows.split(seed), Settings(**settings, seed=seed)
+
+    def train():
+        fitted = pipeline.fit_model(training.dataset(), settings, device="cpu")
+        return fitted, pipeline.finish(fitted, settings)
+
+    (fitted, trained), cost = _timed(train)
     cost["peak_gb"] = peak_gb()
-    return {"training": cost, **_measure(_model(trained), training, test, seed)}
+    result = {"training": cost, **_measure(_model(trained), training, test, seed)}
+    if with_decisions:
+        result["decisions"] = decisions.try_ours(fitted, test.dataset())
+    return result
 
 
 def try_near_ood(rows, settings, seed, choice):

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import safetensors.numpy
 import torch
@@ -23,7 +25,7 @@ from viewfuse_training.mgp.closed_form.fit import fit_mgp
 from viewfuse_training.mgp.closed_form.migration import migrate
 from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.update import update_mgp
-from viewfuse_training.prepare.job import Known, prepare
+from viewfuse_training.prepare.job import Known, Prepared, prepare
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
 from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
@@ -31,7 +33,15 @@ from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
 __all__ = ["Trained", "check_updatable", "prepare", "seeded", "train", "update"]
 
 
-@within_memory()
+class Fitted(NamedTuple):
+    """A method's fit, before its thresholds are set."""
+
+    prepared: Prepared
+    fit: Fit
+    parent: Artifact | None
+    seconds: float
+
+
 def train(
     data: Dataset | Source,
     settings: Settings | None = None,
@@ -43,6 +53,22 @@ def train(
 ) -> Trained:
     """Prepare the rows, fit the method, calibrate, and export. With a `parent`, add to it."""
     settings = settings or Settings()
+    fitted = fit_model(
+        data, settings, device=device, progress=progress, scheduler=scheduler, parent=parent
+    )
+    return finish(fitted, settings)
+
+
+@within_memory()
+def fit_model(
+    data: Dataset | Source,
+    settings: Settings,
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    scheduler: str | None = None,
+    parent: Artifact | None = None,
+) -> Fitted:
     source = Source.of(data) if isinstance(data, Dataset) else data
     fitter, known = _resume(parent) if parent else (_fitter(settings), None)
     with open_runner(scheduler) as runner, seeded(settings.seed):
@@ -53,9 +79,19 @@ def train(
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
         started = time.perf_counter()
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
+    return Fitted(prepared, fit, parent, time.perf_counter() - started)
+
+
+@within_memory()
+def finish(fitted: Fitted, settings: Settings) -> Trained:
+    """Calibrate and export. One fit can be finished with several rates, or several wishes."""
+    prepared, fit, parent, seconds = fitted
+    prepared = replace(prepared, job=replace(prepared.job, settings=settings))
+    with seeded(settings.seed):
+        started = time.perf_counter()
         classes = prepared.preprocessor.classes
         signals, head = calibrate(fit.held_out, classes, settings, prepared.job.progress)
-        seconds = time.perf_counter() - started
+        seconds += time.perf_counter() - started
     return package(prepared, fit, signals, head, fit_seconds=seconds, parent=parent)
 
 
