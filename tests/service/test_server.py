@@ -1,6 +1,8 @@
 """A full queue, and stopping. The model is slow, so that a large request lasts for seconds."""
 
 import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psutil
@@ -89,6 +91,28 @@ def test_connections_that_only_the_kernel_has_accepted_are_answered_too(slow_fol
         server.process.send_signal(signal.SIGCONT)
         assert [read_answer(connection)[0] for connection in connections] == [200] * 100
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's socket filters")
+def test_clients_that_keep_connecting_are_answered_or_refused_and_never_reset(slow_folder):
+    def visit_until_refused(_):
+        while True:
+            try:
+                connection = connect(server)
+            except ConnectionRefusedError:
+                return
+            with connection:
+                connection.sendall(post([ROW]))
+                statuses.append(read_answer(connection)[0])
+
+    statuses = []
+    with serving(slow_folder) as server, ThreadPoolExecutor(16) as pool:
+        visits = pool.map(visit_until_refused, range(16))
+        wait_until(lambda: len(statuses) > 32)
+        server.process.terminate()
+        list(visits)
+        assert server.process.wait(60) == 0
+    assert set(statuses) == {200}
 
 
 def test_an_idle_server_sleeps(slow_folder):
