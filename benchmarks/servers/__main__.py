@@ -10,20 +10,33 @@ from pathlib import Path
 
 from benchmarks.servers.changes import changes
 from benchmarks.servers.contenders import SETTINGS
-from benchmarks.servers.race import binary, one_row
+from benchmarks.servers.fairness import fairness
+from benchmarks.servers.graphs import binary, devices, operators
+from benchmarks.servers.race import one_row, python_servers
 from benchmarks.servers.stress import footprint, memory, overload
 from benchmarks.servers.workload import Workload
 
-PARTS = {part.__name__: part for part in (one_row, binary, footprint, memory, overload, changes)}
+ON_THE_PAGE = (
+    one_row,
+    python_servers,
+    operators,
+    binary,
+    footprint,
+    memory,
+    overload,
+    fairness,
+    changes,
+)
+PARTS = {part.__name__: part for part in (*ON_THE_PAGE, devices)}
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "serving.md"
 
 
 def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.servers", description=__doc__)
     add = parser.add_argument
-    add("data", type=Path, help="the folder that holds handwritten_6views.mat")
-    add("--artifact", type=Path, help="a model of that file; by default one is trained")
-    add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    add("data", type=Path, help="labelled vectors, or the folder of handwritten_6views.mat")
+    add("--artifact", type=Path, help="a model of that data; by default one is trained")
+    add("--parts", nargs="+", choices=PARTS, default=[part.__name__ for part in ON_THE_PAGE])
     add("--peers", nargs="*", choices=SETTINGS, default=list(SETTINGS))
     add(
         "--environments",
@@ -31,9 +44,9 @@ def parse():
         default=Path.home() / ".cache" / "viewfuse" / "peers",
         help="where the peers' environments are kept",
     )
-    add("--device", choices=["cpu", "cuda"], default="cpu", help="viewfuse's; peers use the CPU")
-    add("--rounds", type=int, default=3)
-    add("--seconds", type=int, default=3, help="the length of one measurement")
+    add("--release", default="e4228fe", help="the commit to compare with")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=int, default=2, help="the length of one measurement")
     add("--trials", type=int, help="try only this many of each peer's settings")
     add("--requests", type=int, default=200_000, help="how many the memory part sends")
     add("--write", action="store_true", help="also put the tables into docs/benchmarks/serving.md")
@@ -53,14 +66,15 @@ def write(name, text):
 def main():
     options = parse()
     options.environments = options.environments.resolve()
-    data_file = options.data / "handwritten_6views.mat"
+    handwritten = options.data / "handwritten_6views.mat"
+    data_file = (handwritten if handwritten.exists() else options.data).resolve()
     for program in ["wrk", *["nginx"] * ("changes" in options.parts)]:
         if not shutil.which(program):
             sys.exit(f"error: {program} is not installed")
     if not data_file.exists():
         sys.exit(f"error: {data_file} is not there")
     with tempfile.TemporaryDirectory() as scratch:
-        artifact = (options.artifact or Path(scratch, "handwritten")).resolve()
+        artifact = (options.artifact or Path(scratch, "model")).resolve()
         if options.artifact is None:
             train = [sys.executable, "-m", "viewfuse_cli", "train", data_file, "--out", artifact]
             subprocess.run(train, check=True, stdout=sys.stderr)

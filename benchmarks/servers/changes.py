@@ -38,10 +38,10 @@ http {{
 
 
 def changes(workload, options):
-    reloaded, megabytes = _reloads(workload, options)
+    reloaded, megabytes = _reloads(workload)
     rows = [
         [f"{RELOADS} reloads", *_columns(reloaded)],
-        ["Rolling restart of 2 replicas behind nginx", *_columns(_restart(workload, options))],
+        ["Rolling restart of 2 replicas behind nginx", *_columns(_restart(workload))],
     ]
     text = table([f"With {CLIENTS} clients", "Right answers", "Wrong answers", "Failed"], rows)
     first, middle, last = (megabytes[index] for index in (0, RELOADS // 2 - 1, -1))
@@ -55,14 +55,14 @@ def _columns(counts):
     return [f"{counts[outcome]:,}" for outcome in ("right", "wrong", "failed")]
 
 
-def _reloads(workload, options):
+def _reloads(workload):
     source = Artifact.open(workload.artifact)
     files = {role: source.read(role) for role in source.manifest.files}
     megabytes = []
     with tempfile.TemporaryDirectory() as root:
         folder = Path(root, workload.artifact.name)
         write_artifact(folder, source.manifest, files)
-        server = viewfuse(workload, "--device", options.device, "--reload-seconds", 0.1, path=root)
+        server = viewfuse(workload, "--reload-seconds", 0.1, path=root)
         with server, _checked_load(server.port, workload) as counts:
             for seed in range(1, RELOADS + 1):
                 manifest = source.manifest.model_copy(update={"seed": source.manifest.seed + seed})
@@ -76,12 +76,12 @@ def _reloads(workload, options):
     return counts, megabytes
 
 
-def _restart(workload, options):
+def _restart(workload):
     ports = [free_port() for _ in range(3)]
     with ExitStack() as stack:
 
         def start(port):
-            return stack.enter_context(viewfuse(workload, "--device", options.device, port=port))
+            return stack.enter_context(viewfuse(workload, port=port))
 
         replicas = [start(port) for port in ports[:2]]
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "nginx.conf")

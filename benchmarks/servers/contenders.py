@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
+
 from benchmarks.servers.process import Process, free_port
 from viewfuse.runtime.cores import usable_cores
 
@@ -12,6 +14,11 @@ HERE = Path(__file__).parent
 CORES = usable_cores()
 
 SETTINGS = {
+    "Triton": [
+        {"answer": answer, "wait": wait, "threads": threads}
+        for answer in ("tensors", "text")
+        for wait, threads in ((0, 1), (0.002, 1), (0, CORES))
+    ],
     "FastAPI": [
         {"async": on_loop, "threads": threads}
         for on_loop in (True, False)
@@ -48,7 +55,12 @@ def python_of(peer, environments):
     return python
 
 
-def version_of(peer, environments):
+def version_of(peer, environments, process):
+    if peer == "Triton":  # The server's version is not that of its wheel.
+        with process.awake():
+            return httpx.get(f"http://127.0.0.1:{process.port}/v2", trust_env=False).json()[
+                "version"
+            ]
     script = f"from importlib.metadata import version; print(version({peer!r}))"
     return subprocess.check_output([python_of(peer, environments), "-c", script], text=True).strip()
 
@@ -59,7 +71,7 @@ def peer_process(peer, settings, workload, environments):
         "PEER": json.dumps(settings | {"port": port, "artifact": str(workload.artifact)}),
         "PYTHONPATH": str(HERE / "peers"),
     }
-    if peer == "MLServer":
+    if peer in ("MLServer", "Triton"):
         requests = workload.tensors("/v2/models/model/infer")
     else:
         requests = workload.rows("/predict")
@@ -67,11 +79,15 @@ def peer_process(peer, settings, workload, environments):
     return Process(command, port, requests, env)
 
 
-def record_in(body):
-    """The first row's fields, from any contender's answer."""
+def record_in(body, like):
+    """The first row's fields, from any contender's answer. `like` is a record of the same model."""
     answer = json.loads(body)
     if isinstance(answer, list):
         return answer[0]
-    if "outputs" in answer:
-        return json.loads(answer["outputs"][0]["data"][0])
-    return answer["predictions"][0]
+    if "outputs" not in answer:
+        return answer["predictions"][0]
+    outputs = {output["name"]: output["data"] for output in answer["outputs"]}
+    if "predictions" in outputs:
+        return json.loads(outputs["predictions"][0])
+    record = {name: values for name, values in outputs.items() if name in like}
+    return record | {"views": like["views"]}

@@ -30,7 +30,7 @@ def fairness(workload, options):
     with tempfile.TemporaryDirectory() as root:
         train_neighbours(Path(root))
         Path(root, workload.artifact.name).symlink_to(workload.artifact)
-        return measure(workload, root, options.device)
+        return measure(workload, root)
 
 
 def train_neighbours(root):
@@ -49,10 +49,10 @@ def train_neighbours(root):
     model.fit({"point": points}, labels).save(root / "wide")
 
 
-def measure(workload, root, device):
+def measure(workload, root):
     rows = []
     for name, heavy in _heavy_clients(workload).items():
-        with viewfuse(workload, "--device", device, path=root) as server:
+        with viewfuse(workload, path=root) as server:
             clients = Clients(server.port)
             threads = [threading.Thread(target=clients.repeat, args=(ask,)) for ask in heavy]
             for thread in threads:

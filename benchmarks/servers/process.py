@@ -13,7 +13,12 @@ from pathlib import Path
 
 import psutil
 
-_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "True", "DO_NOT_TRACK": "1"}
+_QUIET = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "BENTOML_DO_NOT_TRACK": "True",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 def free_port():
@@ -55,7 +60,7 @@ class Process:
             while not self._answers():
                 if self._child.poll() is not None or time.perf_counter() > started + 180:
                     raise RuntimeError(
-                        f"{self.command} did not start:\n{self._log.read_text()[-3000:]}"
+                        f"{self.command} did not start:\n{self._log.read_text()[-20_000:]}"
                     )
                 time.sleep(0.02)
         except BaseException:
@@ -68,7 +73,11 @@ class Process:
         if self._child.poll() is None:
             for member in self._family():
                 with suppress(psutil.NoSuchProcess):
+                    mapped = [region.path for region in member.memory_maps()]
                     member.kill()
+                    # A killed Triton would leave its shared memory behind.
+                    for path in filter(lambda path: path.startswith("/dev/shm/triton"), mapped):
+                        Path(path).unlink(missing_ok=True)
         self._child.wait()
         self._folder.cleanup()
 
@@ -104,8 +113,8 @@ class Process:
             return ask(self.port, self.requests)[0] == 200
 
 
-def viewfuse(workload, *options, port=None, path=None):
+def viewfuse(workload, *options, port=None, path=None, device="cpu"):
     """`viewfuse serve` with its defaults, access log and metrics included, but for `options`."""
     port = port or free_port()
     command = [sys.executable, "-m", "viewfuse_cli", "serve", path or workload.artifact]
-    return Process([*command, "--port", port, *options], port, workload.rows())
+    return Process([*command, "--port", port, "--device", device, *options], port, workload.rows())

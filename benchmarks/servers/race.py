@@ -1,128 +1,161 @@
-"""One row per JSON request on every server, and binary batches against no HTTP at all."""
+"""One row per JSON request, on viewfuse and on other servers, in interleaved rounds."""
 
 import sys
-import time
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.markdown import table
 from benchmarks.servers.contenders import SETTINGS, peer_process, record_in, version_of
-from benchmarks.servers.process import ask, viewfuse
-from benchmarks.servers.workload import BATCH, same_answer
+from benchmarks.servers.process import Process, ask, viewfuse
+from benchmarks.servers.release import Release
+from benchmarks.servers.workload import Requests, same_answer
 from benchmarks.servers.wrk import wrk
 from viewfuse import Predictor
 
 CONNECTIONS = 32
+CHECKED_ROWS = 4
+LISTS, NAMED, TENSORS = "/v1, lists", "/v1, named rows", "/v2, JSON"
+
+
+class Round(NamedTuple):
+    rate: float
+    p99_ms: float
+    cpu_ms: float
+    alone_ms: float
+
+
+@dataclass
+class Entry:
+    """A server and a form of request. A peer may be tuned apart for a lone connection."""
+
+    server: str
+    form: str
+    requests: Requests
+    busy: Process
+    alone: Process
+    settings: str = ""
+    rounds: list[Round] = field(default_factory=list)
+
+    def measure(self, seconds):
+        with self.busy.awake():
+            before = self.busy.cpu_seconds()
+            loaded = wrk(self.busy.port, self.requests, CONNECTIONS, seconds)
+            cpu = (self.busy.cpu_seconds() - before) / max(loaded.requests, 1)
+        with self.alone.awake():
+            single = wrk(self.alone.port, self.requests, 1, 1)
+        if loaded.refused or loaded.broken or single.refused or single.broken:
+            print(f"failed requests, which do not count: {self.server}: {loaded}", file=sys.stderr)
+        self.rounds.append(Round(loaded.rate, loaded.p99_ms, 1000 * cpu, single.median_ms))
+
+    @property
+    def typical(self):
+        return Round(*map(median, zip(*self.rounds, strict=True)))
 
 
 def one_row(workload, options):
+    """Each form of request, against the earlier release and Triton."""
+    forms = {LISTS: workload.rows(), NAMED: workload.named_rows(), TENSORS: workload.tensors()}
+    release = Release(workload, options)
     with ExitStack() as stack:
-        ours = _try_out(stack, "viewfuse", viewfuse(workload, "--device", options.device), workload)
-        entries = {"viewfuse": ("defaults", ours, ours)}
-        for peer in options.peers:
-            name = f"{peer} {version_of(peer, options.environments)}"
-            entries[name] = _best_of(stack, peer, workload, options)
-        rounds = {name: [] for name in entries}
-        for _ in range(options.rounds):
-            for name, (_, busy, alone) in entries.items():
-                rounds[name].append(_round(busy.process, alone.process, options.seconds))
-        figures = {
-            n: [median(column) for column in zip(*r, strict=True)] for n, r in rounds.items()
-        }
-        rows = []
-        for name, (settings, busy, _) in entries.items():
-            rate, p99, cpu, latency = figures[name]
-            rates = [found[0] for found in rounds[name]]
-            spread = f"{rate:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
-            costs = f"{busy.process.start_seconds:.1f}", f"{busy.process.megabytes():.0f}"
-            rows.append(
-                [name, spread, f"{p99:.0f}", f"{cpu:.2f}", f"{latency:.2f}", *costs, settings]
-            )
-    header = [
-        "Server",
-        "Requests/s at 32 connections (range)",
-        "p99 there, ms",
-        "CPU a request, ms",
+        ours = _entries(stack, "viewfuse", viewfuse(workload), forms, workload.expected())
+        del forms[NAMED]
+        # The release lacks the newer fields, and `same_answer` wants every one.
+        expected = workload.expected(Predictor.load(release.artifact, device="cpu"))
+        process = release.process(workload.rows())
+        others = _entries(stack, release.name, process, forms, expected, every_field=False)
+        for answer in ("tensors", "text") if "Triton" in options.peers else ():
+            choices = [settings for settings in SETTINGS["Triton"] if settings["answer"] == answer]
+            others.append(_tuned(stack, "Triton", choices, workload, options))
+            others[-1].server += f", answering in {answer}"
+        text = _race([*ours, *others], options)
+    pairs = [
+        (own, other)
+        for other in others
+        for own in ours
+        if own.form == other.form or other.server != release.name
     ]
-    header += ["Median at 1 connection, ms", "Start, s", "Memory, MB", "Best settings"]
-    return "\n\n".join([table(header, rows), _ratios(figures)])
+    return f"{text}\n\n{_ratios(pairs)}"
 
 
-def binary(workload, options):
-    predictor = Predictor.load(workload.artifact, device=options.device)
-    direct, served = [], {1: [], 4: []}
-    with viewfuse(workload, "--device", options.device) as server:
-        for _ in range(options.rounds):
-            calls, started = 0, time.perf_counter()
-            while time.perf_counter() < started + options.seconds:
-                predictor.predict(workload.batch)
-                calls += 1
-            direct.append(BATCH * calls / (time.perf_counter() - started))
-            for connections, rates in served.items():
-                result = wrk(server.port, workload.binary(), connections, options.seconds)
-                rates.append(BATCH * result.rate)
-    rows = [["`Predictor`, no HTTP", f"{median(direct):,.0f}", ""]]
-    for connections, rates in served.items():
-        share = median(rates) / median(direct)
-        rows.append([f"/v2, connections: {connections}", f"{median(rates):,.0f}", f"{share:.0%}"])
-    return table([f"Binary batches of {BATCH}", "Rows/s", "Share (target: 80% or more)"], rows)
+def python_servers(workload, options):
+    with ExitStack() as stack:
+        forms = {LISTS: workload.rows()}
+        [ours] = _entries(stack, "viewfuse", viewfuse(workload), forms, workload.expected())
+        peers = [peer for peer in options.peers if peer != "Triton"]
+        others = [_tuned(stack, peer, SETTINGS[peer], workload, options) for peer in peers]
+        text = _race([ours, *others], options)
+    return f"{text}\n\n{_ratios([(ours, other) for other in others])}"
 
 
-class _Trial:
-    """A short run, which warms a server and ranks its settings."""
-
-    def __init__(self, process):
-        self.process = process
-        wrk(process.port, process.requests, CONNECTIONS, 1)
-        self.rate = wrk(process.port, process.requests, CONNECTIONS, 2).rate
-        self.latency = wrk(process.port, process.requests, 1, 1).median_ms or float("inf")
-        process.pause()
-
-
-def _try_out(stack, name, process, workload):
+def _entries(stack, name, process, forms, expected, every_field=True):
     stack.enter_context(process)
-    for index, expected in enumerate(workload.expected()[:4]):
-        if not same_answer(record_in(ask(process.port, process.requests, index)[1]), expected):
-            raise RuntimeError(f"{name} does not give the Predictor's answer")
-    trial = _Trial(process)
-    print(f"{name}: {trial.rate:,.0f} requests/s, {trial.latency:.2f} ms", file=sys.stderr)
-    return trial
+    for requests in forms.values():
+        _check(name, process, requests, expected, every_field)
+        wrk(process.port, requests, CONNECTIONS, 1)
+    process.pause()
+    return [Entry(name, form, requests, process, process) for form, requests in forms.items()]
 
 
-def _best_of(stack, peer, workload, options):
-    """The peer's best settings for throughput and, apart from those, for latency."""
-    trials = {}
-    for settings in SETTINGS[peer][: options.trials]:
-        label = ", ".join(f"{key} {value}" for key, value in settings.items())
-        process = peer_process(peer, settings, workload, options.environments)
-        if label not in trials:
-            trials[label] = _try_out(stack, f"{peer} ({label})", process, workload)
-    busy = max(trials, key=lambda label: trials[label].rate)
-    alone = min(trials, key=lambda label: trials[label].latency)
-    return busy if busy == alone else f"{busy}; alone: {alone}", trials[busy], trials[alone]
+def _check(name, process, requests, expected, every_field=True):
+    for index, wanted in enumerate(expected[:CHECKED_ROWS]):
+        status, body = ask(process.port, requests, index)
+        if status != 200:
+            raise RuntimeError(f"{name} answers with status {status}: {body}")
+        found = record_in(body, wanted)
+        if not same_answer(found if every_field else wanted | found, wanted):
+            raise RuntimeError(f"{name} does not give the Predictor's answer: {found}")
 
 
-def _round(busy, alone, seconds):
-    with busy.awake():
-        before = busy.cpu_seconds()
-        loaded = wrk(busy.port, busy.requests, CONNECTIONS, seconds)
-        cpu = (busy.cpu_seconds() - before) / max(loaded.requests, 1)
-    with alone.awake():
-        single = wrk(alone.port, alone.requests, 1, max(1, seconds - 1))
-    if loaded.refused or loaded.broken or single.refused or single.broken:
-        print(f"failed requests, which do not count: {busy.command}: {loaded}", file=sys.stderr)
-    return loaded.rate, loaded.p99_ms, 1000 * cpu, single.median_ms
+def _tuned(stack, peer, choices, workload, options):
+    """The peer with its best settings for throughput and, apart from those, for latency."""
+    trials, expected = {}, workload.expected()
+    for settings in choices[: options.trials]:
+        label = ", ".join(f"{key} {value}" for key, value in settings.items() if key != "answer")
+        process = stack.enter_context(peer_process(peer, settings, workload, options.environments))
+        _check(peer, process, process.requests, expected)
+        wrk(process.port, process.requests, CONNECTIONS, 1)
+        process.pause()
+        trial = trials[label] = Entry(peer, "", process.requests, process, process)
+        trial.measure(options.seconds)
+        print(f"{peer} ({label}): {trial.typical}", file=sys.stderr)
+    busy = max(trials, key=lambda label: trials[label].typical.rate)
+    alone = min(trials, key=lambda label: trials[label].typical.alone_ms or float("inf"))
+    return Entry(
+        f"{peer} {version_of(peer, options.environments, trials[busy].busy)}",
+        TENSORS if trials[busy].requests.path.startswith("/v2") else "lists",
+        trials[busy].requests,
+        trials[busy].busy,
+        trials[alone].busy,
+        busy if busy == alone else f"{busy}; alone: {alone}",
+    )
 
 
-def _ratios(figures):
-    rate, *_, latency = figures.pop("viewfuse")
-    fastapi = next((figures.pop(name) for name in list(figures) if "FastAPI" in name), None)
+def _race(entries, options):
+    for _ in range(options.rounds):
+        for entry in entries:
+            entry.measure(options.seconds)
     rows = []
-    if fastapi:
-        rows.append(["Requests/s, against FastAPI", f"{rate / fastapi[0]:.1f}×", "3× or more"])
-        rows.append(["Latency, against FastAPI", f"{latency / fastapi[-1]:.2f}×", "0.67× or less"])
-    if figures:
-        best = max(figures, key=lambda name: figures[name][0])
-        ratio = f"{rate / figures[best][0]:.1f}×"
-        rows.append([f"Requests/s, against the best model server ({best})", ratio, "4× or more"])
-    return table(["viewfuse", "Measured", "Target"], rows)
+    for entry in entries:
+        rate, p99, cpu, alone = entry.typical
+        rates = [found.rate for found in entry.rounds]
+        spread = f"{rate:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
+        figures = f"{p99:.0f}", f"{cpu:.2f}", f"{alone:.2f}", f"{entry.busy.megabytes():.0f}"
+        rows.append([entry.server, entry.form, spread, *figures, entry.settings or "defaults"])
+    header = ["Server", "Request", f"Requests/s at {CONNECTIONS} connections (range)"]
+    header += ["p99 there, ms", "CPU a request, ms", "Median at 1 connection, ms"]
+    return table([*header, "Memory, MB", "Settings"], rows)
+
+
+def _ratios(pairs):
+    rows = [
+        [
+            own.form,
+            other.server,
+            f"{own.typical.rate / other.typical.rate:.2f}×",
+            f"{own.typical.alone_ms / other.typical.alone_ms:.2f}×",
+        ]
+        for own, other in pairs
+    ]
+    return table(["viewfuse with", "Against", "Requests/s", "Latency at 1 connection"], rows)

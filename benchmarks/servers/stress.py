@@ -20,26 +20,26 @@ STARTS = 5
 def footprint(workload, options):
     seconds, cpu, megabytes = [], [], []
     for _ in range(STARTS):
-        with viewfuse(workload, "--device", options.device) as server:
+        with viewfuse(workload) as server:
             seconds.append(server.start_seconds)
             cpu.append(server.cpu_seconds())
             megabytes.append(server.megabytes())
-    with viewfuse(workload, "--device", options.device) as server:
+    with viewfuse(workload) as server:
         wrk(server.port, server.requests, 32, 1)
         wrk(server.port, workload.binary(), 4, 1)
         worked = server.megabytes()
     rows = [
-        ["From launch to the first answer", f"{median(seconds):.2f} s", "under 2 s"],
-        ["CPU time in that", f"{median(cpu):.2f} s", ""],
-        ["Memory then", f"{median(megabytes):.0f} MB", "under 250 MB"],
-        ["Memory after one-row requests and binary batches", f"{worked:.0f} MB", "under 250 MB"],
+        ["From launch to the first answer", f"{median(seconds):.2f} s"],
+        ["CPU time in that", f"{median(cpu):.2f} s"],
+        ["Memory then", f"{median(megabytes):.0f} MB"],
+        ["Memory after one-row requests and binary batches", f"{worked:.0f} MB"],
     ]
-    return table(["", "Measured", "Target"], rows)
+    return table(["", "Measured"], rows)
 
 
 def overload(workload, options):
     requests, rows = workload.binary(), []
-    with viewfuse(workload, "--device", options.device) as server, ThreadPoolExecutor(1) as pool:
+    with viewfuse(workload) as server, ThreadPoolExecutor(1) as pool:
         capacity = wrk(server.port, requests, 4, options.seconds).rate
         load = partial(wrk, server.port, requests, OVERLOAD_CONNECTIONS, 2 * options.seconds)
         pauses = [1000 * OVERLOAD_CONNECTIONS / (PACE * capacity)] * options.rounds + [0]
@@ -61,7 +61,7 @@ def overload(workload, options):
 
 
 def memory(workload, options):
-    with viewfuse(workload, "--device", options.device) as server:
+    with viewfuse(workload) as server:
         rows, done, failed = [[1, 0, f"{server.megabytes():.1f}"]], 0, 0
         for quarter in range(1, 5):
             while done < options.requests * quarter / 4:

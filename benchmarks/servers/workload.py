@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ class Requests:
 
 class Workload:
     def __init__(self, artifact: Path, data_file: Path):
-        self.artifact = artifact
+        self.artifact, self.data_file = artifact, data_file
         self.predictor = Predictor.load(artifact, device="cpu")
         data = read_dataset(data_file, purpose="predict", views=self.predictor.manifest.views)
         order = np.random.default_rng(0).permutation(len(data))[:BATCH]
@@ -34,18 +35,29 @@ class Workload:
 
     def expected(self, predictor=None):
         predictor = predictor or self.predictor
-        batch = predictor.decoder.from_instances(self.instances)
-        return predictor.predict_batch(batch).to_records()
+        views = {name: [row[name] for row in self.instances] for name in self.batch}
+        return predictor.predict(views).to_records()
 
     def rows(self, path=None):
         bodies = [_compact({"instances": [instance]}) for instance in self.instances]
         return Requests(path or f"/v1/models/{self.artifact.name}:predict", bodies)
 
-    def tensors(self, path):
+    def named_rows(self):
+        """Each row as a table's record, with a key for every feature."""
+        names = [
+            f"{view.name}.{feature}"
+            for view in self.predictor.manifest.views
+            for feature in view.features or range(view.width)
+        ]
+        rows = [dict(zip(names, chain(*row.values()), strict=True)) for row in self.instances]
+        return Requests(self.rows().path, [_compact({"instances": [row]}) for row in rows])
+
+    def tensors(self, path=None):
         def tensor(name, values):
             return {"name": name, "shape": [1, len(values)], "datatype": "FP64", "data": values}
 
         inputs = [[tensor(*view) for view in instance.items()] for instance in self.instances]
+        path = path or f"/v2/models/{self.artifact.name}/infer"
         return Requests(path, [_compact({"inputs": tensors}) for tensors in inputs])
 
     def binary(self):

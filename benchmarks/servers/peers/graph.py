@@ -20,6 +20,7 @@ _WHOLE = (
     "ood_score",
     "conflict",
     "conflict_score",
+    "refer",
 )
 
 
@@ -46,9 +47,13 @@ class Graph:
         ]
         return self.run(arrays, present)
 
-    def run(self, arrays, present):
+    def arrays(self, arrays, present):
         feeds = {f"view_{index}": array for index, array in enumerate(arrays)}
         outputs = self.session.run(None, feeds | {"present": np.array(present)})
+        return dict(zip(self.names, outputs, strict=True))
+
+    def run(self, arrays, present):
+        outputs = self.arrays(arrays, present).values()
         rows = zip(*(output.tolist() for output in outputs), strict=True)
         return [
             self._record(dict(zip(self.names, row, strict=True)), seen)
@@ -66,6 +71,7 @@ class Graph:
                 "label": self.classes[row["view_label"][index]],
                 "ood": row["view_ood"][index],
                 "ood_score": row["view_ood_score"][index],
+                "conflict": row["view_conflict"][index],
             }
             for index, name in enumerate(self.widths)
             if present[index]

@@ -14,6 +14,7 @@ class ViewAnswer(BaseModel):
     label: int | str
     ood: bool
     ood_score: float
+    conflict: bool
 
 
 class Prediction(ViewAnswer):
@@ -21,8 +22,8 @@ class Prediction(ViewAnswer):
     variance: list[float]
     uncertainty: float
     view_weights: dict[str, float]
-    conflict: bool
     conflict_score: float
+    refer: bool
     prediction_set: list[int | str]
     views: dict[str, ViewAnswer]
 

@@ -1,7 +1,7 @@
 """MLServer, in one process.
 
 It speaks only the Open Inference Protocol. Each row's fields go back as one JSON string, which
-costs it less than thirteen output tensors would.
+costs it less than a tensor for each field would.
 """
 
 import asyncio

@@ -1,0 +1,73 @@
+"""What the graph itself costs: its operators, batches with and without HTTP, and each device."""
+
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import onnx
+import onnxruntime
+
+from benchmarks.markdown import table
+from benchmarks.servers.process import viewfuse
+from benchmarks.servers.release import Release
+from benchmarks.servers.workload import BATCH
+from benchmarks.servers.wrk import wrk
+from viewfuse import Predictor
+from viewfuse.artifact.store import GRAPH, Artifact
+from viewfuse.runtime.providers import driver_fault
+
+
+def operators(workload, options):
+    release = Release(workload, options)
+    now, before = (_operators(artifact) for artifact in (workload.artifact, release.artifact))
+    rows = [["viewfuse", now, f"{now / before:.0%}"], [release.name, before, "100%"]]
+    return table(["Trained by", "Operators", "Share"], rows)
+
+
+def _operators(artifact):
+    """The nodes that are left once onnxruntime has optimised the graph for the CPU."""
+
+    def count(graph):
+        inner = (a.g for node in graph.node for a in node.attribute if a.HasField("g"))
+        return len(graph.node) + sum(map(count, inner))
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = onnxruntime.SessionOptions()
+        settings.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+        settings.log_severity_level = 3  # It warns that the file suits this machine only.
+        graph = Artifact.open(artifact).read(GRAPH)
+        onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
+        return count(onnx.load(settings.optimized_model_filepath).graph)
+
+
+def binary(workload, options):
+    predictor = Predictor.load(workload.artifact, device="cpu")
+    direct, served = [], {1: [], 4: []}
+    with viewfuse(workload) as server:
+        for _ in range(options.rounds):
+            calls, started = 0, time.perf_counter()
+            while time.perf_counter() < started + options.seconds:
+                predictor.predict(workload.batch)
+                calls += 1
+            direct.append(BATCH * calls / (time.perf_counter() - started))
+            for connections, rates in served.items():
+                result = wrk(server.port, workload.binary(), connections, options.seconds)
+                rates.append(BATCH * result.rate)
+    rows = [["`Predictor`, no HTTP", f"{median(direct):,.0f}", "100%"]]
+    for connections, rates in served.items():
+        share = median(rates) / median(direct)
+        rows.append([f"/v2, connections: {connections}", f"{median(rates):,.0f}", f"{share:.0%}"])
+    return table([f"Binary batches of {BATCH}", "Rows/s", "Share"], rows)
+
+
+def devices(workload, options):
+    rows = []
+    for device in ("cpu", "auto") if driver_fault() else ("cpu", "cuda", "auto"):
+        with viewfuse(workload, device=device) as server:
+            alone = wrk(server.port, server.requests, 1, options.seconds).median_ms
+            busy = wrk(server.port, server.requests, 32, options.seconds).rate
+            bulk = BATCH * wrk(server.port, workload.binary(), 16, options.seconds).rate
+        rows.append([device, f"{alone:.2f}", f"{busy:,.0f}", f"{bulk:,.0f}"])
+    header = ["Device", "One row alone, ms", "One-row requests/s at 32 connections"]
+    return table([*header, f"Rows/s in binary batches of {BATCH}"], rows)
