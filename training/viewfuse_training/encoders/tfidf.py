@@ -55,9 +55,9 @@ class TermScores(nn.Module):
         known_idf = idf * (np.arange(len(idf)) >= _FIRST_TERM)
         is_word = np.r_[False, True, False, known <= BUCKETS]
         norms = np.sqrt(np.bincount(text, idf[rows[term]] ** 2))
-        values = known_idf[rows[term]] / norms[text]
+        values = (known_idf[rows[term]] / norms[text]).astype(np.float32)
         vectors = csr_array((values, (text, rows[term])), shape=(len(ids), len(idf)))
-        targets = np.eye(classes)[labels.numpy()]
+        targets = np.eye(classes, dtype=np.float32)[labels.numpy()]
         weights = _ridge(vectors, targets - targets.sum(0) / max(len(ids), 1))
         squares = is_word * known_idf**2, is_word * idf**2, idf**2
         table = np.column_stack([idf[:, None] * weights, *squares])
@@ -100,6 +100,6 @@ def _ridge(vectors: csr_array, targets: Array) -> Array:
         duals = flat.reshape(targets.shape)
         return np.ravel(vectors @ (vectors.T @ duals) + RIDGE * duals)
 
-    system = LinearOperator((targets.size, targets.size), product, dtype=np.float64)
+    system = LinearOperator((targets.size, targets.size), product, dtype=targets.dtype)
     duals = cg(system, targets.ravel(), rtol=_TOLERANCE, maxiter=_MOST_STEPS)[0]
     return np.asarray(vectors.T @ duals.reshape(targets.shape))
