@@ -110,7 +110,7 @@ def test_keys_that_have_no_effect_are_named(client):
     [
         ('form.1,note,form.0\r\nGREEN,"a, ""b""\nc",55%\r\n', 'a, "b"\nc'),
         ('\ufeffform.0;form.1;note\n0,55;green;5" long', '5" long'),
-        ("N/A\t$0.55\tgreen\n\n", None),
+        ("N/A\t$0.55\tgreen\n\t\t\n", None),
         ('{"instances": [{"form": {"0": "0,55", "1": "green"}, "note": NaN}]}', None),
     ],
 )

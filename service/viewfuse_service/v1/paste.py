@@ -145,7 +145,7 @@ def _split(text: str) -> list[list[str]]:
     rows = []
     try:
         for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            rows += [cells] if len(cells) > 1 or "".join(cells).strip() else []
+            rows += [cells] if "".join(cells).strip() else []
             if len(rows) > 2:
                 break
     except csv.Error as error:
