@@ -131,7 +131,11 @@ def test_pasted_rows(page, server):
     row = accepted(page, f'{header},Image.x\n"2,831",1.5,N/A,"a\nb"')
     assert row["sound"][:2] == [2831, 1.5]
     expect(page.locator("#main")).not_to_have_class("stale")
-    for phrase in ("Left out 'Image.x'", "no column of the view 'image'", "data: sound.2"):
+    for phrase in (
+        "Left out 'Image.x'",
+        "no column of the views 'image', 'caption'",
+        "data: sound.2",
+    ):
         expect(page.locator("#notice")).to_contain_text(phrase)
     page.get_by_role("group", name="sound").get_by_text("Edit values").click()
     page.get_by_role("group", name="sound").get_by_label("feature 1").fill("55%")
@@ -180,13 +184,14 @@ def test_of_many_classes_the_likeliest_are_shown(page, server):
         body = route.fetch().json()
         body["classes"] = list(range(20))
         shares = [number / 190 for number in range(20)]
-        body["predictions"][0] |= {"label": 19, "probabilities": shares, "variance": [0] * 20}
+        body["predictions"][0] |= {"label": 18, "probabilities": shares, "variance": [0] * 20}
         route.fulfill(json=body)
 
     page.route("**/*:predict", with_twenty_classes)
     visit(page, server, "blobs")
     assert page.locator(".classes th").all_text_contents() == [str(n) for n in range(19, 7, -1)]
     expect(page.locator("#result")).to_contain_text("The other 8 share 14.7%.")
+    assert page.text_content(".chance") == "9.5%"  # The label's own, which is not the largest.
 
 
 def test_classes_with_a_long_common_prefix_can_be_told_apart_on_a_phone(page, server):

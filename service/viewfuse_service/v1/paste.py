@@ -111,11 +111,11 @@ def _of_table(text: str, records: RecordReader, notes: list[str]) -> dict[str, s
         more = f" and {len(others) - _LISTED:,} more" if len(others) > _LISTED else ""
         listed = ", ".join(map(errors.quoted, others[:_LISTED])) + more
         notes.append(f"left out {listed}, which the model cannot read from a table")
-    notes += [
-        f"the header names no column of the view '{spec.name}', so it is missing"
-        for spec in records.views
-        if spec.name not in seen
-    ]
+    if absent := [repr(spec.name) for spec in records.views if spec.name not in seen]:
+        views, them = ("view", "it is") if len(absent) == 1 else ("views", "they are")
+        notes.append(
+            f"the header names no column of the {views} {', '.join(absent)}, so {them} missing"
+        )
     return instance
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,7 +23,6 @@ from viewfuse.inputs.vectors import LARGEST
 MOST_COLUMNS = 2048
 """msgspec searches a struct's fields one by one for a key that comes out of order."""
 
-_Number = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -42,7 +41,6 @@ class QuickLists:
         self._max_rows = max_rows
         self._blanks = [(spec.name, bytes(8 * spec.width)) for spec in views]
         self._spans = _spans(views)
-        self._width = self._spans[-1].stop
 
     def read(self, body: bytes) -> Batch | None:
         try:
@@ -80,11 +78,7 @@ class QuickLists:
         # `as_buffer` flattens lists within lists, which show as brackets too many.
         if brackets != 1 + present.count(True):
             return None
-        matrix = np.ndarray((rows, self._width), _FLOAT, b"".join(parts))
-        if np.maximum.reduce(np.abs(matrix), axis=None) > LARGEST:
-            return None
-        inputs = tuple([matrix[:, span] for span in self._spans])
-        return Batch(inputs, np.ndarray((rows, len(inputs)), _BOOL, present))
+        return _batch(parts, present, rows, self._spans)
 
 
 class QuickNames:
@@ -96,6 +90,7 @@ class QuickNames:
             (spec.width, struct.Struct(f"{spec.width}d").pack, bytes(8 * spec.width))
             for spec in views
         ]
+        self._spans = _spans(views)
         self._marked = [marked_numbers(spec.missing) for spec in views]
         self._forms: list[tuple[Any, Callable[[Any], Sequence[Any]]]] = []
         if sum(spec.width for spec in views) <= MOST_COLUMNS:
@@ -105,11 +100,13 @@ class QuickNames:
                     self._forms += form(views, columns)
 
     def read(self, body: bytes) -> Instances | None:
-        for decoder, by_view in self._forms:
+        for decoder, by_view in (forms := self._forms):
             try:
                 instances = decoder.decode(body).instances
             except _FAULTS:
                 continue
+            if decoder is not forms[0][0]:  # The next body is likely to have this form too.
+                self._forms = sorted(forms, key=lambda form: form[0] is not decoder)
             if not 0 < len(instances) <= self._max_rows:
                 return None
             batch = self._pack(map(by_view, instances), len(instances))
@@ -120,33 +117,31 @@ class QuickNames:
         return None
 
     def _pack(self, instances: Iterator[Sequence[Any]], rows: int) -> Batch | None:
-        present = bytearray()
-        columns: list[list[bytes]] = [[] for _ in self._packers]
+        parts, present = [], bytearray()
         for views in instances:
-            for column, (width, pack, blank), cells in zip(
-                columns, self._packers, views, strict=False
-            ):
-                if cells is None or (cells[0] is None and cells.count(None) == width):
-                    column.append(blank)
-                    present.append(False)
-                    continue
+            for (width, pack, blank), cells in zip(self._packers, views, strict=False):
+                given = cells is not None and (cells[0] is not None or cells.count(None) < width)
                 try:
-                    column.append(pack(*cells))
+                    parts.append(pack(*cells) if given else blank)
                 except struct.error:  # A cell is empty.
                     return None
-                present.append(True)
-            if not any(present[-len(columns) :]):
+                present.append(given)
+            if not any(present[-len(self._packers) :]):
                 return None
-        batch = _batch(columns, present, rows)
-        for values, marked in zip(batch.inputs, self._marked, strict=True):
+        batch = _batch(parts, present, rows, self._spans)
+        for values, marked in zip(batch.inputs if batch else (), self._marked, strict=False):
             if marked and np.isin(values, marked).any():
                 return None
         return batch
 
 
-def _batch(columns: list[list[bytes]], present: bytearray, rows: int) -> Batch:
-    inputs = [np.frombuffer(b"".join(column)).reshape(rows, -1) for column in columns]
-    return Batch(tuple(inputs), np.frombuffer(present, bool).reshape(rows, -1))
+def _batch(parts: list[Any], present: bytearray, rows: int, spans: list[slice]) -> Batch | None:
+    """The packed views of one row after another, or None if float32 cannot hold a value."""
+    matrix = np.ndarray((rows, spans[-1].stop), _FLOAT, b"".join(parts))
+    if np.maximum.reduce(np.abs(matrix), axis=None) > LARGEST:
+        return None
+    inputs = tuple([matrix[:, span] for span in spans])
+    return Batch(inputs, np.ndarray((rows, len(inputs)), _BOOL, present))
 
 
 def _spans(views: Sequence[ViewSpec]) -> list[slice]:
@@ -165,7 +160,7 @@ def _flat_form(views: Sequence[ViewSpec], columns: ColumnIndex, bare: bool = Fal
     def by_view(instance: Any) -> list[Any]:
         return list(map(astuple(instance).__getitem__, spans))
 
-    return [(_body([(name, _Number | None) for name in names], columns), by_view)]
+    return [(_body([(name, float | None) for name in names], columns), by_view)]
 
 
 def _bare_form(views: Sequence[ViewSpec], columns: ColumnIndex) -> list[Any]:
@@ -176,7 +171,7 @@ def _nested_form(views: Sequence[ViewSpec], columns: ColumnIndex) -> list[Any]:
     fields = [
         (
             spec.name,
-            _struct([(_feature(spec, p), _Number | None) for p in range(spec.width)]) | None,
+            _struct([(_feature(spec, p), float | None) for p in range(spec.width)]) | None,
         )
         for spec in views
     ]

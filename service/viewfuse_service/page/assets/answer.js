@@ -12,7 +12,7 @@ export function showAnswer(node, model, classes, prediction) {
     node,
     element("div.headline", {},
       element(String(prediction.label).length > 2 * LONGEST_INLINE_NAME ? "bdi.label.long" : "bdi.label", {}, String(prediction.label)),
-      element("span.chance", {}, percent(Math.max(...prediction.probabilities)))),
+      element("span.chance", {}, chanceOfLabel(classes, prediction))),
     element(`p.verdict.${tone}`, {}, text),
     probabilities(classes, prediction),
     element("p.note", {},
@@ -22,9 +22,12 @@ export function showAnswer(node, model, classes, prediction) {
   );
 }
 
-export function summarise(prediction) {
+// With costs or a least recall, the label need not be the likeliest class.
+const chanceOfLabel = (classes, { label, probabilities }) => percent(probabilities[classes.indexOf(label)]);
+
+export function summarise(classes, prediction) {
   const { tone, text } = verdict(prediction);
-  const chance = percent(Math.max(...prediction.probabilities));
+  const chance = chanceOfLabel(classes, prediction);
   return { tone, text: `Answer: ${prediction.label} (${chance}). ${text}` };
 }
 

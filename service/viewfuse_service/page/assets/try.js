@@ -134,7 +134,7 @@ function show(response) {
   byId("about").textContent = `${model.method.toUpperCase()} · version ${response.version} · ${model.device}`;
   showAnswer(byId("result"), model, response.classes, prediction);
   for (const card of cards) card.show(prediction);
-  const { tone, text } = summarise(prediction);
+  const { tone, text } = summarise(response.classes, prediction);
   Object.assign(byId("summary"), { className: tone, textContent: text });
   byId("response").textContent = JSON.stringify(response, null, 2);
 }
