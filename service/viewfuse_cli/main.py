@@ -18,6 +18,7 @@ COMMANDS = (
     "compare",
     "inspect",
     "update",
+    "calibrate",
     "versions",
     "rollback",
     "serve",

@@ -1,5 +1,8 @@
 """Describe an artifact in words."""
 
+from collections.abc import Iterator
+
+from viewfuse.artifact.manifest import Manifest
 from viewfuse.artifact.store import STATE, Artifact
 
 
@@ -13,7 +16,7 @@ def saved_line(artifact: Artifact) -> str:
 
 def summary(artifact: Artifact) -> str:
     manifest, rates = artifact.manifest, artifact.manifest.calibration
-    parent = f", updated from {manifest.parent}" if manifest.parent else ""
+    parent = f", made from {manifest.parent}" if manifest.parent else ""
     weights = manifest.figures["mean_view_weights"]
     lines = [
         ("method", manifest.method.upper()),
@@ -32,8 +35,10 @@ def summary(artifact: Artifact) -> str:
         (
             "promises",
             f"OOD flag on {rates.ood_rate:.1%}, conflict flag on {rates.conflict_rate:.1%}, "
-            f"sets cover {rates.coverage:.1%}",
+            f"sets cover {rates.coverage:.1%} of "
+            f"{'each class' if rates.coverage_by == 'class' else 'all rows'}",
         ),
+        *(("decision", text) for text in _decision(manifest)),
         ("update", "possible; its state holds training rows" if STATE in manifest.files else "no"),
         *(("file", f"{file.name}, {file.size:,} bytes") for file in manifest.files.values()),
         ("libraries", ", ".join(f"{name} {v}" for name, v in manifest.libraries.items())),
@@ -41,9 +46,19 @@ def summary(artifact: Artifact) -> str:
     return "\n".join(f"{key:<10}{text}" for key, text in lines)
 
 
+def _decision(manifest: Manifest) -> Iterator[str]:
+    promises = manifest.calibration
+    if promises.max_error is not None:
+        yield f"at most {promises.max_error:.1%} errors among the rows that are not referred"
+    for label, share in promises.min_recall.items():
+        yield f"at least {share:.1%} of the rows of class {label} get its label"
+    if costs := manifest.settings.get("costs"):
+        yield f"costs of missing a class: {costs}"
+
+
 def _held_out(artifact: Artifact) -> str:
     figures, rows = artifact.manifest.figures, artifact.manifest.calibration.rows
     return (
         f"accuracy {figures['held_out_accuracy']:.1%} and NLL {figures['held_out_nll']:.3f} "
-        f"on {rows:,} held-out training rows"
+        f"on {rows:,} held-out rows"
     )

@@ -88,8 +88,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """The likeliest class, unless `min_recall` or `costs` ask for another."""
+        answer = self.predict_full(X)
+        chosen = answer.label[:, None] == np.asarray(answer.classes)[self._columns]
+        return self.classes_[chosen.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Array:
         """Rows × classes, in the order of `classes_`."""

@@ -27,8 +27,8 @@ class Fused(NamedTuple):
     """B × V: how far each view lies from its training rows, on a log scale with no ceiling."""
     conflict_odds: Tensor
     """B × V: the odds that a view shows another class than the rest, and 0 where it is missing."""
-    gates: Tensor
-    """B × V, from 0 to 1: how much of its usual weight each view has in this row."""
+    near: Tensor
+    """B × V: about 1 for a view like its training rows, and 0 for one that is far or missing."""
     support: Tensor
     """B × 1: how strongly the views back the top class, before normalising over classes."""
     variance_parts: Tensor | None = None

@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from viewfuse.errors import SettingsError
 from viewfuse_training.encoders.settings import EncoderSettings
@@ -21,6 +21,9 @@ class Settings(Options):
     conflict_rate: float = Field(0.05, gt=0, lt=1)
     coverage: float = Field(0.95, gt=0, lt=1)
     coverage_by: Literal["class", "all"] = "class"
+    max_error: float | None = Field(None, gt=0, lt=1)
+    min_recall: dict[str, Annotated[float, Field(gt=0, lt=1)]] | None = None
+    costs: dict[str, Annotated[float, Field(gt=0)]] | Literal["balanced"] | None = None
     sample_rows: int = Field(8192, ge=16)
     """The most rows held in memory, to choose kernels and to calibrate."""
     near_copies: bool = True
@@ -29,6 +32,12 @@ class Settings(Options):
     mgp: MGPSettings = MGPSettings()
     etp: ETPSettings = ETPSettings()
     encoders: EncoderSettings = EncoderSettings()
+
+    @field_validator("min_recall", "costs", mode="before")
+    @classmethod
+    def _classes_as_text(cls, table: Any) -> Any:
+        """TOML's keys are always text, so a class that is a number is named by its digits."""
+        return {str(k): v for k, v in table.items()} if isinstance(table, Mapping) else table
 
 
 def parse_settings(fields: Mapping[str, Any], place: str = "settings") -> Settings:

@@ -112,7 +112,12 @@ def monte_carlo_parts(networks, row, draws=40_000):
 @pytest.mark.parametrize(("draws", "tolerance"), [(4096, 0.006), (32, 0.04)])
 def test_three_parts_match_monte_carlo(draws, tolerance):
     networks, rows = uncertain_networks(draws)
-    experts = ViewNetworks(networks, [Distance(networks.encode([rows])[0])], fixed_draws(networks))
+    experts = ViewNetworks(
+        networks,
+        [Distance(networks.encode([rows])[0])],
+        lambda _, distance: distance,
+        fixed_draws(networks),
+    )
     fused = fuse(experts([rows]).log_alpha, torch.full((3, 1), -20.0), torch.ones(3, 1))
     for index, row in enumerate(rows):
         probabilities, parts = monte_carlo_parts(networks, row)

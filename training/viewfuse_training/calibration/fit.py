@@ -7,21 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Label
+from viewfuse.artifact.manifest import Calibration, Label
 from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
-from viewfuse_training.calibration.promises import report_promises
+from viewfuse_training.calibration.policy import Wishes, decide
+from viewfuse_training.calibration.promises import report_decisions, report_rates
 from viewfuse_training.calibration.sets import rows_needed, set_floors
-from viewfuse_training.calibration.signals import Measures, Signals
-from viewfuse_training.calibration.tails import fit_tail
+from viewfuse_training.calibration.signals import LEAST_CONFLICT_ODDS, Measures, Signals
+from viewfuse_training.calibration.tails import fit_tail, tail_score
 from viewfuse_training.method import HeldOut
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 PRIOR_ROWS = 10
 """A class's level is drawn towards that of all rows, as if by this many average rows."""
-LEAST_CONFLICT_ODDS = 3.0
-"""A view is named only on real evidence, even where ordinary rows never show any."""
 
 
 class Sample(NamedTuple):
@@ -51,46 +50,52 @@ def calibrate(
 def fit_head(
     sample: Sample, classes: Sequence[Label], settings: Settings, progress: Progress
 ) -> Head:
-    present, labels, groups = sample.present, sample.labels, sample.groups
-    whole = sample.measure(present)
-    views = [
-        _fit_signal(whole.signals[has, 2 + view], whole.probabilities[has], settings.ood_rate)
-        for view, has in enumerate(present.T > 0)
+    patterns, wishes = Patterns(sample.view_weights), Wishes.of(settings, classes, sample.labels)
+    whole = sample.measure(sample.present)
+    view_tails = [
+        fit_tail(whole.signals[has, 2 + view], settings.ood_rate)
+        for view, has in enumerate(sample.present.T > 0)
     ]
-    patterns = Patterns(sample.view_weights)
     needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - settings.coverage))
     generator = torch.Generator().manual_seed(settings.seed)
-    usual = torch.zeros(patterns.count, len(classes), 2 + len(views))
-    usual[:, :, 2:] = torch.stack([levels for levels, _ in views], dim=1)
-    tables, thin = [], 0
+    usual = torch.zeros(patterns.count, len(classes), whole.signals.shape[1])
+    usual[0, :, 0] = class_levels(whole.signals[:, 0], whole.probabilities)[0]
+    tables, decisions, thin = [], [], 0
     for pattern in progress.track(range(1, patterns.count), "calibrating"):
-        masks = patterns.masks(pattern, present, generator)
+        masks = patterns.masks(pattern, sample.present, generator)
         rows = masks @ patterns.code == pattern
         if rows.sum() < needed and not rows.all():
             # Too few rows have these views together. Rows with some of them stand in.
             thin += 1
-            rows = masks.any(1) if masks.any() else present.any(1)
-        masks = torch.where(masks.any(1, keepdim=True), masks, present)
+            rows = masks.any(1) if masks.any() else sample.present.any(1)
+        masks = torch.where(masks.any(1, keepdim=True), masks, sample.present)
         found = Measures(*(values[rows] for values in sample.measure(masks)))
-        several = found.given.sum(1) > 1
-        usual[pattern, :, 0], excess = class_levels(found.signals[:, 0], found.probabilities)
+        chances, labels, groups = found.probabilities, sample.labels[rows], sample.groups[rows]
+
+        usual[pattern, :, 0], excess = class_levels(found.signals[:, 0], chances)
         # A row's trusted views are among its present ones, so their pattern has been fitted.
         sound = (found.trusted @ patterns.code).long().clamp(max=pattern)
-        excess += (found.probabilities * (usual[pattern, :, 0] - usual[sound, :, 0])).sum(1)
-        conflict = fit_tail(found.signals[several, 1], settings.conflict_rate)
-        if patterns.masks(pattern, torch.ones_like(present[:1]), generator).sum() < 2:
-            conflict[1:] = 0
-        tails = [fit_tail(excess, settings.ood_rate), conflict, *(tail for _, tail in views)]
-        by_class = settings.coverage_by == "class"
-        floors = set_floors(
-            found.probabilities, labels[rows], groups[rows], settings.coverage, by_class
-        )
-        limits = _conflict_limits(found, several, settings.conflict_rate)
-        tables.append(Thresholds(*torch.stack(tails, dim=1), usual[pattern], limits, floors))
-    report_promises(whole.probabilities, labels, groups, classes, thin, settings, progress)
-    scores = -math.log10(settings.ood_rate), -math.log10(settings.conflict_rate)
-    # Pattern 0, with no view at all, is refused before the graph runs.
-    return Head(patterns.code, tables[:1] + tables, scores)
+        excess += (chances * (usual[pattern, :, 0] - usual[sound, :, 0])).sum(1)
+        ood = fit_tail(excess, settings.ood_rate)
+        alone = patterns.masks(pattern, torch.ones_like(masks[:1]), generator).sum() < 2
+        conflict, limits = _conflict_thresholds(found, bool(alone), settings.conflict_rate)
+        floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by)
+        flagged = tail_score(excess, *ood) > -math.log10(settings.ood_rate)
+        decisions.append(decide(chances, labels, groups, flagged, wishes))
+        tails = torch.stack([ood, conflict, *view_tails], dim=1)
+        tables.append(Thresholds(*tails, usual[pattern], limits, floors, *decisions[-1][:2]))
+
+    report_rates(whole.probabilities, *sample[2:4], classes, thin, settings, progress)
+    report_decisions(decisions, wishes, classes, progress)
+    promises = Calibration(
+        rows=len(sample.labels),
+        min_recall={str(classes[c]): share for c, share in decisions[-1].recalls.items()},
+        **settings.model_dump(include=set(Calibration.model_fields) - {"min_recall"}),
+    )
+    # A row with no view is refused before the graph runs, but it may have no trusted one. It is
+    # then compared with whole rows, and its set holds every class.
+    untrusted = tables[-1]._replace(usual=usual[0], floors=torch.zeros(len(classes)))
+    return Head(patterns.code, [untrusted, *tables], promises, wishes.costs is not None)
 
 
 def class_levels(signal: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,12 +111,12 @@ def class_levels(signal: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]
     return mean + sums / counts, signal - mean - (probabilities * without).sum(1)
 
 
-def _fit_signal(signal: Tensor, probabilities: Tensor, rate: float) -> tuple[Tensor, Tensor]:
-    return torch.zeros(probabilities.shape[1]), fit_tail(signal, rate)
-
-
-def _conflict_limits(found: Measures, several: Tensor, rate: float) -> Tensor:
-    """For each view, the odds of conflict that `rate` of ordinary rows pass."""
+def _conflict_thresholds(found: Measures, alone: bool, rate: float) -> tuple[Tensor, Tensor]:
+    """The tail of the row's conflict, and each view's odds that `rate` of ordinary rows pass."""
+    several = found.given.sum(1) > 1
+    tail = fit_tail(found.signals[several, 1], rate)
+    if alone:
+        tail[1:] = 0
     odds = found.conflict_odds.masked_fill((found.given == 0) | ~several[:, None], torch.nan)
     limits = odds.nanquantile(1 - rate, dim=0, interpolation="higher")
-    return limits.nan_to_num().clamp(min=LEAST_CONFLICT_ODDS)
+    return tail, limits.nan_to_num().clamp(min=LEAST_CONFLICT_ODDS)

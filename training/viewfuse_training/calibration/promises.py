@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
+from viewfuse_training.calibration.policy import CONFIDENCE, Decision, Wishes
 from viewfuse_training.calibration.sets import rows_needed, set_floors
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
@@ -14,7 +15,7 @@ STEADY = 5
 MOST_NAMED = 10
 
 
-def report_promises(
+def report_rates(
     probabilities: Tensor,
     labels: Tensor,
     groups: Tensor,
@@ -44,12 +45,41 @@ def report_promises(
     if settings.coverage_by == "class":
         ratios = probabilities / probabilities.amax(1, keepdim=True)
         own, pooled = (
-            (ratios >= set_floors(probabilities, labels, groups, coverage, by_class)).sum() / rows
-            for by_class in (True, False)
+            (ratios >= set_floors(probabilities, labels, groups, coverage, by)).sum() / rows
+            for by in ("class", "all")
         )
         progress.note(
             f"sets that cover {100 * coverage:g}% of each class hold {own:.2f} classes on average; "
             f'with coverage_by = "all" they would hold {pooled:.2f}'
+        )
+
+
+def report_decisions(
+    decisions: Sequence[Decision], wishes: Wishes, classes: Sequence[Label], progress: Progress
+) -> None:
+    """`decisions` has one entry for each pattern of views, and the last has every view."""
+    full, sure = decisions[-1], f"with {CONFIDENCE:.0%} confidence"
+    for position, wish in wishes.min_recall.items():
+        if full.recalls[position] < wish:
+            progress.warn(
+                f"min_recall of {wish:g} for {classes[position]!r} cannot be met: its calibration "
+                f"rows, and the other wishes, allow {full.recalls[position]:g} {sure}. The model "
+                "keeps that: label more rows of this class, or ask less of the others"
+            )
+    if wishes.max_error is not None and full.answered:
+        progress.note(
+            f"max_error of {wishes.max_error:g} refers {1 - full.answered:.1%} of ordinary rows"
+        )
+    elif wishes.max_error is not None:
+        progress.warn(
+            f"max_error of {wishes.max_error:g} cannot be met, so every row is referred. The "
+            f"lowest that these calibration rows can back {sure} is {full.best_error:g}: ask for "
+            "that, or label more rows"
+        )
+    if lacking := sum(not d.meets(wishes) for d in decisions[:-1]) * full.meets(wishes):
+        progress.warn(
+            f"with {lacking} of the combinations that lack a view, the decision settings cannot be "
+            "met: such rows are all referred under max_error, and get less than min_recall"
         )
 
 

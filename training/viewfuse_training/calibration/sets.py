@@ -16,7 +16,7 @@ def rows_needed(rate: float) -> int:
 
 
 def set_floors(
-    probabilities: Tensor, labels: Tensor, groups: Tensor, coverage: float, by_class: bool
+    probabilities: Tensor, labels: Tensor, groups: Tensor, coverage: float, coverage_by: str
 ) -> Tensor:
     """For each class, the least p_c / max p that puts it in the set. 0 always does.
 
@@ -27,7 +27,8 @@ def set_floors(
     rate, needed = _safe_rate(ratios, groups, 1 - coverage), rows_needed(1 - coverage)
     pooled = _threshold(ratios, rate) if len(ratios) >= needed else 0.0
     floors = torch.full(probabilities.shape[1:], pooled)
-    for label in (labels.bincount() >= needed).nonzero()[:, 0].tolist() if by_class else ():
+    enough = (labels.bincount() >= needed).nonzero()[:, 0].tolist()
+    for label in enough if coverage_by == "class" else ():
         rows = labels == label
         own = _threshold(ratios[rows], 1 - coverage)
         floors[label] = own if len(groups[rows].unique()) >= needed else min(own, pooled)

@@ -10,8 +10,18 @@ from viewfuse_training.method import Fused, HeldOut
 
 SUPPORT_WEIGHT = 1.5
 """Against the distance. Chosen on training rows of the public sets, with classes left out."""
-BROKEN_GATE = 0.1
-"""A view is set aside when its gate is this far below the most open one of its row."""
+CLOSED_GATE = 0.1
+"""A view whose distance gate is below this is set aside."""
+LEAST_CONFLICT_ODDS = 3.0
+"""A view is named, or set aside, only on real evidence, even where ordinary rows never show any."""
+LONE_DISSENT = 10.0
+"""A view is set aside if its odds of conflict are this many times those of all the others, which
+then agree. In a row of a new class they seldom do."""
+BLAME = 0.3
+"""A broken view also spoils the "rest" that each healthy one is compared with. So this share of
+the others' odds is taken off a view's own before it is named."""
+LEAST_SPREAD = 0.1
+"""Of the support, in logits. Where rows differ by less, scaling up would only show rounding."""
 LEAST_ODDS = 1e-20
 
 
@@ -22,6 +32,9 @@ class Measures(NamedTuple):
     signals: Tensor
     """B × (2 + V), rising with strangeness: OOD, conflict, and each view's own."""
     conflict_odds: Tensor
+    """B × V: each view's odds of conflict, less `BLAME` for the others'."""
+    favourites: Tensor
+    """B × V: the position of the class that each view alone favours."""
     given: Tensor
     """B × V floats: the views that are present."""
     trusted: Tensor
@@ -37,15 +50,20 @@ class Signals(nn.Module):
 
     centre: Tensor
     gain: Tensor
+    others: Tensor
 
     @torch.no_grad()
     def __init__(self, held_out: HeldOut) -> None:
         super().__init__()
         fused = held_out.answer(held_out.present)
         centre, gain = centre_and_gain(fused.distance, held_out.present)
+        self.views = len(centre)
         self.register_buffer("centre", centre)
         self.register_buffer("gain", gain)
-        self.support_gain = SUPPORT_WEIGHT / max(float(fused.support.std(correction=0)), 1e-3)
+        self.register_buffer("others", 1 - torch.eye(self.views))
+        self.support_gain = SUPPORT_WEIGHT / max(
+            float(fused.support.std(correction=0)), LEAST_SPREAD
+        )
 
     def forward(self, fused: Fused, present: Tensor) -> Measures:
         distance = (fused.distance - self.centre) * self.gain
@@ -54,5 +72,7 @@ class Signals(nn.Module):
         odds = fused.conflict_odds
         conflict = (odds.sum(1, keepdim=True) + LEAST_ODDS).log()
         signals = torch.cat([ood, conflict, distance], dim=1)
-        trusted = fused.gates > BROKEN_GATE * fused.gates.amax(1, keepdim=True)
-        return Measures(fused.probabilities, signals, odds, present, trusted.float())
+        net, lone = (odds @ (1 - (1 + share) * self.others) for share in (BLAME, LONE_DISSENT))
+        trusted = (fused.near > CLOSED_GATE) & (lone < LEAST_CONFLICT_ODDS)
+        favourites = fused.view_logits.argmax(2)[:, : self.views]
+        return Measures(fused.probabilities, signals, net, favourites, present, trusted.float())

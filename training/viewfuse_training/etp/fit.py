@@ -16,6 +16,7 @@ from viewfuse_training.etp.model import ETP, Dirichlets, ViewNetworks, fixed_dra
 from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.folds import positions_by_key
+from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates, smoothed_nll
 from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job, Rows
@@ -55,8 +56,11 @@ def assemble(networks: Networks, members: Members, job: Job, figures: dict[str, 
         _distance(job, view, encoder, members) for view, encoder in enumerate(networks.encoders)
     ]
     distances, anchors = zip(*fitted, strict=True)
-    draws = fixed_draws(networks)
-    each = [ViewNetworks(networks.member(m), distances, draws) for m in range(len(members.barred))]
+    draws, faintness = fixed_draws(networks), Faintness(job.views, job.sample).to(job.device)
+    each = [
+        ViewNetworks(networks.member(m), distances, faintness, draws)
+        for m in range(len(members.barred))
+    ]
     unseen = job.sample._replace(features=unseen_features(job.sample, job.views))
     rows = unseen.take(members.held_out)
     held_out = partial(_held_out, each, members.judge, rows.groups, anchors, job.device)

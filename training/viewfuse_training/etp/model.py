@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from viewfuse_training.etp.dirichlet import split_variance
 from viewfuse_training.etp.distance import Distance
 from viewfuse_training.etp.network import Networks, Noise
+from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.gates import Gates, Opinions
 from viewfuse_training.method import Fused
 
@@ -33,9 +34,12 @@ class Dirichlets(NamedTuple):
 class ViewNetworks(nn.Module):
     """Each view's Dirichlets, from one member of the networks and fixed draws of θ = (w, Z)."""
 
-    def __init__(self, networks: Networks, distances: Sequence[Distance], draws: Noise) -> None:
+    def __init__(
+        self, networks: Networks, distances: Sequence[Distance], faintness: Faintness, draws: Noise
+    ) -> None:
         super().__init__()
         self.networks, self.distances = networks, nn.ModuleList(distances)
+        self.faintness = faintness
         for name, numbers in draws._asdict().items():
             self.register_buffer(name, numbers)
 
@@ -49,7 +53,8 @@ class ViewNetworks(nn.Module):
             distance(encoded[view], barred[view] if barred else None)
             for view, distance in enumerate(self.distances)
         ]
-        return Dirichlets(log_alpha.permute(2, 0, 1, 3), torch.stack(distances, dim=1))
+        distance = self.faintness(features, torch.stack(distances, dim=1))
+        return Dirichlets(log_alpha.permute(2, 0, 1, 3), distance)
 
 
 class Draws(NamedTuple):

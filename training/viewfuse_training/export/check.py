@@ -16,7 +16,9 @@ from viewfuse_training.export.graph import ServedModel
 
 BATCH_ROWS = (1, 2, 7, 22)
 TOLERANCE = 0.02
-"""For all but the probabilities, and relative above 1: scores are logs of small differences."""
+"""For all but the probabilities, and relative above 1."""
+SCORE_TOLERANCE = 0.1
+"""A score is a rank. Where many rows are equal, as in a view of one category, rounding moves it."""
 BORDERLINE_SHARE = 0.15
 """Rounding can put a row on the other side of a threshold or a tie, but not this many rows."""
 
@@ -35,7 +37,8 @@ def check_export(module: ServedModel, predictor: Predictor, examples: Dataset) -
         if not np.isfinite(expected).all():
             raise TrainingError("training ended in a model whose answers are not finite")
         exact = name == "probabilities"
-        margin = PROBE_TOLERANCE if exact else TOLERANCE * abs(expected).clip(min=1)
+        tolerance = SCORE_TOLERANCE if name.endswith("_score") else TOLERANCE
+        margin = PROBE_TOLERANCE if exact else tolerance * abs(expected).clip(min=1)
         close = abs(found - expected) <= (margin if expected.dtype.kind == "f" else 0)
         wrong = int((~close).reshape(len(batch), -1).any(axis=1).sum())
         if wrong > (0 if exact else BORDERLINE_SHARE * len(batch)):

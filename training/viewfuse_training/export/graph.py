@@ -43,16 +43,12 @@ class Body(nn.Module):
             for view, stem in enumerate(self.stems)
         ]
         fused = self.model(features, present)
-        label = fused.probabilities.argmax(1)
-        own = fused.view_logits.argmax(2)[:, : len(self.stems)]
         parts = {} if fused.variance_parts is None else {"variance_parts": fused.variance_parts}
         return {
             **self.signals(fused, present)._asdict(),
-            "label": label,
             "variance": fused.variance,
             "uncertainty": fused.variance.sum(1),
             "view_weights": fused.view_weights,
-            "view_label": torch.where(inputs[-1], own, label.unsqueeze(1)),
             **parts,
         }
 

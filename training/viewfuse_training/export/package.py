@@ -3,13 +3,13 @@
 import os
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
 
 import safetensors.numpy
 import torch
+from torch import Tensor
 
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import Calibration, Manifest, Probe
+from viewfuse.artifact.manifest import Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse_training.calibration.head import Head
@@ -78,20 +78,21 @@ def package(
         files[STATE] = safetensors.numpy.save(fit.state)
     if job.settings.keep_state:
         files[LEARNT] = record_rows(prepared.drawn, preprocessor.decoder, parent)
-    rates = job.settings.model_dump(
-        include={"ood_rate", "conflict_rate", "coverage", "coverage_by"}
-    )
+    with torch.no_grad():
+        fused = fit.held_out.answer(fit.held_out.present)
+    weights = [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()]
+    figures = held_out_figures(fused.probabilities, fit.held_out.labels)
     manifest = Manifest(
         parent=parent.manifest.version if parent else None,
         method=job.settings.method,
         views=job.views,
         columns=(parent.manifest if parent else preprocessor.decoder).columns,
         classes=preprocessor.classes,
-        calibration=Calibration(rows=len(fit.held_out.labels), **rates),
+        calibration=head.promises,
         seed=job.settings.seed,
         settings=job.settings.model_dump(mode="json", exclude_none=True),
         libraries={name: version(name) for name in _LIBRARIES},
-        figures={"rows": job.rows, **_held_out_figures(fit), **fit.figures},
+        figures={"rows": job.rows, **figures, "mean_view_weights": weights, **fit.figures},
         probes=tuple(
             Probe(instance=instance, probabilities=row)
             for instance, row in zip(instances, outputs["probabilities"].tolist(), strict=True)
@@ -113,15 +114,9 @@ def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
         )
 
 
-@torch.no_grad()
-def _held_out_figures(fit: Fit) -> dict[str, Any]:
-    answer, present, labels, _ = fit.held_out
-    fused = answer(present)
-    truth = fused.probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
+def held_out_figures(probabilities: Tensor, labels: Tensor) -> dict[str, float]:
+    truth = probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
     return {
-        "held_out_accuracy": round(
-            float((fused.probabilities.argmax(1) == labels).float().mean()), 4
-        ),
+        "held_out_accuracy": round(float((probabilities.argmax(1) == labels).float().mean()), 4),
         "held_out_nll": round(float(-truth.log().mean()), 4),
-        "mean_view_weights": [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()],
     }

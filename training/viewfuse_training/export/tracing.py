@@ -39,6 +39,7 @@ def trace(
     _report(caught, progress or Progress())
     model = onnx.load_from_string(buffer.getvalue())
     model.ir_version = IR_VERSION
+    _skip_rejoining(model.graph)
     for output in model.graph.output:
         axes = output.type.tensor_type.shape.dim
         for axis, size in zip(axes[1:], outputs[output.name].shape[1:], strict=False):
@@ -59,6 +60,23 @@ def append(model: onnx.ModelProto, stage: onnx.ModelProto, prefix: str) -> None:
     model.graph.node.extend(graph.node)
     model.graph.initializer.extend(graph.initializer)
     model.graph.output.extend(graph.output)
+
+
+def _skip_rejoining(graph: onnx.GraphProto) -> None:
+    """Several steps take all views at once. Where one splits them and the next joins them again,
+    let the second read the whole."""
+
+    def axis(node: onnx.NodeProto) -> list[int]:
+        return [attribute.i for attribute in node.attribute if attribute.name == "axis"]
+
+    wholes = {(*n.output, *axis(n)): n.input[0] for n in graph.node if n.op_type == "Split"}
+    for node in graph.node:
+        if node.op_type == "Concat" and (whole := wholes.get((*node.input, *axis(node)))):
+            node.op_type, node.input[:] = "Identity", [whole]
+            del node.attribute[:]
+    read = {name for node in graph.node for name in node.input} | {o.name for o in graph.output}
+    for node in [n for n in graph.node if n.op_type == "Split" and read.isdisjoint(n.output)]:
+        graph.node.remove(node)
 
 
 def _report(caught: list[warnings.WarningMessage], progress: Progress) -> None:

@@ -16,8 +16,8 @@ LEAST_LOG_GATE = -30.0
 LEAST_LOG_PRIOR = -3.0
 """However rare a class is, evidence of e³ to 1 brings it level with an average one."""
 LEAST_SKILL = 1e-3
-_ABSENT = 200.0
-"""exp(−this) is exactly 0 in float32."""
+_ABSENT = 1e6
+"""A missing view counts as this far. Every gate is then exactly 0, whatever its power."""
 
 
 class Opinions(NamedTuple):
@@ -65,8 +65,6 @@ class Weights(NamedTuple):
     """B × V: the same, with the joint expert's part split among its views."""
     near: Tensor
     """B × V: the distance gates, and 0 for a missing view."""
-    gates: Tensor
-    """B × V: near·agree."""
     evidence: Tensor
     """B × V × C: t·near·e."""
     conflict_odds: Tensor
@@ -83,7 +81,7 @@ class Weights(NamedTuple):
             view_logits=opinions.scores,
             distance=opinions.distance,
             conflict_odds=self.conflict_odds,
-            gates=self.gates,
+            near=self.near,
             support=self.support,
             variance_parts=parts,
         )
@@ -161,8 +159,8 @@ class Gates(nn.Module):
         # Gates are kept as −log σ(x) = softplus(−x), which stays finite however far a view lies.
         slope = self.gain * c.distance_slope
         start = self.centre * slope + c.distance_threshold * c.distance_slope
-        far = functional.softplus(distance * slope - start)
-        near = far.neg().exp() * present
+        far = functional.softplus(distance * slope - start) + (1 - present) * _ABSENT
+        near = far.neg().exp()
         own = evidence[:, : self.views] * (near * c.sharpness).unsqueeze(2)
         odds = disagreement(own, self.others * c.votes, self.classes)
         log_odds = odds.log()
@@ -173,23 +171,23 @@ class Gates(nn.Module):
             doubt = functional.softplus(
                 log_odds * c.joint_conflict_slope - c.joint_conflict_threshold
             )
-            faults = far * c.joint_distance_power + doubt + (1 - present) * _ABSENT
+            faults = far * c.joint_distance_power + doubt
             joint = (c.joint_log_reliability - faults @ self.reads[:, None]).exp()
             weights = torch.cat([weights, joint], dim=1)
         total = weights.sum(1, keepdim=True)
-        exponents = weights / (c.prior_weight + total) ** c.redundancy
+        padded = c.prior_weight + total
+        exponents = weights / padded**c.redundancy
         pooled = (exponents.unsqueeze(2) * evidence).sum(1)
         shares = weights * informed
         shares = shares / shares.sum(1, keepdim=True)
         # A view can only conflict if it is near its data, and so is another.
         others = (near @ self.others).clamp(max=1)
         return Weights(
-            logits=pooled + total / (c.prior_weight + total) * (c.prior_power * self.log_prior),
+            logits=pooled + total / padded * (c.prior_power * self.log_prior),
             exponents=exponents,
             shares=shares,
             view_weights=self._by_view(shares),
             near=near,
-            gates=gates,
             evidence=own,
             conflict_odds=odds * near * others,
             support=pooled.amax(1, keepdim=True),

@@ -27,13 +27,18 @@ class Basis(nn.Module):
         norms = mapped.square().sum(1)
         if present is not None:
             mapped, norms = mapped * present[:, None], norms.masked_fill(present == 0, ABSENT)
-        self.register_buffer("cross", (-2 * mapped.T).contiguous())
+        # With ‖x‖² as one more column of x, a single product gives ‖x‖² − 2x·z + ‖z‖².
+        ones = torch.ones_like(norms)[None]
+        self.register_buffer("cross", torch.cat([-2 * mapped.T, ones]).contiguous())
         self.register_buffer("norms", norms)
 
     def forward(self, features: Tensor) -> Tensor:
-        """‖x‖² − 2x·z + ‖z‖²."""
-        mapped = self.metric(features)
-        return torch.addmm(self.norms, mapped, self.cross) + (mapped * mapped).sum(1, keepdim=True)
+        return self.squared(self.metric(features))
+
+    def squared(self, mapped: Tensor, own: Tensor | None = None) -> Tensor:
+        """For rows that have passed the metric. `own` is their ‖x‖², if that is known."""
+        own = (mapped * mapped).sum(1, keepdim=True) if own is None else own
+        return torch.addmm(self.norms, torch.cat([mapped, own], dim=1), self.cross)
 
 
 class Readout(nn.Module):

@@ -11,15 +11,15 @@ SOFTENING = 1e-3
 """Added under Matérn's root, whose slope at 0 would otherwise amplify float32 rounding."""
 ROOT_SOFTENING = 0.05
 """Below this share of its range, the root of a feature is about linear."""
-_FARTHEST = 30.0
+FARTHEST = 30.0
 """Kernels stop at e⁻³⁰, short of the subnormal numbers that slow a CPU down."""
 
 
 def kernel(shape: Shape, squared: Tensor) -> Tensor:
     """exp(−d²), or the Matérn-½ kernel exp(−√(d² + ε)), of squared distances in lengthscales."""
     if shape == "rbf":
-        return squared.clamp(0, _FARTHEST).neg_().exp_()
-    return (squared + SOFTENING).clamp(SOFTENING, _FARTHEST**2).sqrt().neg().exp()
+        return squared.clamp(0, FARTHEST).neg_().exp_()
+    return (squared + SOFTENING).clamp(SOFTENING, FARTHEST**2).sqrt().neg().exp()
 
 
 def prior_variance(shape: Shape) -> float:

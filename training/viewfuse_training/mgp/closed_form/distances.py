@@ -16,6 +16,7 @@ class Distances(nn.Module):
     rooted: Tensor
     centre: Tensor
     gain: Tensor
+    owners: Tensor
 
     def __init__(self, bases: Sequence[Basis]) -> None:
         super().__init__()
@@ -27,6 +28,7 @@ class Distances(nn.Module):
         self.register_buffer("rooted", torch.cat(rooted))
         self.register_buffer("centre", torch.cat([m.centre for m in metrics]))
         self.register_buffer("gain", torch.cat(gains))
+        self.register_buffer("owners", torch.block_diag(*(g.new_ones(len(g), 1) for g in gains)))
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         bases = cast(Sequence[Basis], self.bases)
@@ -36,11 +38,12 @@ class Distances(nn.Module):
             # A column that takes no root is divided by 1.
             softening = self.rooted * ROOT_SOFTENING + (1 - self.rooted)
             joined = joined / (joined.abs() * self.rooted + softening).sqrt()
-        products, lengths = [], []
-        parts = ((joined - self.centre) * self.gain).split(self.widths, dim=1)
-        for basis, part in zip(bases, parts, strict=True):
-            mapped = part @ basis.metric.gain if basis.metric.gain.dim() == 2 else part
-            products.append(torch.addmm(basis.norms, mapped, basis.cross))
-            lengths.append(torch.linalg.vector_norm(mapped, dim=1, keepdim=True))
-        length = torch.cat(lengths)
-        return (torch.cat(products) + length * length).view(len(bases), -1, self.points)
+        scaled = (joined - self.centre) * self.gain
+        norms = ((scaled * scaled) @ self.owners).split(1, dim=1)
+        squared = [
+            basis.squared(part @ basis.metric.gain)
+            if basis.metric.gain.dim() == 2
+            else basis.squared(part, own)
+            for basis, part, own in zip(bases, scaled.split(self.widths, 1), norms, strict=True)
+        ]
+        return torch.cat(squared).view(len(bases), -1, self.points)

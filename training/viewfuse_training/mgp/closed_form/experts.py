@@ -9,8 +9,15 @@ from torch.nn import functional
 
 from viewfuse_training.mgp.closed_form.design import Design
 from viewfuse_training.mgp.closed_form.distances import Distances
-from viewfuse_training.mgp.expert import ABSENT, LEAST_VARIANCE, Basis, Readout
-from viewfuse_training.mgp.kernel import Shape, kernel, prior_variance
+from viewfuse_training.mgp.expert import (
+    ABSENT,
+    LEAST_VARIANCE,
+    SINGLE_NORM,
+    Basis,
+    Readout,
+    weight_norm,
+)
+from viewfuse_training.mgp.kernel import FARTHEST, Shape, kernel, prior_variance
 
 
 class Latents(NamedTuple):
@@ -20,6 +27,8 @@ class Latents(NamedTuple):
     """B × E × C."""
     variances: Tensor
     """B × E, for a kernel of amplitude 1. The classes share it."""
+    explained: Tensor
+    """B × E: the root of the prior variance that the data explains. A mean shrinks with it."""
     nearest: Tensor
     """B × V: the squared distance to the nearest basis point."""
 
@@ -40,21 +49,35 @@ class Stack(nn.Module):
     """
 
     mix: Tensor
+    weights: Tensor
     factors: Tensor
 
     def __init__(self, shape: Shape, mix: Tensor, weights: Tensor, factors: Tensor) -> None:
+        """Experts whose weights need float64 come first."""
         super().__init__()
-        self.shape, self.mean = shape, Readout(weights)
-        self.count, self.points, self.leading = len(mix), weights.shape[1], factors.shape[1]
+        self.shape, self.count = shape, len(mix)
+        self.points, self.leading = weights.shape[1], factors.shape[1]
+        self.large = sum(weight_norm(own) > SINGLE_NORM for own in weights)
+        self.precise = Readout(weights[: self.large]) if self.large else None
         self.register_buffer("mix", mix)
+        self.register_buffer("weights", weights)
         self.register_buffer("factors", factors)
 
-    def forward(self, squared: Tensor, weights: Tensor | None = None) -> Tensor:
-        """From V × (B·M) distances to experts × B × (C + 1): the means, and last ‖k·factor‖."""
-        similar = kernel(self.shape, (self.mix @ squared).view(self.count, -1, self.points))
-        explained = similar[:, :, : self.leading] @ self.factors
-        mean = self.mean(similar) if weights is None else similar @ weights
-        return torch.cat([mean, torch.linalg.vector_norm(explained, dim=2, keepdim=True)], dim=2)
+    def forward(self, squared: Tensor, weights: Tensor | None) -> tuple[list[Tensor], Tensor]:
+        """From V × (B·M) distances to the means, in pieces of experts × B × C, and ‖k·factor‖."""
+        if self.shape == "rbf":
+            # Every pass over the distances counts, so the sign goes into the product.
+            similar = (-self.mix @ squared).clamp(-FARTHEST, 0).exp()
+        else:
+            similar = kernel(self.shape, self.mix @ squared)
+        similar = similar.view(self.count, -1, self.points)
+        root = torch.linalg.vector_norm(similar[:, :, : self.leading] @ self.factors, dim=2)
+        means = similar @ (self.weights if weights is None else weights)
+        if weights is not None or self.precise is None:
+            return [means], root
+        if self.large == self.count:
+            return [self.precise(similar)], root
+        return [self.precise(similar[: self.large]), means[self.large :]], root
 
 
 class Experts(nn.Module):
@@ -69,12 +92,13 @@ class Experts(nn.Module):
         """`weights` is E × M × C. A factor has a row for each of some leading basis points."""
         super().__init__()
         self.distances, self.views = Distances(bases), len(bases)
-        self.points, self.classes = weights.shape[1:]
+        self.points = weights.shape[1]
         mix = torch.eye(len(bases)).to(weights)
         if design.mix is not None:
             mix = torch.cat([mix, design.mix[None].to(weights)])
         shapes = sorted(set(design.shapes))
-        self.members = [[e for e, own in enumerate(design.shapes) if own == s] for s in shapes]
+        by_size = sorted(range(len(weights)), key=lambda expert: -weight_norm(weights[expert]))
+        self.members = [[e for e in by_size if design.shapes[e] == shape] for shape in shapes]
         self.stacks = nn.ModuleList(
             Stack(shape, mix[some], weights[some], _padded([factors[e] for e in some]))
             for shape, some in zip(shapes, self.members, strict=True)
@@ -90,12 +114,13 @@ class Experts(nn.Module):
             stack(flat, absence and absence.weights[some])
             for stack, some in zip(self.stacks, self.members, strict=True)
         ]
-        moments = (found[0] if len(found) == 1 else torch.cat(found)[self.order]).transpose(0, 1)
-        means, root = moments[:, :, : self.classes], moments[:, :, self.classes]
+        means = torch.cat([piece for pieces, _ in found for piece in pieces])
+        means = means.index_select(0, self.order).transpose(0, 1)
+        root = torch.cat([root for _, root in found]).index_select(0, self.order).T
         if absence is not None:
             squared = squared.masked_fill(absence.points, ABSENT)
         variances = (self.priors - root * root).clamp(min=LEAST_VARIANCE)
-        return Latents(means, variances, squared.amin(2).T)
+        return Latents(means, variances, root, squared.amin(2).T)
 
 
 def _padded(factors: Sequence[Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates
 from viewfuse_training.fusion.gates import Opinions
 from viewfuse_training.job import Job, Rows
@@ -67,19 +68,21 @@ def finish(
     judged = judged[: max(CALIBRATION_CELLS // job.classes, FEWEST_CALIBRATION_ROWS)]
     rows = queries.take(judged)
     latents = solution.held_out(rows.features, judged)
-    has = design.has_experts(rows.present)
-    interpreter = Interpreter(kernels, latents, solution.ratios[judged], has, rows.labels)
-    clean = interpreter(latents)
+    faintness = Faintness(job.views, sample).to(job.device)
+    interpreter = Interpreter(kernels, faintness, latents, solution.ratios[judged], rows)
+    clean = interpreter(latents, rows.features)
 
     def ask(features: list[Tensor], picks: Tensor) -> Opinions:
-        return interpreter(solution.held_out(features, judged[picks]))
+        return interpreter(solution.held_out(features, judged[picks]), features)
 
     reads = None if design.mix is None else (design.mix > 0).float()
     for _ in job.progress.track([None], "weighing the views"):
         gates = fit_gates(rows, solution.folds[judged], clean, ask, job.settings.seed, reads, start)
     points = solution.experts.points
     state = State(design, sample, points, others, dict(gates.offsets), job.grouped).to_arrays()
-    model = MGP(encoders, solution.experts, interpreter, gates).cpu().eval()
+    model = MGP(encoders, solution.experts, interpreter, gates)
+    model.fit_variance(clean, latents.means, rows.present)
+    model.cpu().eval()
     answer = partial(model.combine, Opinions(*(t.cpu() for t in clean)), latents.variances.cpu())
     held_out = HeldOut(answer, *(column.cpu() for column in rows[1:]))
     return Fit(model, held_out, {"basis_points": points, **design.figures()}, state)

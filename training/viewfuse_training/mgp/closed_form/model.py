@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.gates import Gates, Opinions
+from viewfuse_training.job import Rows
 from viewfuse_training.method import Fused
 from viewfuse_training.mgp.closed_form.experts import Experts, Latents
 from viewfuse_training.mgp.closed_form.link import fit_link, link
 from viewfuse_training.mgp.closed_form.sums import Kernels
-from viewfuse_training.mgp.kernel import prior_variance
 
 VARIANCE_FLOOR = 1e-3
 """A variance is a difference of terms near 1. Below this, its logarithm would show rounding."""
 DISTANCE_FLOOR = 1e-2
 """As a share of the data's own scale. Below it, squared distances differ only by rounding."""
-LEAST_INFORMED = 1e-4
+LEAST_INFORMED = 1e-2
 
 
 class Interpreter(nn.Module):
@@ -24,39 +25,36 @@ class Interpreter(nn.Module):
 
     slopes: Tensor
     floors: Tensor
-    priors: Tensor
     usual: Tensor
     scales: Tensor
 
     def __init__(
-        self, kernels: Kernels, held_out: Latents, ratios: Tensor, has: Tensor, labels: Tensor
+        self, kernels: Kernels, faintness: Faintness, held_out: Latents, ratios: Tensor, rows: Rows
     ) -> None:
-        """`has` marks the experts that can answer each row, and `ratios` is as in `Posterior`."""
+        """`held_out` and `ratios` are those of `rows`; see `Posterior`."""
         super().__init__()
-        means, variances, _ = held_out
-        self.views = len(kernels.bases)
+        means, variances, explained, _ = held_out
+        self.views, self.faintness = len(kernels.bases), faintness
+        has = kernels.design.has_experts(rows.present)
         slopes = means.new_ones(has.shape[1], 2)
-        for expert, rows in enumerate(has.T):
-            if rows.any():
-                slopes[expert] = fit_link(means[rows, expert].double(), labels[rows])[0]
+        for expert, able in enumerate(has.T):
+            if able.any():
+                slopes[expert] = fit_link(means[able, expert].double(), rows.labels[able])[0]
         sizes = [b.norms[c].median() for b, c in zip(kernels.bases, kernels.columns, strict=False)]
-        priors = means.new_tensor([prior_variance(shape) for shape in kernels.design.shapes])
-        explained = (priors - variances).masked_fill(~has, torch.nan).nanmedian(0).values
+        usual = explained.masked_fill(~has, torch.nan).nanmedian(0).values
         # The served variance rests on few points. Its mean is set to the whole posterior's.
         scales = (ratios * has).sum(0) / (variances * has).sum(0)
         self.register_buffer("slopes", slopes)
         self.register_buffer("floors", DISTANCE_FLOOR * torch.stack(sizes).clamp(min=1e-2))
-        self.register_buffer("priors", priors)
-        self.register_buffer("usual", explained.nan_to_num(1.0).clamp(min=LEAST_INFORMED))
+        self.register_buffer("usual", usual.nan_to_num(1.0).clamp(min=LEAST_INFORMED))
         self.register_buffer("scales", scales.nan_to_num(1.0))
 
-    def forward(self, latents: Latents) -> Opinions:
+    def forward(self, latents: Latents, features: Sequence[Tensor]) -> Opinions:
         """The variance tells best what lies off the data; the nearest point never saturates."""
-        means, variances, nearest = latents
+        means, variances, explained, nearest = latents
         far = (variances[:, : self.views] + VARIANCE_FLOOR) * nearest.maximum(self.floors)
-        # A mean shrinks with the root of the share of its prior variance that the data explains.
-        informed = ((self.priors - variances) / self.usual).clamp(LEAST_INFORMED, 1).sqrt()
-        return Opinions(link(means, self.slopes), far.log(), informed)
+        informed = (explained / self.usual).clamp(LEAST_INFORMED, 1)
+        return Opinions(link(means, self.slopes), self.faintness(features, far.log()), informed)
 
 
 class MGP(nn.Module):
@@ -81,7 +79,17 @@ class MGP(nn.Module):
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
         latents = self.experts(encoded)
-        return self.combine(self.interpreter(latents), latents.variances, present)
+        return self.combine(self.interpreter(latents, encoded), latents.variances, present)
+
+    def fit_variance(self, clean: Opinions, means: Tensor, present: Tensor) -> None:
+        """The link and the gates stretch the experts' means into probabilities, errors included.
+
+        So the variances are scaled by the square of that stretch, as held-out rows show it.
+        """
+        weights = self.gates(clean, present)
+        before, after = (weights.shares.unsqueeze(2) * means).sum(1), weights.logits.softmax(1)
+        stretch = after.var(0, correction=0).sum() / before.var(0, correction=0).sum().clamp(1e-9)
+        self.interpreter.scales *= stretch.clamp(min=1)
 
     def combine(self, opinions: Opinions, variances: Tensor, present: Tensor) -> Fused:
         weights = self.gates(opinions, present)

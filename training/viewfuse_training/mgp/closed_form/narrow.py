@@ -22,12 +22,17 @@ LEAST_ROWS, ROWS_PER_FEATURE = 100, 10
 """With fewer rows to learn from, the gains would be mostly chance."""
 MOST_GRADED, MOST_COLUMNS = 64, 256
 """The narrow views together have at most this many features with over two values, and in all."""
+FEWEST_COLUMNS = 5
+"""With fewer, there is little to weigh, and a feature that matters only where rows are scarce
+would be dropped: the answers there would be wrong with small error bars."""
 LEAST_SHARE = 0.5
 """Of the joint expert's distance. Narrow views with less cannot change the answers much."""
 NEGLIGIBLE_SHARE = 0.01
 """The joint expert needs every view that it reads, so it does not read one for less than this."""
 MARGIN = 0.01
 """The share of the NLL that a learnt metric must save, since it costs the calibration rows."""
+CHANCE = 0.4
+"""Over the root of the number of rows compared, about two standard errors of a saving in NLL."""
 
 
 def refine_narrow(design: Design, rows: Rows) -> Design:
@@ -60,7 +65,7 @@ def refine_narrow(design: Design, rows: Rows) -> Design:
     # Tuning takes several factorisations, and seldom saves a candidate that starts behind.
     if joint.best.loss < to_beat:
         joint.tune()
-    if not joint.best.loss < (1 - MARGIN) * to_beat:
+    if not to_beat - joint.best.loss > max(MARGIN * to_beat, CHANCE / len(others.labels) ** 0.5):
         return design
 
     views = len(design.metrics)
@@ -105,7 +110,7 @@ def _narrow_views(rows: Rows, learning: int) -> list[int]:
             if graded + own <= min(MOST_GRADED, learning / ROWS_PER_FEATURE):
                 narrow.append(view)
                 columns, graded = columns + features.shape[1], graded + own
-    return narrow
+    return narrow if columns >= FEWEST_COLUMNS else []
 
 
 def _search(squared: Tensor, shape: Shape, noise: float, rows: Rows) -> Search[None]:

@@ -55,9 +55,9 @@ class Solution:
             absence = Absence(self.weights[fold], self.folds[: self.experts.points] == fold)
             pieces.append(self.experts([values[step] for values in features], absence))
         back = torch.cat(steps).argsort()
-        means, variances, nearest = (torch.cat(part)[back] for part in zip(*pieces, strict=True))
+        means, variances, _, nearest = (torch.cat(p)[back] for p in zip(*pieces, strict=True))
         variances = (variances + self.variance_gaps[rows]).clamp(min=LEAST_VARIANCE)
-        return Latents(means, variances, nearest)
+        return Latents(means, variances, (self.experts.priors - variances).relu().sqrt(), nearest)
 
 
 def solve(

@@ -1,0 +1,97 @@
+"""`calibrate` gives a stored model new thresholds, and leaves its probabilities alone."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from tests.formats.record import instances_of, rows
+from tests.support.command import viewfuse
+from tests.support.synthetic import CLASSES, arrays, blobs, save_npz
+from viewfuse import Predictor
+from viewfuse.artifact.store import Artifact, write_artifact
+from viewfuse.data.source import Source
+from viewfuse.errors import DataError, SettingsError
+from viewfuse_training.pipeline import train
+from viewfuse_training.progress import Progress
+from viewfuse_training.recalibration import recalibrate
+from viewfuse_training.settings import Settings
+
+HOME = blobs(240)
+
+
+@pytest.fixture(scope="module", params=["mgp", "etp"])
+def model(request, tmp_path_factory):
+    trained = train(HOME, Settings(method=request.param), device="cpu")
+    return trained.save(tmp_path_factory.mktemp("model"))
+
+
+def new_site(count, seed):
+    return blobs(count, seed=seed, spread=1.6)
+
+
+def calibrated(parent, data, folder, **changes):
+    return write_artifact(folder, *recalibrate(parent, Source.of(data), changes, "cpu", Progress()))
+
+
+def test_rows_of_a_new_site_restore_the_promises_there(model, tmp_path):
+    child, test = calibrated(model, new_site(1000, 1), tmp_path), new_site(3000, 2)
+    before, after = (Predictor.load(a.path).predict(arrays(test)) for a in (model, child))
+    truth = test.labels[:, None] == np.array(CLASSES)
+    assert before.ood.mean() > 0.5
+    for flags in (after.ood, after.conflict, after.view_ood):
+        assert 0.025 < flags.mean() < 0.075
+    assert ((after.prediction_set & truth).sum(0) / truth.sum(0)).min() > 0.91
+    np.testing.assert_allclose(after.probabilities, before.probabilities, atol=1e-6)
+    assert child.manifest.parent == model.manifest.version
+
+
+def test_a_decision_can_be_set_and_changed_without_the_graph_growing(model, tmp_path):
+    rows, test = new_site(1000, 1), new_site(3000, 2)
+    strict = calibrated(model, rows, tmp_path / "a", max_error=0.1, min_recall={"tern": 0.95})
+    answer = Predictor.load(strict.path).predict(arrays(test))
+    wrong = answer.label != test.labels
+    assert wrong[~answer.refer].mean() < 0.1 < wrong.mean()
+    assert answer.refer[answer.ood].all()
+    missed = wrong[test.labels == "tern"]
+    assert binomtest(int(missed.sum()), len(missed), 0.05, "greater").pvalue > 0.05
+    assert answer.prediction_set[answer.label[:, None] == np.array(CLASSES)].all()
+    lax = calibrated(strict, rows, tmp_path / "b", max_error=0.5)
+    answer = Predictor.load(lax.path).predict(arrays(test))
+    assert (answer.refer == answer.ood).all()
+    assert len(lax.read("graph.onnx")) == len(strict.read("graph.onnx"))
+
+
+def test_learnt_rows_too_few_rows_and_other_settings_are_refused(model, tmp_path):
+    with pytest.raises(DataError, match="learnt 100% of these rows"):
+        calibrated(model, HOME, tmp_path)
+    with pytest.raises(DataError, match=r"need 99 rows or more .* there are 60"):
+        calibrated(model, new_site(60, 1), tmp_path, coverage=0.99)
+    with pytest.raises(SettingsError, match="cannot change 'mgp'"):
+        calibrated(model, new_site(60, 1), tmp_path, mgp={"basis_points": 7})
+
+
+@pytest.mark.parametrize("method", ["mgp", "etp"])
+def test_an_artifact_of_format_1_takes_new_rates_twice(method, tmp_path):
+    old = Artifact.open(Path(__file__).parents[1] / "formats" / "1" / method)
+    first, second = (rows(method, 600, seed) for seed in (5, 6))
+    with pytest.warns(UserWarning, match=r"\d+ rows are left out, since the model has no class"):
+        child = calibrated(old, first, tmp_path / "a", ood_rate=0.3)
+    child = calibrated(child, first.take(first.labels != "auk"), tmp_path / "b", ood_rate=0.2)
+    asked = instances_of(second.take(second.labels != "auk"))
+    before, after = (Predictor.load(a.path).predict(asked) for a in (old, child))
+    assert 0.13 < after.ood.mean() < 0.27
+    np.testing.assert_allclose(after.probabilities, before.probabilities, atol=1e-6)
+    assert (after.view_label == before.view_label).all()
+
+
+def test_the_command_reads_a_config_and_inspect_states_the_decision(tmp_path):
+    train(HOME, device="cpu").save(tmp_path / "model")
+    (tmp_path / "c.toml").write_text("max_error = 0.2\n[min_recall]\nwren = 0.8\n")
+    data, model = save_npz(tmp_path / "new.npz", new_site(300, 1)), tmp_path / "model"
+    done = viewfuse("calibrate", model, data, "--out", model, "--config", tmp_path / "c.toml")
+    assert "max_error of 0.2 refers" in done.stderr
+    said = viewfuse("inspect", model).stdout
+    assert "at most 20.0% errors" in said
+    assert "at least 80.0% of the rows of class wren" in said

@@ -1,0 +1,189 @@
+"""Turn wishes for errors, recalls and costs into a rule for the label and for referring a row.
+
+Each wish is kept with a chance of `CONFIDENCE` over the draw of the calibration rows. The bounds
+are Clopper and Pearson's, with the rows discounted by the design effect of their groups (Korn and
+Graubard, 1998).
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import betaincinv
+from torch import Tensor
+
+from viewfuse.artifact.manifest import Label
+from viewfuse.errors import SettingsError
+from viewfuse.inputs.batch import Array
+from viewfuse_training.settings import Settings
+
+CONFIDENCE = 0.9
+NEVER = 2.0
+"""A least probability that no label reaches."""
+STEPS = 50
+"""Thresholds are tested at this many shares of the rows. Closer ones would stop at chance runs."""
+PESSIMISM = 1.5
+"""The tests begin where they would pass best, were errors this much commoner than predicted."""
+MOST_ROUNDS = 20
+LARGEST_BOOST = 1e6
+"""Where recalls need more than this, each is raising the other without end."""
+_MARGIN = 1 + 1e-4
+"""Carries a threshold past the row that set it, by more than float32 rounds."""
+
+
+class Wishes(NamedTuple):
+    costs: Tensor | None
+    """C: the cost of missing each class, or None if the label is always the likeliest class."""
+    min_recall: dict[int, float]
+    max_error: float | None
+
+    @classmethod
+    def of(cls, settings: Settings, classes: Sequence[Label], labels: Tensor) -> "Wishes":
+        recalls = by_position("min_recall", settings.min_recall or {}, classes)
+        if settings.costs == "balanced":
+            costs = len(labels) / labels.bincount(minlength=len(classes)).clamp(min=1)
+        else:
+            given = by_position("costs", settings.costs or {}, classes)
+            costs = torch.tensor([given.get(index, 1.0) for index in range(len(classes))])
+        return cls(costs if recalls or settings.costs else None, recalls, settings.max_error)
+
+
+class Decision(NamedTuple):
+    """The rule for one pattern of views, and what it achieves."""
+
+    class_weights: Tensor
+    least_chance: Tensor
+    recalls: dict[int, float]
+    """For each class with a wish: that, or the most that can be promised."""
+    answered: float
+    """The share of the calibration rows that are not referred."""
+    best_error: float
+    """`max_error`, or else the lowest one that the rows could back."""
+
+    def meets(self, wishes: Wishes) -> bool:
+        return self.recalls == wishes.min_recall and self.answered > 0
+
+
+def decide(
+    probabilities: Tensor, labels: Tensor, groups: Tensor, flagged: Tensor, wishes: Wishes
+) -> Decision:
+    """From held-out answers. The rows `flagged` as OOD are referred in any case."""
+    weights, recalls = torch.ones(probabilities.shape[1]), dict[int, float]()
+    if wishes.costs is not None:
+        weights, sure = class_weights(
+            probabilities, labels, groups, wishes.costs, wishes.min_recall
+        )
+        recalls = {
+            c: w if sure[c] >= w else math.floor(1000 * sure[c]) / 1000
+            for c, w in wishes.min_recall.items()
+        }
+    if wishes.max_error is None:
+        return Decision(weights, torch.zeros(()), recalls, 1.0, 0.0)
+    chosen = (probabilities * weights).argmax(1)
+    chances = probabilities.gather(1, chosen[:, None])[~flagged, 0]
+    least, best = referral(
+        chances, (chosen != labels)[~flagged], groups[~flagged], wishes.max_error
+    )
+    answered = float((chances >= least).sum() / len(labels))
+    return Decision(weights, torch.tensor(least), recalls, answered, best)
+
+
+def by_position(key: str, table: Mapping[str, float], classes: Sequence[Label]) -> dict[int, float]:
+    names = [str(label) for label in classes]
+    for name in table:
+        if name not in names:
+            known = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+            raise SettingsError(f"{key}: there is no class {name!r}; the classes are {known}")
+    return {names.index(name): value for name, value in table.items()}
+
+
+def upper_bound(misses: Array | float, rows: Array | float, effect: float = 1.0) -> Array:
+    """The rate that the true one is below, with a chance of `CONFIDENCE`."""
+    misses, rows = np.divide(misses, effect), np.divide(rows, effect)
+    return np.where(
+        misses < rows, betaincinv(misses + 1, np.maximum(rows - misses, 1e-9), CONFIDENCE), 1
+    )
+
+
+def design_effect(missed: Tensor, groups: Tensor) -> float:
+    """How many rows are worth one independent row, since misses cluster in groups."""
+    _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
+    excess = missed.double() - missed.double().mean()
+    if not excess.any():
+        # Nothing shows that the rows of a group differ at all.
+        return len(groups) / max(len(sizes), 1) or 1.0
+    by_group = torch.zeros_like(excess).index_add(0, group, excess)
+    return max(float(by_group.square().sum() / excess.square().sum()), 1.0)
+
+
+def class_weights(
+    probabilities: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    costs: Tensor,
+    wished: Mapping[int, float],
+) -> tuple[Tensor, dict[int, float]]:
+    """Weights for label = argmax(weight·p), and the recall that each class of `wished` is sure of.
+
+    They start at the costs. A class that falls short is boosted just enough. If the classes then
+    take rows from one another without end, every wish is eased alike until they can all be met.
+    """
+    own = {c: labels == c for c in wished}
+    bounds, allowed = {}, {}
+    for c, rows in own.items():
+        count = int(rows.sum())
+        # Misses are judged at the wished rate, as that is where the threshold will lie.
+        order = probabilities[rows, c].argsort().argsort()
+        effect = design_effect(order < math.ceil((1 - wished[c]) * count), groups[rows])
+        bounds[c] = upper_bound(np.arange(count + 1), count, effect)
+        allowed[c] = max(int((bounds[c] <= 1 - wished[c]).sum()) - 1, 0)
+    log_p = probabilities.double().clamp(min=1e-30).log()
+    while (weights := _boosted(log_p, own, costs.double().log(), allowed)) is None:
+        allowed = {c: allowed[c] + max(len(bounds[c]) // STEPS, 1) for c in own}
+    recalls = {c: 1 - float(bounds[c][min(allowed[c], len(bounds[c]) - 1)]) for c in own}
+    return (weights - weights.max()).exp().float(), recalls
+
+
+def _boosted(
+    log_p: Tensor, own: Mapping[int, Tensor], start: Tensor, allowed: Mapping[int, int]
+) -> Tensor | None:
+    weights = start.clone()
+    for _ in range(MOST_ROUNDS):
+        before = weights.clone()
+        for c, rows in own.items():
+            scores = log_p[rows] + weights
+            lags = (scores.amax(1) - scores[:, c]).sort(descending=True).values
+            if allowed[c] < len(lags) and lags[allowed[c]] > 0:
+                weights[c] += lags[allowed[c]] + math.log(_MARGIN)
+        if (weights - start).max() > math.log(LARGEST_BOOST):
+            return None
+        if torch.equal(weights, before):
+            return weights
+    return None
+
+
+def referral(
+    chances: Tensor, wrong: Tensor, groups: Tensor, max_error: float
+) -> tuple[float, float]:
+    """The lowest threshold on the label's probability that keeps `max_error`, and the best error.
+
+    Thresholds are tested in a fixed sequence, from strict to lax, up to the first that fails
+    (Angelopoulos et al., "Learn then Test", 2021). The first is chosen without the labels.
+    """
+    if not len(chances):
+        return NEVER, 1.0
+    ordered, order = chances.double().sort(descending=True)
+    wanted = torch.linspace(0, len(ordered), STEPS + 1)[1:].ceil().long()
+    # Rows with equal probabilities can only be answered together.
+    sizes = torch.searchsorted(-ordered, -ordered[wanted - 1], right=True).unique()
+    counts, effect = sizes.numpy(), design_effect(wrong, groups)
+    bounds = upper_bound(wrong[order].cumsum(0)[sizes - 1].numpy(), counts, effect)
+    predicted = PESSIMISM * (1 - ordered).cumsum(0)[sizes - 1].numpy()
+    first = int(upper_bound(predicted, counts, effect).argmin())
+    passed = int(np.cumprod(bounds[first:] <= max_error).sum())
+    if not passed:
+        return NEVER, math.ceil(1000 * bounds[first]) / 1000
+    rows = int(counts[first + passed - 1])
+    return float(ordered[rows - 1]) if rows < len(ordered) else 0.0, max_error

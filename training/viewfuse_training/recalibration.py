@@ -1,0 +1,156 @@
+"""Fit a stored model's thresholds again, on new labelled rows. Its probabilities do not change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from viewfuse import Predictor
+from viewfuse.artifact.manifest import FORMAT, Manifest
+from viewfuse.artifact.store import GRAPH, Artifact, seal
+from viewfuse.data.labels import class_positions
+from viewfuse.data.messages import listed
+from viewfuse.data.source import Source
+from viewfuse.errors import DataError, SettingsError
+from viewfuse.inputs.batch import Batch
+from viewfuse.inputs.decoder import Decoder
+from viewfuse.runtime.session import Session
+from viewfuse.scoring.chunks import decode_chunks
+from viewfuse.scoring.runner import run_here
+from viewfuse_training.calibration.fit import Sample, fit_head
+from viewfuse_training.calibration.sets import rows_needed
+from viewfuse_training.calibration.signals import Measures
+from viewfuse_training.export.graph import with_head
+from viewfuse_training.export.package import held_out_figures
+from viewfuse_training.export.rehead import without_head
+from viewfuse_training.learnt import read_digests, row_digests
+from viewfuse_training.prepare.groups import named_keys
+from viewfuse_training.prepare.sample import draw_sample
+from viewfuse_training.progress import Progress
+from viewfuse_training.settings import Settings, parse_settings
+
+CHANGEABLE = (
+    *("ood_rate", "conflict_rate", "coverage", "coverage_by"),
+    *("max_error", "min_recall", "costs"),
+)
+STEP_ROWS = 64
+"""Through the graph at once: an image or text encoder can need megabytes for each row."""
+CHANCE_MATCHES = 0.5
+"""If fewer of the rows equal learnt ones, they are taken to do so by chance, as new rows would."""
+FAMILIAR_SCORE = 0.05
+"""A view scores less than this on a ninth of new rows, and on most rows that it has learnt."""
+
+
+def recalibrate(
+    parent: Artifact, source: Source, changes: Mapping[str, Any], device: str, progress: Progress
+) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest and files of a child of `parent`, with `changes` to its settings."""
+    manifest = parent.manifest
+    settings = _changed_settings(parent, changes)
+    files = {role: parent.read(role) for role in manifest.files}
+    old = Predictor(manifest, files, device=device)
+    batch, labels, groups = _read_rows(source, old.decoder, manifest, settings, progress)
+    _check_unlearnt(parent, old, batch, progress)
+    body = without_head(files[GRAPH], manifest)
+    session = Session(body.SerializeToString(), device)
+
+    def measure(mask: Tensor) -> Measures:
+        masked, starts = Batch(batch.inputs, mask.numpy() > 0), range(0, len(batch), STEP_ROWS)
+        runs = [session.run(masked.take(slice(start, start + STEP_ROWS))) for start in starts]
+        return Measures(
+            *(torch.tensor(np.concatenate([r[n] for r in runs])) for n in Measures._fields)
+        )
+
+    present = torch.tensor(batch.present).float()
+    weights = torch.tensor(manifest.figures["mean_view_weights"])
+    sample = Sample(measure, present, labels, groups, weights)
+    head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
+    files[GRAPH] = with_head(body, head, Measures(*(values[:2] for values in whole)))
+    child = manifest.model_copy(
+        update={
+            "format": FORMAT,
+            "parent": manifest.version,
+            "calibration": head.promises,
+            "settings": settings.model_dump(mode="json", exclude_none=True),
+            "figures": manifest.figures | held_out_figures(whole.probabilities, labels),
+        }
+    )
+    child = seal(child, files)
+    Predictor(child, files, device="cpu", threads=1)  # Loading replays the parent's probes.
+    return child, files
+
+
+def _changed_settings(parent: Artifact, changes: Mapping[str, Any]) -> Settings:
+    """A file that training took may be given again, so settings that stay the same are allowed."""
+    stored = parent.manifest.settings
+    before = parse_settings(stored, f"the manifest of {parent.path}").model_dump()
+    for key, value in changes.items():
+        table = isinstance(value, dict) and key not in CHANGEABLE
+        if key not in CHANGEABLE and (before[key] | value if table else value) != before[key]:
+            raise SettingsError(
+                f"calibrate cannot change '{key}', which needs a new training: it changes only "
+                f"{', '.join(CHANGEABLE)}"
+            )
+    return parse_settings(stored | {key: changes[key] for key in CHANGEABLE if key in changes})
+
+
+def _read_rows(
+    source: Source, decoder: Decoder, manifest: Manifest, settings: Settings, progress: Progress
+) -> tuple[Batch, Tensor, Tensor]:
+    """A sample of the ordinary rows, with their classes' positions and their groups."""
+    rows = draw_sample(source, settings.sample_rows, settings.seed, run_here).sample
+    for note in rows.notes:
+        progress.repaired(note)
+    assert rows.labels is not None
+    positions = class_positions(rows.labels, manifest.classes)
+    keep = positions >= 0
+    if not keep.all():
+        progress.repaired(
+            f"{(~keep).sum():,} rows are left out, since the model has no class "
+            f"{listed(np.unique(rows.labels[~keep]).tolist())}"
+        )
+    if rows.sampled is not None and not rows.sampled.all():
+        keep &= rows.sampled
+        progress.repaired(
+            f"{(~rows.sampled).sum():,} rows are left out, since they were kept for being flagged"
+        )
+    needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - settings.coverage))
+    if keep.sum() < max(needed, 2):
+        raise DataError(
+            f"these rates need {max(needed, 2)} rows or more of the model's classes, and there are "
+            f"{keep.sum()}: label more rows",
+            code="too_few_rows",
+        )
+    rows = rows.take(keep)
+    pieces = list(decode_chunks([rows], decoder))
+    for repair, count in sum((piece.repairs for piece in pieces[1:]), pieces[0].repairs).items():
+        progress.repaired(f"{count:,} {repair}")
+    groups = torch.arange(len(rows)) if rows.groups is None else named_keys(rows.groups, len(rows))
+    return Batch.join([piece.batch for piece in pieces]), torch.tensor(positions[keep]), groups
+
+
+def _check_unlearnt(
+    parent: Artifact, predictor: Predictor, batch: Batch, progress: Progress
+) -> None:
+    """Thresholds from learnt rows would flag most new rows, and their sets would miss."""
+    digests, own = read_digests(parent), row_digests(batch)
+    if digests is None:
+        learnt = (predictor.run(batch)["view_ood_score"] < FAMILIAR_SCORE)[batch.present].mean()
+    else:
+        learnt = np.isin(own, digests).mean()
+    # Rows of few possible values repeat one another, and the training rows, by chance.
+    repeats = 1 - len(np.unique(own)) / len(own)
+    if learnt > CHANCE_MATCHES > 2 * repeats:
+        raise DataError(
+            f"the model seems to have learnt {learnt:.0%} of these rows, so they would make its "
+            "thresholds far too sure: give rows that it was not trained on, or train again with "
+            "the new settings",
+            code="learnt_rows",
+        )
+    if digests is not None and learnt > 2 * repeats + 0.01:
+        progress.warn(
+            f"{learnt:.0%} of these rows equal rows that the model has learnt. Unless that is "
+            "chance, remove them: they make the thresholds too sure"
+        )
