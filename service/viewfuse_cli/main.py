@@ -21,6 +21,7 @@ COMMANDS = (
     "calibrate",
     "versions",
     "rollback",
+    "labelled",
     "serve",
 )
 """Each is a function in the module of the same name, and imports its heavy libraries itself."""

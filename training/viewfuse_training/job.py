@@ -24,6 +24,8 @@ class Rows(NamedTuple):
     """Positions in the classes, as int64."""
     groups: Tensor
     """An int64 key for each row. Rows with one key are held out together: a subject, or copies."""
+    sampled: Tensor
+    """False for a row that was picked for being strange. It is learnt, but sets no threshold."""
 
     def take(self, rows: Tensor | slice) -> "Rows":
         return Rows([f[rows] for f in self.features], *(column[rows] for column in self[1:]))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from viewfuse.inputs.batch import Array
+from viewfuse_training.job import Rows
 
 
 class Fused(NamedTuple):
@@ -46,6 +47,19 @@ class HeldOut(NamedTuple):
     labels: Tensor
     """N positions in the classes."""
     groups: Tensor
+
+    @classmethod
+    def of(cls, answer: Callable[[Tensor], Fused], rows: Rows) -> "HeldOut":
+        """Those of `rows` that stand for ordinary ones, or all if none of them does."""
+        present, labels, groups, sampled = (column.cpu() for column in rows[1:])
+        if sampled.all() or not sampled.any():
+            return cls(answer, present, labels, groups)
+
+        def answer_sampled(mask: Tensor) -> Fused:
+            fused = answer(present.index_put((sampled,), mask))
+            return Fused._make(None if field is None else field[sampled] for field in fused)
+
+        return cls(answer_sampled, present[sampled], labels[sampled], groups[sampled])
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from viewfuse_training.mgp.closed_form.migration import migrate
 from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.prepare.job import Known, Prepared, prepare
+from viewfuse_training.prepare.twins import warn_of_twins
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
 from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
@@ -75,8 +76,9 @@ def fit_model(
         prepared = prepare(
             source, settings, device=device, progress=progress, runner=runner, known=known
         )
-        if known and (new := prepared.preprocessor.classes[len(known.classes) :]):
+        if parent and known and (new := prepared.preprocessor.classes[len(known.classes) :]):
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
+            warn_of_twins(parent, prepared.drawn, new, prepared.job.progress)
         started = time.perf_counter()
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
     return Fitted(prepared, fit, parent, time.perf_counter() - started)

@@ -25,7 +25,7 @@ def sample(skills=(2.0, 2.0, 0.0)):
     labels = torch.arange(ROWS) % CLASSES
     corners = torch.eye(CLASSES)[labels]
     features = [skill * corners + torch.randn(ROWS, CLASSES) for skill in skills]
-    return Rows(features, torch.ones(ROWS, len(skills)), labels, torch.arange(ROWS))
+    return Rows(features, torch.ones(ROWS, len(skills)), labels, torch.arange(ROWS), labels >= 0)
 
 
 def experts(features, _picks=None):

@@ -94,10 +94,11 @@ class FileBatches:
             count = len(range(index, len(self), buffers))
             for order in torch.randperm(len(records)).tensor_split(count):
                 picked = records[order.numpy()]
-                *features, present, labels, groups = (
+                *features, present, labels, groups, sampled = (
                     torch.tensor(picked[n].copy()) for n in self._names
                 )
-                yield Minibatch(Rows(features, present, labels, groups), self._learns(groups))
+                rows = Rows(features, present, labels, groups, sampled)
+                yield Minibatch(rows, self._learns(groups))
 
 
 @contextmanager

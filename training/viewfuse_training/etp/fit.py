@@ -75,7 +75,7 @@ def assemble(networks: Networks, members: Members, job: Job, figures: dict[str, 
     gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed)
     caution = 1 / (1 + LUCKY_ROWS / len(rows.labels))
     model = ETP(each[0], temperatures, gates, job.settings.etp.draws, caution).cpu().eval()
-    answers = HeldOut(partial(model.combine, model.draws(clean)), *rows[1:])
+    answers = HeldOut.of(partial(model.combine, model.draws(clean)), rows)
     return Fit(model, answers, {**figures, "cross_fitted": len(each) > 1})
 
 
@@ -100,7 +100,7 @@ def _encoder(job: Job, view: int) -> Encoder:
 def _conditioner(job: Job, view: int, encoder: Encoder, members: Members) -> nn.Module:
     if not isinstance(encoder, Standardise):
         return nn.Identity()
-    features, present, labels, groups = job.sample
+    features, present, labels, groups, _ = job.sample
     return Conditioner(encoder(features[view]), labels, members.learns(groups) * present[:, view])
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
+import torch
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label, ViewSpec
@@ -24,6 +25,9 @@ from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.specs import infer_specs, report_scaling
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
+
+FEWEST_SAMPLED = 20
+"""With fewer rows there is no threshold for a rate of 5%."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ def prepare(
         progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
         sample = sample.take(~duplicates)
     sample = sample._replace(groups=group_sample(sample, old, settings.near_copies, progress))
+    sample = _with_enough_sampled(sample, old, progress)
     grouped = draw.sample.groups is not None
     if grouped and not known:
         check_groups(sample, classes, progress)
@@ -104,6 +109,24 @@ def prepare(
         decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner, grouped
     )
     return Prepared(job, preprocessor, draw.sample, (~duplicates).nonzero()[:, 0])
+
+
+def _with_enough_sampled(sample: Rows, old: Rows | None, progress: Progress) -> Rows:
+    """Say what becomes of rows that were picked for being strange."""
+    picked = int((~sample.sampled).sum())
+    ordinary = len(sample.labels) - picked + (int(old.sampled.sum()) if old else 0)
+    if picked and ordinary < FEWEST_SAMPLED:
+        progress.warn(
+            f"only {ordinary} rows are a random draw, so {picked:,} rows picked for being "
+            "strange set the thresholds too, and the flags will fire too seldom: add ordinary rows"
+        )
+        return sample._replace(sampled=torch.ones_like(sample.sampled))
+    if picked:
+        progress.note(
+            f"{picked:,} rows are no random draw: they are learnt, and left out of the thresholds "
+            "and of the measured accuracy"
+        )
+    return sample
 
 
 def _decoder(sample: Dataset, settings: Settings) -> Decoder:

@@ -88,7 +88,11 @@ class Preprocessor:
             for view, values in enumerate(piece.batch.inputs)
         ]
         present, labels = torch.tensor(piece.batch.present).float(), torch.tensor(positions)
-        return Rows(features, present, labels, named_keys(piece.dataset.groups, len(labels)))
+        groups, drawn = named_keys(piece.dataset.groups, len(labels)), piece.dataset.sampled
+        sampled = (
+            torch.ones(len(labels), dtype=torch.bool) if drawn is None else torch.tensor(drawn)
+        )
+        return Rows(features, present, labels, groups, sampled)
 
     @torch.no_grad()
     def _through_stem(self, view: int, values: Array, progress: Progress) -> Tensor:

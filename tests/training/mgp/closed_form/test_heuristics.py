@@ -82,7 +82,9 @@ def test_the_search_is_not_fooled_by_copies_that_are_a_group():
 def test_carried_sums_are_exact_for_old_points_and_close_for_new_ones():
     def rows(count):
         labels = torch.randint(2, (count,))
-        return Rows([torch.rand(count, 2)], torch.ones(count, 1), labels, torch.arange(count))
+        return Rows(
+            [torch.rand(count, 2)], torch.ones(count, 1), labels, torch.arange(count), labels >= 0
+        )
 
     design = Design([Metric(torch.zeros(2), torch.full((2,), 2.0))], ["rbf"], [0.1], None)
     pool, gone = rows(60), rows(500)

@@ -31,9 +31,8 @@ def group_keys(rows: Dataset, truth: Array, settings: Settings) -> Array | None:
     present, named = torch.ones(len(rows), len(features)), named_keys(rows.groups, len(rows))
     # The search for near copies compares every pair of rows.
     near = settings.near_copies and len(rows) <= settings.sample_rows
-    keys = group_sample(
-        Rows(features, present, torch.tensor(truth), named), None, near, _Warnings()
-    )
+    every = Rows(features, present, torch.tensor(truth), named, torch.ones(len(rows)).bool())
+    keys = group_sample(every, None, near, _Warnings())
     return keys.numpy() if rows.groups is not None or len(keys.unique()) < len(rows) else None
 
 

@@ -84,5 +84,5 @@ def finish(
     model.fit_variance(clean, latents.means, rows.present)
     model.cpu().eval()
     answer = partial(model.combine, Opinions(*(t.cpu() for t in clean)), latents.variances.cpu())
-    held_out = HeldOut(answer, *(column.cpu() for column in rows[1:]))
+    held_out = HeldOut.of(answer, rows)
     return Fit(model, held_out, {"basis_points": points, **design.figures()}, state)

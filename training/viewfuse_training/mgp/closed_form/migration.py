@@ -27,7 +27,7 @@ _GATES_OF_FORMAT_1 = {
 
 
 def migrate(arrays: Mapping[str, Array], format_number: int) -> dict[str, Array]:
-    state = dict(arrays)
+    state = {"sampled": np.ones(len(arrays["labels"]), bool), **arrays}
     if format_number < 2:
         for old, new in _GATES_OF_FORMAT_1.items():
             state[f"gates.{new}"] = state.pop(f"trust.offsets.{old}")

@@ -39,6 +39,7 @@ class State:
             "present": self.sample.present,
             "labels": self.sample.labels,
             "groups": self.sample.groups,
+            "sampled": self.sample.sampled,
             **({} if design.mix is None else {"mix": design.mix}),
             **({} if design.learnt_groups is None else {"learnt_groups": design.learnt_groups}),
             "grouped": torch.tensor([self.grouped]),

@@ -107,7 +107,7 @@ def fit_paper(job: Job) -> Fit:
     model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, settings.fusion)
     with torch.no_grad():
         read = model.cpu().eval().read(held.features)
-    return Fit(model, HeldOut(lambda mask: model.fuse(*read, mask), *held[1:]))
+    return Fit(model, HeldOut.of(lambda mask: model.fuse(*read, mask), held))
 
 
 def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:

@@ -1,0 +1,100 @@
+"""The queue's order, which labelled rows stand for traffic, and the table that holds them."""
+
+import csv
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from tests.service.store.asking import PLAIN, STRANGE, Asker
+from tests.support.command import assert_refused, viewfuse
+from tests.support.server import serving
+from viewfuse import Predictor
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data import read_dataset
+from viewfuse.data.align import align
+from viewfuse.images import encode_image
+from viewfuse.inputs.batch import Batch
+from viewfuse_service.store import ranking
+from viewfuse_service.store.database import Database
+from viewfuse_service.store.export import LabelledRows
+
+
+def test_a_sketch_keeps_the_distances_of_scaled_rows():
+    values = np.random.default_rng(0).random((40, 300))
+    units = 10.0 ** (np.arange(300) % 5)
+    spec = ViewSpec(name="v", width=300, low=[0] * 300, high=units.tolist())
+    found = ranking.sketch([spec], Batch((values * units,), np.ones((40, 1), bool)))
+    ratios = np.linalg.norm(np.diff(found, axis=0), axis=1) / np.diff(values, axis=0).std(axis=1)
+    assert np.abs(ratios - 1).max() < 0.3
+
+
+def test_the_order_visits_each_kind_of_strange_row_and_leaves_out_a_labelled_kind():
+    random = np.random.default_rng(0)
+    kinds = np.repeat(np.arange(5), [100, 20, 20, 20, 300])
+    sketches = (np.eye(64)[kinds] + random.normal(0, 0.02, (460, 64))).astype("f4")
+    useful = np.array([2, 1, 1, 1, 0.01])[kinds]
+
+    def first(count, known):
+        return kinds[list(islice(ranking.spread(sketches, useful, kinds < 4, known), count))]
+
+    assert sorted(first(4, sketches[:0])) == [0, 1, 2, 3]
+    assert sorted(first(3, sketches[:1])) == [1, 2, 3]
+    assert first(161, sketches[:0]).tolist().index(4) == 160
+
+
+def test_the_marked_rows_keep_the_mix_of_traffic(storing, asker):
+    ids = [answer["id"] for answer in asker.predict([STRANGE] * 100 + [PLAIN] * 900)]
+
+    def marked():
+        with Database(storing.store).transaction() as connection:
+            [table] = LabelledRows(connection, asker.model, 0, lists=True).chunks()
+        chosen = set(table.filter(table["random_draw"])["id"].to_pylist())
+        return len(chosen & set(ids[:100])), len(chosen & set(ids[100:]))
+
+    for end, expected in ((100, (0, 0)), (190, (10, 90)), (1000, (100, 900))):
+        asker.label(dict.fromkeys(ids[:end], "x"))
+        assert marked() == expected
+
+
+def test_the_table_is_read_as_the_rows_were_answered(new_store, models_folder, mixed, tmp_path):
+    photo, url = encode_image(np.eye(7, dtype=np.uint8) * 200), new_store()
+    rows = [
+        {"id": "=1+1", "photo": photo, "note": "gull größe", "form": [0.25, "green"]},
+        {"id": 2, "note": "=gull", "form": [1e-7, "red"]},
+        {"id": 3, "photo": photo},
+    ]
+    options = ("--store", url, "--capture-share", 1)
+    with serving(models_folder, *options) as server:
+        for model, own in (("toy", [{"id": "=1+1", **STRANGE}, PLAIN]), ("mixed", rows)):
+            with Asker(server, model) as asker:
+                answers = asker.predict(own)
+                asker.label({a["id"]: "@SUM(A1)" for a in answers}, new_class=True)
+    out = tmp_path / "rows.parquet"
+    assert "wrote 3 labelled rows" in viewfuse("labelled", url, "mixed", "--out", out).stderr
+    data = read_dataset(out, purpose="update", views=mixed.manifest.views)
+    again = mixed.predict_batch(align(data, mixed.decoder).batch)
+    assert again.probabilities == pytest.approx(np.array([a["probabilities"] for a in answers]))
+    assert (data.ids.tolist(), set(data.labels), data.notes) == (
+        ["=1+1", "2", "3"],
+        {"@SUM(A1)"},
+        (),
+    )
+    assert data.sampled.tolist() == [True] * 3
+    kinds = {name: view.kind for name, view in read_dataset(out, purpose="train").views.items()}
+    assert (list(kinds), kinds["photo"]) == (["photo", "note", "form"], "image")
+
+    out = tmp_path / "rows.csv"
+    assert "apostrophe" in viewfuse("labelled", url, "toy", "--out", out).stderr
+    first = next(csv.DictReader(out.read_text().splitlines()))
+    assert (first["id"], first["label"], first["b.0"]) == ("'=1+1", "'@SUM(A1)", "-9")
+    toy = Predictor.load(models_folder / "toy", device="cpu")
+    batch = align(read_dataset(out, purpose="update", views=toy.manifest.views), toy.decoder).batch
+    assert batch.present.tolist() == [[True, True, False], [False, False, True]]
+    assert_refused(viewfuse("labelled", url, "absent", "--out", out), "mixed")
+
+
+def test_exporting_makes_no_store(tmp_path):
+    url = f"sqlite:///{tmp_path}/typo.db"
+    assert_refused(viewfuse("labelled", url, "toy", "--out", tmp_path / "a.csv"), "no store at")
+    assert list(tmp_path.iterdir()) == []
