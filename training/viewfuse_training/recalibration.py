@@ -19,7 +19,7 @@ from viewfuse.inputs.decoder import Decoder
 from viewfuse.runtime.session import Session
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import run_here
-from viewfuse_training.calibration.fit import Sample, fit_head
+from viewfuse_training.calibration.fit import CalibrationRows, fit_head
 from viewfuse_training.calibration.sets import rows_needed
 from viewfuse_training.calibration.signals import Measures
 from viewfuse_training.export.graph import with_head
@@ -65,7 +65,7 @@ def recalibrate(
 
     present = torch.tensor(batch.present).float()
     weights = torch.tensor(manifest.figures["mean_view_weights"])
-    sample = Sample(measure, present, labels, groups, weights)
+    sample = CalibrationRows(measure, present, labels, groups, weights)
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
     files[GRAPH] = with_head(body, head, Measures(*(values[:2] for values in whole)))
     child = manifest.model_copy(

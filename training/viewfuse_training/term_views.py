@@ -23,7 +23,7 @@ class AfterTerms(nn.Module):
 
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.model(encoded, present)  # type: ignore[no-any-return]
+        return self.model(encoded, present)
 
 
 def term_views(views: Sequence[ViewSpec]) -> list[int]:

@@ -33,7 +33,7 @@ def term_ids(text: str, most: int) -> list[int]:
 
     Punctuation counts as words.
     """
-    ids, previous = [], None
+    ids, previous = list[int](), None
     for word, _ in _SPLITTER.pre_tokenize_str(_NORMALISER.normalize_str(text)):
         spelt = word.encode()
         whole, stem = crc32(spelt), crc32(word[:STEM_LETTERS].encode() + b" ")

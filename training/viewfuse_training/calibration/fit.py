@@ -23,7 +23,7 @@ PRIOR_ROWS = 10
 """A class's level is drawn towards that of all rows, as if by this many average rows."""
 
 
-class Sample(NamedTuple):
+class CalibrationRows(NamedTuple):
     """N labelled rows that the model has not learnt."""
 
     measure: Callable[[Tensor], Measures]
@@ -42,13 +42,13 @@ def calibrate(
     """The last two stages of a new model's graph."""
     signals, answer = Signals(held_out), held_out.answer
     weights = answer(held_out.present).view_weights.mean(0)
-    sample = Sample(lambda mask: signals(answer(mask), mask), *held_out[1:], weights)
+    sample = CalibrationRows(lambda mask: signals(answer(mask), mask), *held_out[1:], weights)
     return signals, fit_head(sample, classes, settings, progress)
 
 
 @torch.no_grad()
 def fit_head(
-    sample: Sample, classes: Sequence[Label], settings: Settings, progress: Progress
+    sample: CalibrationRows, classes: Sequence[Label], settings: Settings, progress: Progress
 ) -> Head:
     patterns, wishes = Patterns(sample.view_weights), Wishes.of(settings, classes, sample.labels)
     whole = sample.measure(sample.present)
@@ -82,8 +82,9 @@ def fit_head(
         floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by)
         flagged = tail_score(excess, *ood) > -math.log10(settings.ood_rate)
         decisions.append(decide(chances, labels, groups, flagged, wishes))
-        tails = torch.stack([ood, conflict, *view_tails], dim=1)
-        tables.append(Thresholds(*tails, usual[pattern], limits, floors, *decisions[-1][:2]))
+        starts, slopes, rises = torch.stack([ood, conflict, *view_tails], dim=1)
+        rule = decisions[-1].class_weights, decisions[-1].least_chance
+        tables.append(Thresholds(starts, slopes, rises, usual[pattern], limits, floors, *rule))
 
     report_rates(whole.probabilities, *sample[2:4], classes, thin, settings, progress)
     report_decisions(decisions, wishes, classes, progress)

@@ -11,7 +11,7 @@ from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.trainable import Encoder, build_encoder
 from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import Distance, choose_anchors, mahalanobis
-from viewfuse_training.etp.members import Members, cross_fit, hold_out
+from viewfuse_training.etp.members import Ensemble, cross_fit, hold_out
 from viewfuse_training.etp.model import ETP, Dirichlets, ViewNetworks, fixed_draws
 from viewfuse_training.etp.network import Networks
 from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
@@ -38,7 +38,7 @@ def fit_etp(job: Job) -> Fit:
         return assemble(networks, members, job, figures)
 
 
-def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Members]:
+def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Ensemble]:
     """Untrained networks on the job's device. A baseline gives its own `kind`."""
     encoders = [_encoder(job, view) for view in range(len(job.views))]
     members = _members(job, encoders)
@@ -49,7 +49,7 @@ def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks,
     return networks.to(job.device), members
 
 
-def assemble(networks: Networks, members: Members, job: Job, figures: dict[str, Any]) -> Fit:
+def assemble(networks: Networks, members: Ensemble, job: Job, figures: dict[str, Any]) -> Fit:
     """Freeze trained networks, and give them distances, fixed draws and a fitted fusion."""
     networks.eval().requires_grad_(False).zero_grad()
     fitted = [
@@ -97,7 +97,7 @@ def _encoder(job: Job, view: int) -> Encoder:
     )
 
 
-def _conditioner(job: Job, view: int, encoder: Encoder, members: Members) -> nn.Module:
+def _conditioner(job: Job, view: int, encoder: Encoder, members: Ensemble) -> nn.Module:
     if not isinstance(encoder, Standardise):
         return nn.Identity()
     features, present, labels, groups, _ = job.sample
@@ -110,7 +110,7 @@ def _rows_with(sample: Rows, view: int) -> Tensor:
     return rows if len(rows) else torch.arange(1)
 
 
-def _members(job: Job, encoders: Sequence[Encoder]) -> Members:
+def _members(job: Job, encoders: Sequence[Encoder]) -> Ensemble:
     """Cross-fit where rows are few and networks cheap. A trained encoder would see every fold."""
     cheap = all(isinstance(encoder, Standardise) for encoder in encoders)
     groups = len(job.sample.groups.unique())
@@ -126,7 +126,7 @@ def _members(job: Job, encoders: Sequence[Encoder]) -> Members:
 
 
 def _distance(
-    job: Job, view: int, encoder: nn.Module, members: Members
+    job: Job, view: int, encoder: nn.Module, members: Ensemble
 ) -> tuple[Distance, Tensor | None]:
     """The view's distance, and its anchors' groups, since no row is measured against its own."""
     features, labels = job.sample.features[view], job.sample.labels
@@ -158,7 +158,7 @@ def _held_out(
     for step in steps:
         own = groups[picks[step], None]
         barred = [None if keys is None else (own == keys).to(device) for keys in anchors]
-        member = each[judge[picks[step[0]]]]
+        member = each[int(judge[picks[step[0]]])]
         pieces.append(member([values[step].to(device) for values in features], barred))
     back = torch.cat(steps).argsort()
     return Dirichlets(*(torch.cat(column).cpu()[back] for column in zip(*pieces, strict=True)))

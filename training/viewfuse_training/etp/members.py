@@ -13,7 +13,7 @@ MOST_HELD_OUT = 2048
 HELD_OUT_SHARE = 0.15
 
 
-class Members(NamedTuple):
+class Ensemble(NamedTuple):
     """Member 0 is the one that is served."""
 
     barred: list[Tensor]
@@ -24,18 +24,18 @@ class Members(NamedTuple):
     """For each of those, the member that did not train on it."""
 
     def learns(self, groups: Tensor) -> Tensor:
-        """Members × rows: 1 where a member trains on a row of that group."""
+        """Ensemble × rows: 1 where a member trains on a row of that group."""
         return torch.stack([~torch.isin(groups, keys) for keys in self.barred]).float()
 
 
-def cross_fit(sample: Rows) -> Members:
+def cross_fit(sample: Rows) -> Ensemble:
     """Member 0 learns from every row, and each other member leaves one fold out."""
     judge = 1 + deal(sample.groups, sample.labels, FOLDS)
     barred = [sample.groups[judge == member] for member in range(int(judge.max()) + 1)]
-    return Members(barred, torch.arange(len(judge)), judge)
+    return Ensemble(barred, torch.arange(len(judge)), judge)
 
 
-def hold_out(sample: Rows, all_rows: int) -> Members:
+def hold_out(sample: Rows, all_rows: int) -> Ensemble:
     """One member, with a stratified share of the groups set aside. Each class keeps a group."""
     place, labels = group_order(sample.groups, sample.labels), sample.labels
     kept = place[:1].repeat(int(labels.max()) + 1)
@@ -46,4 +46,4 @@ def hold_out(sample: Rows, all_rows: int) -> Members:
     wanted = -(-rows * len(choice) // max(len(spare), 1))
     held_out = torch.isin(place, choice[torch.arange(wanted) * len(choice) // max(wanted, 1)])
     positions = held_out.nonzero()[:, 0]
-    return Members([sample.groups[held_out]], positions, torch.zeros_like(positions))
+    return Ensemble([sample.groups[held_out]], positions, torch.zeros_like(positions))

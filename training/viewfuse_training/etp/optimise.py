@@ -10,7 +10,7 @@ from torch import Tensor
 from viewfuse.errors import TrainingError
 from viewfuse_training.etp.batches import Batches, Minibatch, open_batches
 from viewfuse_training.etp.conditioning import Standardise
-from viewfuse_training.etp.members import Members
+from viewfuse_training.etp.members import Ensemble
 from viewfuse_training.etp.network import Networks, Noise
 from viewfuse_training.job import Job, Rows
 
@@ -33,13 +33,13 @@ def default_epochs(batches: int, classes: int, has_encoder: bool) -> int:
     return max(epochs, math.ceil(least_steps / batches))
 
 
-def optimise(networks: Networks, members: Members, job: Job) -> dict[str, Any]:
+def optimise(networks: Networks, members: Ensemble, job: Job) -> dict[str, Any]:
     """AdamW with a warm-up and cosine decay. Each view keeps its state of best held-out NLL."""
     with open_batches(job, members.learns) as batches:
         return _descend(networks, batches, members, job)
 
 
-def _descend(networks: Networks, batches: Batches, members: Members, job: Job) -> dict[str, Any]:
+def _descend(networks: Networks, batches: Batches, members: Ensemble, job: Job) -> dict[str, Any]:
     has_encoder = not all(isinstance(encoder, Standardise) for encoder in networks.encoders)
     epochs = job.settings.etp.epochs or default_epochs(len(batches), job.classes, has_encoder)
     steps = epochs * len(batches)

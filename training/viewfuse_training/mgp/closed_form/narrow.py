@@ -5,6 +5,7 @@ groups of rows and compared on the others, and if it is adopted only the others 
 """
 
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -51,7 +52,7 @@ def refine_narrow(design: Design, rows: Rows) -> Design:
         wide = {}
     else:
         terms = {v: design.mix[v] * squared[v] for v in squared if design.mix[v] > 0}
-        rivals = [(sum(terms.values()), design.shapes[-1], design.noises[-1])]
+        rivals = [(reduce(torch.add, terms.values()), design.shapes[-1], design.noises[-1])]
         wide = {v: term for v, term in terms.items() if v not in narrow}
         if sum(map(_typical, wide.values())) > (1 - LEAST_SHARE) * _typical(rivals[0][0]):
             return design
@@ -60,7 +61,8 @@ def refine_narrow(design: Design, rows: Rows) -> Design:
     learnt = {v: pairwise(m, others.features[v]) for v, m in zip(narrow, metrics, strict=True)}
     least = NEGLIGIBLE_SHARE * sum(map(_typical, learnt.values()))
     read = [v for v in narrow if _typical(learnt[v]) >= least]
-    joint = _search(sum([*(learnt[v] for v in read), *wide.values()]), "rbf", noise, others)
+    together = reduce(torch.add, [*(learnt[v] for v in read), *wide.values()])
+    joint = _search(together, "rbf", noise, others)
     to_beat = min(_search(*rival, others).best.loss for rival in rivals)
     # Tuning takes several factorisations, and seldom saves a candidate that starts behind.
     if joint.best.loss < to_beat:
