@@ -10,9 +10,10 @@ import numpy as np
 from viewfuse.artifact.manifest import Label, Manifest
 from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.errors import ArtifactError
+from viewfuse.explain.explainer import TOP, Explainer, Explanation
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.frames import as_records
+from viewfuse.inputs.frames import as_records, as_rows
 from viewfuse.inputs.records import RecordReader
 from viewfuse.predictions import Predictions, complete_outputs
 from viewfuse.runtime.session import Session
@@ -93,6 +94,25 @@ class Predictor:
         return Predictions.from_outputs(
             self.run(batch), batch.present, self.classes, self.view_names, ids, filled
         )
+
+    def explain(self, views: Any, *, top: int = TOP) -> list[Explanation]:
+        """For each row that `predict` would answer, a dict that says what drove its label.
+
+        It has `label`, `views`, the `top` `features` and, for a flagged row, `strange`.
+        """
+        if isinstance(views, Mapping):
+            batch, ids = self.decoder.from_views(views), None
+            for spec in self.manifest.views:
+                if spec.kind == "text" and views.get(spec.name) is not None:
+                    batch.keep_originals(spec.name, as_rows(spec.name, views[spec.name], None))
+        else:
+            found = self._records.read(as_records(views), from_table=hasattr(views, "columns"))
+            batch, ids = found.batch, found.ids
+        return list(self.explainer.explain(self.run, batch, top, ids))
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.manifest, self.decoder)
 
     @cached_property
     def _records(self) -> RecordReader:

@@ -13,6 +13,7 @@ COMMANDS = (
     "demo",
     "train",
     "predict",
+    "explain",
     "evaluate",
     "validate",
     "compare",

@@ -64,7 +64,11 @@ def align(dataset: Dataset, decoder: Decoder, first_row: int = 0) -> Aligned:
                 masks |= {} if filled is None or not filled.any() else {spec.name: filled}
             else:
                 decoded[spec.name] = decoder.by_view[spec.name](view.values)
-        return Aligned(decoder.assemble(decoded), +repairs, masks)
+        batch = decoder.assemble(decoded)
+        for name, view in given.items():
+            if view.kind == "text":
+                batch.keep_originals(name, view.values)
+        return Aligned(batch, +repairs, masks)
     except InputError as error:
         raise DataError(re.sub(r"^instance (\d+)", row_name, str(error)), code=error.code) from None
 

@@ -12,11 +12,13 @@ from viewfuse import Predictor
 from viewfuse.artifact.manifest import Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
+from viewfuse.explain.explainer import class_prior
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ServedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
+from viewfuse_training.job import Job
 from viewfuse_training.learnt import LEARNT, record_rows
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
@@ -92,7 +94,13 @@ def package(
         seed=job.settings.seed,
         settings=job.settings.model_dump(mode="json", exclude_none=True),
         libraries={name: version(name) for name in _LIBRARIES},
-        figures={"rows": job.rows, **figures, "mean_view_weights": weights, **fit.figures},
+        figures={
+            "rows": job.rows,
+            "class_counts": _class_counts(job, parent),
+            **figures,
+            "mean_view_weights": weights,
+            **fit.figures,
+        },
         probes=tuple(
             Probe(instance=instance, probabilities=row)
             for instance, row in zip(instances, outputs["probabilities"].tolist(), strict=True)
@@ -102,6 +110,16 @@ def package(
     trained = Trained(seal(manifest, files), files, module, fit_seconds)
     check_export(module, trained.predictor(threads=1), examples)
     return trained
+
+
+def _class_counts(job: Job, parent: Artifact | None) -> list[int]:
+    """The rows learnt of each class, a parent's included. A sample stands for all of its rows."""
+    labels = job.sample.labels
+    counts = labels.bincount(minlength=job.classes).numpy() * (job.rows / len(labels))
+    if parent:
+        earlier = class_prior(parent.manifest) * parent.manifest.figures["rows"]
+        counts[: len(earlier)] += earlier
+    return [max(1, round(count)) for count in counts.tolist()]
 
 
 def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:

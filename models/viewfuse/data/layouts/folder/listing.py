@@ -104,12 +104,13 @@ def list_folder(folder: Path, reading: Reading, allowance: Allowance) -> Listing
 
 
 def _holds_answers(file: Path) -> bool:
-    """`predict` may write its JSON Lines into the folder that it reads."""
+    """`predict` and `explain` may write their JSON Lines into the folder that they read."""
     if file.suffix.lower() != ".jsonl":
         return False
     with file.open("rb") as lines:
         first = lines.readline()
-    return all(f'"{field}":'.encode() in first for field in ANSWER_FIELDS)
+    explains = b'"views":{' in first and b'},"features":[' in first
+    return explains or all(f'"{field}":'.encode() in first for field in ANSWER_FIELDS)
 
 
 def _without_exports(files: list[Path]) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Say why a model gave a label, by asking its graph about changed copies of the row."""
