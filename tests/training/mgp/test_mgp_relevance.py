@@ -82,7 +82,7 @@ def test_rows_that_taught_the_metric_never_calibrate_even_after_an_update(traine
     assert all(expert["learnt"] for expert in trained.manifest.figures["experts"])
     assert trained.manifest.calibration.rows == 500
     child = update(trained.save(tmp_path / "parent"), dataset(*stepped(200, seed=1)), device="cpu")
-    assert 500 < child.manifest.calibration.rows <= 700
+    assert child.manifest.calibration.rows == 700
     assert nll(child) < nll(trained) + 0.01
 
 
