@@ -61,6 +61,8 @@ def test_a_decision_can_be_set_and_changed_without_the_graph_growing(model, tmp_
     answer = Predictor.load(lax.path).predict(arrays(test))
     assert (answer.refer == answer.ood).all()
     assert len(lax.read("graph.onnx")) == len(strict.read("graph.onnx"))
+    plain = calibrated(lax, rows, tmp_path / "c", max_error=False).manifest.calibration
+    assert (plain.max_error, plain.min_recall) == (None, {"tern": 0.95})
 
 
 def test_learnt_rows_too_few_rows_and_other_settings_are_refused(model, tmp_path):

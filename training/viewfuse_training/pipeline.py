@@ -17,6 +17,7 @@ from viewfuse.errors import ArtifactError, TrainingError
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.runner import open_runner
 from viewfuse_training.calibration.fit import calibrate
+from viewfuse_training.calibration.policy import Wishes
 from viewfuse_training.devices import within_memory
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job
@@ -79,6 +80,8 @@ def fit_model(
         if parent and known and (new := prepared.preprocessor.classes[len(known.classes) :]):
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
             warn_of_twins(parent, prepared.drawn, new, prepared.job.progress)
+        # A misspelt class in the settings is refused now, and not after the fit.
+        Wishes.of(settings, prepared.preprocessor.classes, prepared.job.sample.labels)
         started = time.perf_counter()
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
     return Fitted(prepared, fit, parent, time.perf_counter() - started)

@@ -33,6 +33,12 @@ class Settings(Options):
     etp: ETPSettings = ETPSettings()
     encoders: EncoderSettings = EncoderSettings()
 
+    @field_validator("max_error", "min_recall", "costs", mode="before")
+    @classmethod
+    def _false_as_none(cls, value: Any) -> Any:
+        """TOML has no null, so `calibrate` is told to drop a setting by false."""
+        return None if value is False else value
+
     @field_validator("min_recall", "costs", mode="before")
     @classmethod
     def _classes_as_text(cls, table: Any) -> Any:
