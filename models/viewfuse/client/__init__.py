@@ -5,7 +5,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -14,6 +14,7 @@ import numpy as np
 import orjson
 
 from viewfuse.client.codec import (
+    Encoded,
     decode_answers,
     encode_labels,
     encode_records,
@@ -29,6 +30,8 @@ _REQUEST_ROWS = 256
 _REQUEST_BYTES = 2**20
 _LONGEST_WAIT = 60.0
 _RESTARTS = 3
+_PLAIN_BODY = b'{"instances":[%b]}'
+_PARTIAL_BODY = b'{"instances":[%b],"parameters":{"partial":true}}'
 # What a replica that is starting or stopping causes. Every request is safe to repeat.
 _PASSING_FAULTS = (httpx.NetworkError, httpx.RemoteProtocolError)
 
@@ -74,6 +77,18 @@ class _Calls:
         return (yield from self._json(_path(model), "views"))
 
     def _predict(self, model: str, views: Any) -> _Call[Predictions]:
+        if answers := (yield from self._of_one_version(model, views, partial=False)):
+            return decode_answers(answers)
+        # The server takes no empty request. Its example shows what the arrays are like.
+        [example] = (yield from self._describe(model))["example"]["instances"]
+        answers = yield from self._answers(model, [orjson.dumps(example)], partial=False)
+        return without_rows(decode_answers(answers))
+
+    def _predict_partial(self, model: str, views: Any) -> _Call[list[dict[str, Any]]]:
+        answers = yield from self._of_one_version(model, views, partial=True)
+        return [record for answer in answers for record in answer["predictions"]]
+
+    def _of_one_version(self, model: str, views: Any, partial: bool) -> _Call[list[dict[str, Any]]]:
         by_view = views if isinstance(views, Mapping) else {}
         for _ in range(_RESTARTS):
             versions, features = set(), {}
@@ -82,31 +97,39 @@ class _Calls:
                 versions.add(described["version"])
                 features = {view["name"]: view.get("features") for view in described["views"]}
             instances = encode_views(views, features) if by_view is views else encode_records(views)
-            if not instances:
-                # The server takes no empty request. Its example shows what the arrays are like.
-                [example] = (yield from self._describe(model))["example"]["instances"]
-                answers = yield from self._answers(model, [orjson.dumps(example)])
-                return without_rows(decode_answers(answers))
-            answers = yield from self._answers(model, instances)
-            if len(versions | {answer["version"] for answer in answers}) == 1:
-                return decode_answers(answers)
+            answers = yield from self._answers(model, instances, partial)
+            if len(versions | {answer["version"] for answer in answers}) <= 1:
+                return answers
         raise ViewfuseError(
             f"model '{model}' changed its version during each of {_RESTARTS} tries",
             code="model_changed",
         )
 
-    def _answers(self, model: str, instances: list[bytes]) -> _Call[list[dict[str, Any]]]:
+    def _answers(
+        self, model: str, encoded: Sequence[Encoded], partial: bool
+    ) -> _Call[list[dict[str, Any]]]:
+        unsent = {row: error for row, error in enumerate(encoded) if isinstance(error, InputError)}
+        if unsent and not partial:
+            raise unsent[min(unsent)]
+        # The server refuses null, which so keeps the place of a row that cannot be sent.
+        instances = [row if isinstance(row, bytes) else b"null" for row in encoded]
+        form = _PARTIAL_BODY if partial else _PLAIN_BODY
         answers: list[dict[str, Any]] = []
         start, most = 0, _REQUEST_ROWS
         while start < len(instances):
             sizes = np.cumsum([len(instance) for instance in instances[start : start + most]])
             rows = max(1, int((sizes <= _REQUEST_BYTES).sum()))
-            body = b'{"instances":[%b]}' % b",".join(instances[start : start + rows])
+            body = form % b",".join(instances[start : start + rows])
             response = yield from self._send(f"{_path(model)}:predict", body)
             if response.status_code == 413 and rows > 1:
                 most = rows // 2
                 continue
             answers.append(_parse(response, "predictions", first_row=start))
+            for row, record in enumerate(answers[-1]["predictions"], start):
+                if row in unsent:
+                    record.update(error=str(unsent[row]), code=unsent[row].code)
+                elif "error" in record:
+                    record["error"] = _counted_from(start, record["error"])
             start += rows
         return answers
 
@@ -164,6 +187,10 @@ class Client(_Calls):
         """As `Predictor.predict`. Every row is answered by the same version of `model`."""
         return self._run(self._predict(model, views))
 
+    def predict_partial(self, model: str, views: Any) -> list[dict[str, Any]]:
+        """A dict for each row, as `to_records` gives. A bad row's has only `error` and `code`."""
+        return self._run(self._predict_partial(model, views))
+
     def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
         """Label stored rows. Returns how many were `stored`, and the `unknown` ids.
 
@@ -215,6 +242,9 @@ class AsyncClient(_Calls):
     async def predict(self, model: str, views: Any) -> Predictions:
         return await self._run(self._predict(model, views))
 
+    async def predict_partial(self, model: str, views: Any) -> list[dict[str, Any]]:
+        return await self._run(self._predict_partial(model, views))
+
     async def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
         return await self._run(self._feedback(model, labels, new_class))
 
@@ -264,11 +294,11 @@ def _parse(response: httpx.Response, field: str, first_row: int = 0) -> dict[str
             f"status {response.status_code}",
             code="bad_response",
         )
-    # The server counts within one request, and the caller within the whole batch.
-    message = re.sub(
-        r"(?:(?<=^instance )|(?<=^labels\.))\d+",
-        lambda n: str(int(n[0]) + first_row),
-        body["error"],
-    )
     kind = InputError if response.status_code in (400, 413, 422) else ViewfuseError
-    raise kind(message, code=body["code"])
+    raise kind(_counted_from(first_row, body["error"]), code=body["code"])
+
+
+def _counted_from(first_row: int, message: str) -> str:
+    """The server counts within one request, and the caller within the whole batch."""
+    number = r"(?:(?<=^instance )|(?<=^labels\.))\d+"
+    return re.sub(number, lambda n: str(int(n[0]) + first_row), message)

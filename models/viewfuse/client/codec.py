@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +16,9 @@ from viewfuse.inputs.cells import is_missing
 from viewfuse.inputs.frames import as_records, as_rows, check_row_order
 from viewfuse.inputs.records import read_id
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
+
+Encoded = bytes | InputError
+"""A row as a JSON object, or the reason that it cannot be sent."""
 
 
 def encode_labels(labels: Any) -> list[dict[str, Any]]:
@@ -39,7 +42,7 @@ def encode_labels(labels: Any) -> list[dict[str, Any]]:
 
 def encode_views(
     views: Mapping[str, Any], features: Mapping[str, Sequence[str] | None]
-) -> list[bytes]:
+) -> list[Encoded]:
     """One JSON object per row. `features` gives the order of each data frame's columns.
 
     The server judges the values. Only what JSON would drop or change is refused here.
@@ -55,17 +58,26 @@ def encode_views(
     if len({len(rows) for rows in columns.values()}) > 1:
         counts = ", ".join(f"'{name}' has {len(rows)}" for name, rows in columns.items())
         raise InputError(f"views differ in their number of rows: {counts}", code="unequal_rows")
-    return [
-        orjson.dumps(
-            {name: _value(name, index, value) for name, value in zip(columns, row, strict=True)}
-        )
-        for index, row in enumerate(zip(*columns.values(), strict=True))
-    ]
+
+    def by_view(index: int, row: Sequence[Any]) -> dict[str, Any]:
+        return {name: _value(name, index, value) for name, value in zip(columns, row, strict=True)}
+
+    return _encode_each(zip(*columns.values(), strict=True), by_view)
 
 
-def encode_records(rows: Any) -> list[bytes]:
+def encode_records(rows: Any) -> list[Encoded]:
     """One JSON object for each dict of a list, or for each row of a data frame."""
-    return [orjson.dumps(_named(index, row)) for index, row in enumerate(as_records(rows))]
+    return _encode_each(as_records(rows), _named)
+
+
+def _encode_each(rows: Iterable[Any], convert: Callable[[int, Any], Any]) -> list[Encoded]:
+    encoded: list[Encoded] = []
+    for index, row in enumerate(rows):
+        try:
+            encoded.append(orjson.dumps(convert(index, row)))
+        except InputError as error:
+            encoded.append(error)
+    return encoded
 
 
 def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:

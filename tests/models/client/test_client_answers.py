@@ -163,3 +163,27 @@ def test_concurrent_async_calls_get_their_own_answers(url, local):
 
     for found, views in zip(asyncio.run(ask()), batches, strict=True):
         assert_same(found, local["blobs"].predict(views))
+
+
+def test_partial_keeps_each_bad_row_in_its_place(client, url, local):
+    views = arrays(blobs(120, seed=4))
+    expected = local["blobs"].predict({"sound": views["sound"]})
+    rows = views["sound"].tolist()
+    rows[3][0], rows[110] = (
+        np.inf,
+        [1.0] * 99,
+    )  # The client finds the first, and the server the second.
+    records = client.predict_partial("blobs", {"sound": rows})
+    errors = {
+        n: (r["error"].partition(",")[0], r["code"]) for n, r in enumerate(records) if "error" in r
+    }
+    assert errors == {3: ("instance 3", "non_finite"), 110: ("instance 110", "wrong_width")}
+    found = [record["probabilities"] for record in records if "error" not in record]
+    np.testing.assert_allclose(found, np.delete(expected.probabilities, [3, 110], 0), atol=1e-4)
+    assert client.predict_partial("blobs", []) == []
+
+    async def ask():
+        async with AsyncClient(url, api_key=KEY) as other:
+            return await other.predict_partial("blobs", [{"sound": rows[110]}])
+
+    assert [record["code"] for record in asyncio.run(ask())] == ["wrong_width"]
