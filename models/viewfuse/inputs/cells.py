@@ -18,6 +18,9 @@ from viewfuse.inputs.vectors import LARGEST
 CONTAINERS = (list, tuple, np.ndarray, Mapping)
 """What holds several values, and so is no cell."""
 
+RowMark = Callable[[str | None], str | None]
+"""From the decimal mark that a view learnt to the one that the row's other cells show."""
+
 
 def is_missing(cell: Any) -> bool:
     """Whether a value is one of the ways in which Python, NumPy and pandas say "none"."""
@@ -90,7 +93,7 @@ class CellReader:
         numbers = (cell for position, cell in cells.items() if position not in self._categories)
         return (cell.strip() for cell in numbers if isinstance(cell, str))
 
-    def read(self, cells: Mapping[int, Any], row_mark: Callable[[], str | None]) -> list[float]:
+    def read(self, cells: Mapping[int, Any], row_mark: RowMark) -> list[float]:
         """Cells by position as one row, with NaN for what is absent, empty or unknown."""
         row, marked = [math.nan] * self._spec.width, self._marked
         for position, cell in cells.items():
@@ -112,7 +115,7 @@ class CellReader:
         code = -1 if text is None else self._categories[position].find(text)
         return math.nan if code < 0 else code
 
-    def _number(self, position: int, cell: Any, row_mark: Callable[[], str | None]) -> float:
+    def _number(self, position: int, cell: Any, row_mark: RowMark) -> float:
         if isinstance(cell, str):
             return self._written(position, cell.strip(), row_mark)
         if isinstance(cell, int | Real | Decimal | np.bool_):
@@ -124,12 +127,12 @@ class CellReader:
             return math.nan
         raise self._fault(position, f"a number, got {type(cell).__name__}", "wrong_type")
 
-    def _written(self, position: int, cell: str, row_mark: Callable[[], str | None]) -> float:
+    def _written(self, position: int, cell: str, row_mark: RowMark) -> float:
         if cell.lower() in self._no_number:
             return math.nan
         mark = numerals.decimal_mark([cell])
         if mark is None and numerals.is_ambiguous(cell):
-            mark = row_mark() or self._spec.decimal
+            mark = row_mark(self._spec.decimal) or self._spec.decimal
             if mark is None and "," in cell:
                 expected = "a number whose comma is clearly a decimal mark or clearly is none"
                 raise self._fault(position, f"{expected}: write it without one", "ambiguous")

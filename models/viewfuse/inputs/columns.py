@@ -56,7 +56,10 @@ class ColumnIndex:
                     bare[name] = (view, position if vector else None)
         others: dict[str, Place] = dict.fromkeys(roles.unused, "unused")
         others |= dict.fromkeys(filter(None, (roles.label, roles.group)), "unused")
+        # A row's `id` is echoed even if training had no use for a column of that name.
+        others |= {"id": "id"} if "id" in others else {}
         others |= {roles.id: "id"} if roles.id else {}
+        self._main_id = roles.id if "id" in roles.unused else "id"
         # An artifact of format 1 knows no roles, and a file's reader takes these two by name.
         usual: dict[str, Place] = {"id": "id", "label": "unused"}
         wholes: dict[str, Place] = {name: (view, None) for name, view in self._whole.items()}
@@ -70,14 +73,24 @@ class ColumnIndex:
 
     def find(self, key: Any) -> Place | None:
         name = ".".join(map(str, key)) if isinstance(key, tuple) else str(key)
-        if place := self.places.get(name) or self._loose.get(loose_name(name)):
+        if place := self._known(name):
             return place
-        # A model of bare arrays knows only positions, which a name such as song.f12 gives.
-        if number := _LAST_NUMBER.search(name):
-            for view, spec in enumerate(self._views):
-                if spec.kind == "vector" and not spec.features and name.startswith(f"{spec.name}."):
-                    return view, int(number[0])
+        for view, spec in enumerate(self._views):
+            if not name.startswith(f"{spec.name}."):
+                continue
+            # A model of bare arrays knows only positions, which a name such as song.f12 gives.
+            if spec.kind == "vector" and not spec.features and (n := _LAST_NUMBER.search(name)):
+                return view, int(n[0])
+            # The columns of a folder's tables are stored without the names of their views.
+            place = self._known(name[len(spec.name) + 1 :])
+            if isinstance(place, str):
+                return "unused"
+            if place == (view, None) and spec.kind != "vector":
+                return place
         return None
+
+    def _known(self, name: str) -> Place | None:
+        return self.places.get(name) or self._loose.get(loose_name(name))
 
     def sort(self, instance: Mapping[Any, Any]) -> SortedRow:
         row = SortedRow()
@@ -90,7 +103,7 @@ class ColumnIndex:
             if place is None:
                 raise self._unknown(str(key))
             if place == "id":
-                row.id = value if key == "id" or row.id is None else row.id
+                row.id = value if key == self._main_id or row.id is None else row.id
             elif place == "unused":
                 row.named = True
             else:
@@ -113,14 +126,16 @@ class ColumnIndex:
         elif spec.kind == "vector" and isinstance(value, Mapping):
             for name, cell in value.items():
                 place = self.find(f"{spec.name}.{name}")
-                if not isinstance(place, tuple) or place[0] != view or place[1] is None:
+                if place is None:
                     known = spec.features or ("0", str(spec.width - 1))
                     raise InputError(
                         f"view '{spec.name}': unknown feature {str(name)[:_SHOWN]!r}: the nearest "
                         f"known one is {_nearest(str(name)[:_SHOWN], known)!r}",
                         code="unknown_feature",
                     )
-                self._put(row, view, place[1], cell)
+                row.named = True
+                if isinstance(place, tuple):  # It may be a column of text, which is its own view.
+                    self._put(row, place[0], place[1], cell)
         elif not is_missing(value):
             if view in row.wholes:
                 raise _twice(f"view '{spec.name}'")
@@ -137,6 +152,13 @@ class ColumnIndex:
         )
 
     def _unknown(self, name: str) -> InputError:
+        owners = [spec.name for spec in self._views if self._known(f"{spec.name}.{name}")]
+        if len(owners) > 1:
+            return InputError(
+                f"column {name[:_SHOWN]!r}: the views {', '.join(owners)} each have a feature of "
+                f"that name, so expected one such as '{owners[0]}.{name[:_SHOWN]}'",
+                code="unknown_view",
+            )
         nearest = _nearest(name[:_SHOWN], self._names)
         return InputError(
             f"unknown view {name[:_SHOWN]!r}: expected any of {', '.join(self._whole)}, or a "

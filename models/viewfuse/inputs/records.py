@@ -109,8 +109,10 @@ class RecordReader:
         named: list[dict[int, Array]],
     ) -> RowId:
         @cache
-        def row_mark() -> str | None:
-            written = (self._readers[v].written_numbers(cells) for v, cells in row.cells.items())
+        def row_mark(learnt: str | None) -> str | None:
+            # A view whose training file had the other mark is no evidence for this one.
+            alike = [v for v in row.cells if {learnt, self.views[v].decimal} != {".", ","}]
+            written = (self._readers[v].written_numbers(row.cells[v]) for v in alike)
             return numerals.decimal_mark(cell for cells in written for cell in cells)
 
         for view, value in row.wholes.items():

@@ -10,6 +10,7 @@ import pytest
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.errors import InputError
+from viewfuse.inputs.columns import ColumnIndex
 from viewfuse.inputs.decoder import Decoder
 from viewfuse.inputs.records import RecordReader
 
@@ -99,7 +100,7 @@ def test_features_with_no_names_go_by_their_numbers(instance):
 
 BAD = [
     ({"body.colur": "grey"}, "unknown_view", "nearest known name is 'body.colour'"),
-    ({"mass": 1}, "unknown_view", "'mass'"),
+    ({"mass": 1}, "unknown_view", "such as 'body.mass'"),
     ({"body": {"colur": "grey"}}, "unknown_feature", "nearest known one is 'colour'"),
     ({"low": "secret"}, "wrong_type", "column 'song.low': expected a number"),
     ({"low": [1]}, "wrong_type", "column 'song.low'"),
@@ -145,3 +146,25 @@ def test_the_server_reads_rows_without_pyarrow():
     subprocess.run(
         [sys.executable, "-c", program + "assert 'pyarrow' not in sys.modules"], check=True
     )
+
+
+def test_a_view_that_learnt_the_other_mark_does_not_settle_a_comma():
+    views = (BODY.model_copy(update={"decimal": "."}), SONG.model_copy(update={"decimal": ","}))
+    body, song = read({"body.mass": "410.5", "low": "1,234"}, views=views).batch.inputs
+    assert (body[0, 0], song[0, 0]) == (410.5, 1.234)
+
+
+def test_id_is_echoed_though_training_left_that_column_out():
+    assert read({"id": "r", "low": 1}, roles=ColumnRoles(unused=("id",))).ids == ["r"]
+    roles = ColumnRoles(id="ring", unused=("id",))
+    assert read({"id": 1, "low": 1}, {"ring": 2, "id": 3, "low": 1}, roles=roles).ids == [1, 2]
+
+
+def test_a_view_may_bring_the_other_columns_of_its_table():
+    remark = ViewSpec(name="song.remark", kind="text", width=4, features=("remark",))
+    notes = ViewSpec(name="notes", kind="text", width=4, features=("comment",))
+    columns = ColumnIndex((SONG, remark, notes), ROLES)
+    own = {"ring no": 7, "remarks": "x", "low": 1, "remark": "loud"}
+    for song in ({"song": own}, {f"song.{name}": cell for name, cell in own.items()}):
+        row = columns.sort({**song, "notes.comment": "shy"})
+        assert (row.cells, row.wholes) == ({0: {0: 1}}, {1: "loud", 2: "shy"})

@@ -22,6 +22,7 @@ from viewfuse.data.options import Reading, ReadOptions
 from viewfuse.data.table import Table, clean_name, column_of, name_columns
 from viewfuse.errors import DataError, InputError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.cells import is_missing
 from viewfuse.inputs.frames import check_row_order
 
 _FLAG_ADVICE = re.compile(r"(?s)[:;] (?:name|pass|choose|say|rename|turn|leave|mend) [^:]*--.*")
@@ -145,7 +146,7 @@ def _read_view(name: str, values: Any, reading: Reading) -> dict[str, ViewData]:
         values = dense(values, Allowance(reading.options.size_limit), place)
         if values.dtype.kind not in "OU" or values.ndim > 1:
             return views_of_array(name, values, place, reading, Path())
-    cells = np.fromiter((None if _is_missing(c) else c for c in values), object, len(values))
+    cells = np.fromiter((None if is_missing(c) else c for c in values), object, len(values))
     first = next((cell for cell in cells if cell is not None), None)
     if first is None and spec is not None:
         return {}
@@ -186,7 +187,7 @@ def _read_frame(
         name = clean_name(".".join(map(str, label)) if isinstance(label, tuple) else label)
         values = np.asarray(frame[label])
         objects = values if values.dtype == object else ()
-        first = next((cell for cell in objects if not _is_missing(cell)), None)
+        first = next((cell for cell in objects if not is_missing(cell)), None)
         if _is_image(first) or _length(first) is not None:
             own = name if view is None else view if len(labels) == 1 else f"{view}.{name}"
             found |= _read_view(own, values, reading)
@@ -210,11 +211,6 @@ def _read_frame(
     except DataError as error:
         raise DataError(_FLAG_ADVICE.sub(_FRAME_ADVICE, str(error)), code=error.code) from None
     return plain | found, layout.notes, layout.unused
-
-
-def _is_missing(cell: Any) -> bool:
-    nan = isinstance(cell, float) and cell != cell
-    return nan or cell is None or type(cell).__name__ == "NAType"
 
 
 def _is_image(cell: Any) -> bool:

@@ -234,3 +234,16 @@ def test_a_list_of_class_names_is_no_view(tmp_path):
     write(write_folder(tmp_path, folder_rows()) / "classes.txt", "\n".join(LABELS[:3]))
     assert_clean(read(tmp_path))
     assert noted(read(tmp_path), "classes.txt, as a list of names")
+
+
+def test_every_column_of_the_tables_is_a_feature_or_is_remembered(tmp_path):
+    ages = [str(20 + row % 7) for row in NUMBERS]
+    labels = [
+        ["ring", "label", "age", "seen by"],
+        *zip(IDS, LABELS, ages, ["x"] * ROWS, strict=True),
+    ]
+    write(tmp_path / "labels.csv", labels)
+    write(tmp_path / "body.csv", [["bird", "age"], *zip(IDS, ages, strict=True)])
+    columns = read(tmp_path).columns
+    assert (columns.label, columns.id) == ("label", "ring")
+    assert set(columns.unused) == {"bird", "seen by"}

@@ -58,12 +58,12 @@ def _account_for_columns(
     members: Members, used: dict[str, list[str]], reading: Reading
 ) -> ColumnRoles:
     """Name in a note every column that has no role and is in no view."""
-    lead, ignore, unused = members.label_table, reading.options.ignore, list[str]()
+    lead, ignore, names = members.label_table, reading.options.ignore, list[str]()
     keys = {(lead, members.label), members.split, members.group, *members.ids.items()}
     for name, table in members.tables.items():
         taken = set(used.get(name, ()))
         left = [c for c in table.names if c not in taken and (name, c) not in keys]
-        unused += left if table.named else []
+        names += table.names if table.named else []
         left = [c for c in left if not (matches(c, ignore) or matches(f"{name}.{c}", ignore))]
         if name in members.annotations:
             quiet = not reading.needs_labels  # Rows to predict for may well keep their labels.
@@ -73,12 +73,13 @@ def _account_for_columns(
             note = f"{table.place}: left out {counted(len(left), 'column')}: {listed(left)}"
             members.notes.append(note)
     named = {name for name, table in members.tables.items() if table.named}
-    return ColumnRoles(
-        label=members.label if lead in named else None,
-        id=next((members.ids[n] for n in members.labels_first(members.ids) if n in named), None),
-        group=members.group and (members.group[1 if members.group[0] in named else 0]),
-        unused=tuple(dict.fromkeys(unused)),
-    )
+    label = members.label if lead in named else None
+    id_ = next((members.ids[n] for n in members.labels_first(members.ids) if n in named), None)
+    group = members.group and (members.group[1 if members.group[0] in named else 0])
+    # A name that one table leaves out and another has as a feature stands for the feature.
+    known = {label, id_, group, *(column for columns in used.values() for column in columns)}
+    others = tuple(column for column in dict.fromkeys(names) if column not in known)
+    return ColumnRoles(label=label, id=id_, group=group, unused=others)
 
 
 def _join(members: Members, sources: set[str], reading: Reading) -> Joined:
