@@ -9,7 +9,7 @@ from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.formats.detect import FORMS, TABLES, form_of, stem_of
-from viewfuse.data.layouts.folder.listing import Listing, NameLists, list_folder
+from viewfuse.data.layouts.folder.listing import FolderListing, NameLists, list_folder
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import is_named_as_part
@@ -106,7 +106,7 @@ def _read_arrays(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
 
 
 def _open_folder(
-    listing: Listing, reading: Reading, allowance: Allowance, lists: NameLists
+    listing: FolderListing, reading: Reading, allowance: Allowance, lists: NameLists
 ) -> tuple[Source, list[Path]]:
     """The first layout that the folder fits, and the entries that belong to it."""
     from viewfuse.data.layouts.classes import read_image_folder
@@ -157,7 +157,7 @@ def _open_tables(
     return _together([_in_memory(each, folder, reading) for each in datasets]).with_notes(notes)
 
 
-def _check_tables(listing: Listing, tables: list[Path]) -> None:
+def _check_tables(listing: FolderListing, tables: list[Path]) -> None:
     if not tables:
         held = f"; it holds {listed(e.name for e in listing.entries)}" if listing.entries else ""
         raise DataError(

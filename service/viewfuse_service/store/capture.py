@@ -27,7 +27,7 @@ Answered = tuple[Batch, RunPart, Instances | None, str]
 """A request's rows, their outputs, what else its reader found, and the prefix of its ids."""
 
 
-class Backlog:
+class CaptureBacklog:
     """The captured rows of all models that the database does not have yet. For the event loop."""
 
     def __init__(self, share: float) -> None:
@@ -64,7 +64,7 @@ class Backlog:
 class Capture:
     """The way into the backlog for one version of a model."""
 
-    def __init__(self, backlog: Backlog, model: str, manifest: Manifest) -> None:
+    def __init__(self, backlog: CaptureBacklog, model: str, manifest: Manifest) -> None:
         self._backlog, self._model, self._manifest = backlog, model, manifest
         self.id_prefix = backlog.id_prefix
         self._answers: list[Answered] = []

@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from viewfuse.artifact.manifest import Label, Manifest
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.store import labels, quality, queue
-from viewfuse_service.store.capture import Backlog, Capture
+from viewfuse_service.store.capture import Capture, CaptureBacklog
 from viewfuse_service.store.database import CONNECTIONS, WAIT_SECONDS, Database, StoreError
 from viewfuse_service.store.schema import key_of
 from viewfuse_service.store.writing import Writer
@@ -39,7 +39,7 @@ class Store:
         self._database = Database(settings.store.get_secret_value() if settings.store else "")
         self._writer = Writer(self._database, settings.store_bytes, 86400 * settings.store_days)
         self._served = served
-        self.backlog = Backlog(settings.capture_share)
+        self.backlog = CaptureBacklog(settings.capture_share)
         self._stored: Counter[str] = Counter()
         self._evicted = 0
         self._up: bool | None = None

@@ -39,7 +39,7 @@ _NAME_WORDS = 4  # Longer lines are a view of texts.
 
 
 @dataclass(frozen=True)
-class Listing:
+class FolderListing:
     folder: Path
     entries: list[Path]
     """All but those that are hidden or that --ignore names."""
@@ -81,7 +81,7 @@ def _image_folders(source: Source) -> set[Path]:
     return {above for folder in folders for above in (folder, *folder.parents)}
 
 
-def list_folder(folder: Path, reading: Reading, allowance: Allowance) -> Listing:
+def list_folder(folder: Path, reading: Reading, allowance: Allowance) -> FolderListing:
     options = reading.options
     entries = [
         entry
@@ -100,7 +100,7 @@ def list_folder(folder: Path, reading: Reading, allowance: Allowance) -> Listing
             names = _names_in(file, reading, allowance)
             lists |= {} if names is None else {file: names}
     files = [file for file in files if file not in lists and not _holds_answers(file)]
-    return Listing(folder, entries, _without_exports(files), lists)
+    return FolderListing(folder, entries, _without_exports(files), lists)
 
 
 def _holds_answers(file: Path) -> bool:
