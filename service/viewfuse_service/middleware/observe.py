@@ -1,6 +1,5 @@
 """Give each request an id, a log line and a place in the metrics, and hide faults from clients."""
 
-import asyncio
 import logging
 from time import perf_counter
 
@@ -56,6 +55,4 @@ class Observe:
             route = exchange.route or getattr(scope.get("route"), "path", "other")
             code = exchange.code if answered else "client_left"
             seconds = (answered or perf_counter()) - exchange.started
-            facts = request_id, method, exchange.path, route, status, code, seconds
-            # The loop sends the answer first, so the client does not wait for this.
-            asyncio.get_running_loop().call_soon(service.requests.record, *facts)
+            service.requests.record(request_id, method, exchange.path, route, status, code, seconds)

@@ -1,20 +1,15 @@
 """The server's Prometheus metrics, in a registry of its own."""
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
-from prometheus_client.core import Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from viewfuse_service.telemetry.model_metrics import SECONDS, ModelMetrics
+from viewfuse_service.telemetry.model_metrics import SECONDS, ModelMetrics, add_buckets
 
 PREDICT_ROUTE = "/v1/models/{name}:predict"
 PARSE_ROUTE = "/v1/models/{name}:parse"
@@ -26,29 +21,22 @@ class ServerMetrics(Collector):
         self._models = models
         self._registry = CollectorRegistry()
         ProcessCollector(namespace="viewfuse", registry=self._registry)
-        self._requests = Counter(
-            "viewfuse_requests", "Requests answered.", ["route", "status"], registry=self._registry
-        )
-        self._durations = Histogram(
-            "viewfuse_request_duration_seconds",
-            "Time from a request's headers to its answer.",
-            ["route"],
-            buckets=SECONDS,
-            registry=self._registry,
-        )
+        # Only the event loop counts requests, which spares each the library's locks.
+        self._requests: defaultdict[tuple[str, int], int] = defaultdict(int)
+        self._durations: defaultdict[str, list[float]] = defaultdict(_no_durations)
         self._reloads = Counter(
             "viewfuse_reloads",
             "Changes found under the served folder.",
             ["result"],
             registry=self._registry,
         )
-        self._series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
         # A series that first appears at 1 shows no increase, so alerts would miss the first fault.
         for result in ("loaded", "failed", "removed"):
             self._reloads.labels(result)
         for route in (PREDICT_ROUTE, INFER_ROUTE):
+            self._durations[route] = _no_durations()
             for status in (200, 422, 500, 503):
-                self._add_series(route, status)
+                self._requests[route, status] = 0
 
     def watch(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"viewfuse_{name}", text, registry=self._registry).set_function(read)
@@ -61,12 +49,14 @@ class ServerMetrics(Collector):
         self._reloads.labels(result).inc()
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        count, duration = self._series.get((route, status)) or self._add_series(route, status)
-        count.inc()
-        duration.observe(seconds)
+        self._requests[route, status] += 1
+        buckets = self._durations[route]
+        buckets[bisect_left(SECONDS, seconds)] += 1
+        buckets[-1] += seconds
 
     def collect(self) -> Iterable[Metric]:
-        families = {family.name: family for family in self._registry.collect()}
+        own = (*self._registry.collect(), *self._collect_requests())
+        families = {family.name: family for family in own}
         for family in families.values():
             family.samples = [s for s in family.samples if not s.name.endswith("_created")]
         for model in self._models():
@@ -78,7 +68,18 @@ class ServerMetrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self)
 
-    def _add_series(self, route: str, status: int) -> tuple[Counter, Histogram]:
-        series = self._requests.labels(route, status), self._durations.labels(route)
-        self._series[route, status] = series
-        return series
+    def _collect_requests(self) -> Iterator[Metric]:
+        text = "Requests answered."
+        requests = CounterMetricFamily("viewfuse_requests", text, labels=["route", "status"])
+        for (route, status), count in self._requests.items():
+            requests.add_metric([route, str(status)], count)
+        yield requests
+        text = "Time from a request's headers to its answer."
+        times = HistogramMetricFamily("viewfuse_request_duration_seconds", text, labels=["route"])
+        for route, buckets in self._durations.items():
+            add_buckets(times, route, SECONDS, buckets)
+        yield times
+
+
+def _no_durations() -> list[float]:
+    return [0.0] * (len(SECONDS) + 2)

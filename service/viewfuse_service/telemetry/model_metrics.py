@@ -1,7 +1,7 @@
 """What one model has answered, counted in bulk so that a request pays next to nothing for it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,6 @@ class ModelMetrics:
             "view": [view.name for view in manifest.views],
         }
         self._totals: dict[str, Counter[str]] = {name: Counter() for name in _COUNTERS}
-        # The count in each bucket, the count past the last, and the sum.
         self._buckets = {name: np.zeros(len(h[0]) + 2) for name, h in _HISTOGRAMS.items()}
         self._pending: list[tuple[Mapping[str, Array], Array]] = []
         self._pending_runs: list[tuple[int, float, Sequence[float]]] = []
@@ -103,11 +102,8 @@ class ModelMetrics:
                 counter.add_metric([self._name, value], self._totals[name][value])
             yield counter
         for name, (edges, text) in _HISTOGRAMS.items():
-            *counts, total = self._buckets[name]
-            bounds = [*map(floatToGoString, edges), "+Inf"]
             histogram = HistogramMetricFamily(f"viewfuse_{name}", text, labels=["model"])
-            buckets = list(zip(bounds, np.cumsum(counts), strict=True))
-            histogram.add_metric([self._name], buckets, total)
+            add_buckets(histogram, self._name, edges, self._buckets[name])
             yield histogram
 
     def _settle(self) -> None:
@@ -144,6 +140,15 @@ class ModelMetrics:
         edges, buckets = _HISTOGRAMS[name][0], self._buckets[name]
         buckets[:-1] += np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
         buckets[-1] += np.nansum(values, dtype=float)
+
+
+def add_buckets(
+    histogram: HistogramMetricFamily, label: str, edges: Sequence[float], buckets: Iterable[float]
+) -> None:
+    """`buckets` has the count up to each edge, the count past the last, and the sum."""
+    *counts, total = buckets
+    bounds = [*map(floatToGoString, edges), "+Inf"]
+    histogram.add_metric([label], list(zip(bounds, np.cumsum(counts), strict=True)), total)
 
 
 def _gauge(name: str, text: str, labels: Mapping[str, str], value: float) -> Metric:

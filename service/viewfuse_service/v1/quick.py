@@ -1,6 +1,7 @@
 """The quick ways to read a faultless body of numbers. They give None for any other body."""
 
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -24,6 +25,9 @@ MOST_COLUMNS = 2048
 """msgspec searches a struct's fields one by one for a key that comes out of order."""
 
 _FLOAT, _BOOL = np.dtype(float), np.dtype(bool)
+_TOP_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
+_MODERATE = bytes(top for top in range(256) if top & 0x7F < 0x47)
+"""The top bytes of the float64s under 2¹¹³ in size, all of which float32 can hold."""
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -137,8 +141,10 @@ class QuickNames:
 
 def _batch(parts: list[Any], present: bytearray, rows: int, spans: list[slice]) -> Batch | None:
     """The packed views of one row after another, or None if float32 cannot hold a value."""
-    matrix = np.ndarray((rows, spans[-1].stop), _FLOAT, b"".join(parts))
-    if np.maximum.reduce(np.abs(matrix), axis=None) > LARGEST:
+    packed = b"".join(parts)
+    matrix = np.ndarray((rows, spans[-1].stop), _FLOAT, packed)
+    # The top bytes nearly always settle it, in a fraction of the time of numpy's two calls.
+    if packed[_TOP_BYTES].translate(None, _MODERATE) and np.abs(matrix).max() > LARGEST:
         return None
     inputs = tuple([matrix[:, span] for span in spans])
     return Batch(inputs, np.ndarray((rows, len(inputs)), _BOOL, present))
