@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,16 @@ def shell(command, folder):
 @pytest.mark.parametrize("page", sorted(p for p in PAGES if BLOCK.search(PAGES[p].read_text())))
 def test_the_examples_run(page, demo, address, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "reader"))
+    with ExitStack() as stack:
+        if page == "docs/loop.md":  # It changes the served model, so it needs a server of its own.
+            server = stack.enter_context(
+                serving("artifacts", "--store", "sqlite:///artifacts/rows.db")
+            )
+            address = server.url.removeprefix("http://")
+        run_examples(page, address)
+
+
+def run_examples(page, address):
     names = {}
     for language, code in BLOCK.findall(PAGES[page].read_text().replace("127.0.0.1:8000", address)):
         if language == "python":
