@@ -65,6 +65,21 @@ def test_a_decision_can_be_set_and_changed_without_the_graph_growing(model, tmp_
     assert (plain.max_error, plain.min_recall) == (None, {"tern": 0.95})
 
 
+def test_balanced_costs_do_not_favour_a_class_that_the_new_rows_lack(model, tmp_path):
+    rows = new_site(300, 1)
+    with pytest.warns(UserWarning, match=r"'wren' \(0\)"):
+        child = calibrated(model, rows.take(rows.labels != "wren"), tmp_path, costs="balanced")
+    before, after = (Predictor.load(a.path).predict(arrays(rows)) for a in (model, child))
+    assert (after.label == before.label).all()
+
+
+def test_the_printed_accuracy_is_that_of_the_labels_that_costs_give(model, tmp_path):
+    rows = new_site(300, 1)
+    child = calibrated(model, rows, tmp_path, costs={"wren": 1000})
+    right = Predictor.load(child.path).predict(arrays(rows)).label == rows.labels
+    assert child.manifest.figures["held_out_accuracy"] == pytest.approx(right.mean(), abs=1e-3)
+
+
 def test_learnt_rows_too_few_rows_and_other_settings_are_refused(model, tmp_path):
     with pytest.raises(DataError, match="learnt 100% of these rows"):
         calibrated(model, HOME, tmp_path)

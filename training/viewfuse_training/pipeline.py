@@ -81,7 +81,7 @@ def fit_model(
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
             warn_of_twins(parent, prepared.drawn, new, prepared.job.progress)
         # A misspelt class in the settings is refused now, and not after the fit.
-        Wishes.of(settings, prepared.preprocessor.classes, prepared.job.sample.labels)
+        Wishes.of(settings, prepared.preprocessor.classes, prepared.job.sample.labels.bincount())
         started = time.perf_counter()
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
     return Fitted(prepared, fit, parent, time.perf_counter() - started)

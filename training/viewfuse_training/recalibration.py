@@ -65,7 +65,7 @@ def recalibrate(
 
     present = torch.tensor(batch.present).float()
     weights = torch.tensor(manifest.figures["mean_view_weights"])
-    sample = CalibrationRows(measure, present, labels, groups, weights)
+    sample = CalibrationRows(measure, present, labels, groups, weights, _counts(manifest, labels))
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
     files[GRAPH] = with_head(body, head, Measures(*(values[:2] for values in whole)))
     child = manifest.model_copy(
@@ -74,12 +74,20 @@ def recalibrate(
             "parent": manifest.version,
             "calibration": head.promises,
             "settings": settings.model_dump(mode="json", exclude_none=True),
-            "figures": manifest.figures | held_out_figures(whole.probabilities, labels),
+            "figures": manifest.figures | held_out_figures(head, whole, labels),
         }
     )
     child = seal(child, files)
     Predictor(child, files, device="cpu", threads=1)  # Loading replays the parent's probes.
     return child, files
+
+
+def _counts(manifest: Manifest, labels: Tensor) -> Tensor:
+    """Each class's training rows. Format 1 did not count them, so `labels` stand in there."""
+    if counts := manifest.figures.get("class_counts"):
+        return torch.tensor(counts)
+    here = labels.bincount(minlength=len(manifest.classes))
+    return here.where(here > 0, here.max())
 
 
 def _changed_settings(parent: Artifact, changes: Mapping[str, Any]) -> Settings:

@@ -7,7 +7,9 @@ from scipy.stats import binomtest
 
 from viewfuse.errors import SettingsError
 from viewfuse_training.calibration.policy import Wishes, decide, design_effect, upper_bound
+from viewfuse_training.calibration.promises import report_decisions
 from viewfuse_training.calibration.sets import set_floors
+from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 
@@ -23,7 +25,7 @@ def draw(rows, priors=(0.0, -3.0, 0.0), spread=3.0):
 
 
 def decided(chances, labels, **settings):
-    wishes = Wishes.of(Settings(**settings), ("a", "b", "c"), labels)
+    wishes = Wishes.of(Settings(**settings), ("a", "b", "c"), labels.bincount())
     rows = torch.arange(len(labels))
     return decide(chances, labels, rows, rows < 0, wishes)
 
@@ -100,5 +102,21 @@ def test_costs_give_bayes_rule_and_an_unknown_class_is_refused():
     assert weights.tolist() == pytest.approx([0.25, 1, 0.25])
     balanced = decided(chances, labels, costs="balanced").class_weights * labels.bincount()
     assert balanced.tolist() == pytest.approx([float(balanced[0])] * 3)
-    with pytest.raises(SettingsError, match="no class 'B'; the classes are a, b, c"):
-        decided(chances, labels, costs={"B": 4})
+    with pytest.raises(SettingsError, match="no class 'd'; the classes are a, b, c"):
+        decided(chances, labels, costs={"d": 4})
+    with pytest.raises(SettingsError, match="named twice"):
+        decided(chances, labels, costs={"b": 4, "B": 2})
+
+
+@pytest.mark.parametrize(("name", "classes"), [("true", ("False", "True")), (1.0, (0, 1))])
+def test_a_class_in_the_settings_may_be_spelled_as_in_a_file(name, classes):
+    assert Wishes.of(Settings(min_recall={name: 0.9}), classes, torch.ones(2)).min_recall == {
+        1: 0.9
+    }
+
+
+def test_a_wish_that_only_the_few_rows_with_every_view_miss_is_said_to_be_theirs():
+    present = torch.stack([torch.ones(2000), (torch.arange(2000) < 25).float()], dim=1)
+    decisions = [decided(*draw(rows), max_error=0.05) for rows in (2000, 25, 25)]
+    with pytest.warns(UserWarning, match=r"with every view \(25 of 2,000\), .* every such row"):
+        report_decisions(decisions, Wishes(None, {}, 0.05), present, "abc", Progress())

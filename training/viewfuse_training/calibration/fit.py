@@ -33,6 +33,8 @@ class CalibrationRows(NamedTuple):
     groups: Tensor
     view_weights: Tensor
     """V: the views' mean weights."""
+    class_counts: Tensor
+    """C: how common each class was in training, which may differ from these rows."""
 
 
 @torch.no_grad()
@@ -42,7 +44,10 @@ def calibrate(
     """The last two stages of a new model's graph."""
     signals, answer = Signals(held_out), held_out.answer
     weights = answer(held_out.present).view_weights.mean(0)
-    sample = CalibrationRows(lambda mask: signals(answer(mask), mask), *held_out[1:], weights)
+    counts = held_out.labels.bincount(minlength=len(classes))
+    sample = CalibrationRows(
+        lambda mask: signals(answer(mask), mask), *held_out[1:], weights, counts
+    )
     return signals, fit_head(sample, classes, settings, progress)
 
 
@@ -50,7 +55,8 @@ def calibrate(
 def fit_head(
     sample: CalibrationRows, classes: Sequence[Label], settings: Settings, progress: Progress
 ) -> Head:
-    patterns, wishes = Patterns(sample.view_weights), Wishes.of(settings, classes, sample.labels)
+    patterns = Patterns(sample.view_weights)
+    wishes = Wishes.of(settings, classes, sample.class_counts)
     whole = sample.measure(sample.present)
     view_tails = [
         fit_tail(whole.signals[has, 2 + view], settings.ood_rate)
@@ -87,7 +93,7 @@ def fit_head(
         tables.append(Thresholds(starts, slopes, rises, usual[pattern], limits, floors, *rule))
 
     report_rates(whole.probabilities, *sample[2:4], classes, thin, settings, progress)
-    report_decisions(decisions, wishes, classes, progress)
+    report_decisions(decisions, wishes, sample.present, classes, progress)
     promises = Calibration(
         rows=len(sample.labels),
         min_recall={str(classes[c]): share for c, share in decisions[-1].recalls.items()},

@@ -17,6 +17,7 @@ from torch import Tensor
 from viewfuse.artifact.manifest import Label
 from viewfuse.errors import SettingsError
 from viewfuse.inputs.batch import Array
+from viewfuse.inputs.spelling import match_spellings
 from viewfuse_training.settings import Settings
 
 CONFIDENCE = 0.9
@@ -40,10 +41,11 @@ class Wishes(NamedTuple):
     max_error: float | None
 
     @classmethod
-    def of(cls, settings: Settings, classes: Sequence[Label], labels: Tensor) -> "Wishes":
+    def of(cls, settings: Settings, classes: Sequence[Label], counts: Tensor) -> "Wishes":
+        """`counts` are the training rows of each class: the prior that "balanced" undoes."""
         recalls = by_position("min_recall", settings.min_recall or {}, classes)
         if settings.costs == "balanced":
-            costs = len(labels) / labels.bincount(minlength=len(classes)).clamp(min=1)
+            costs = counts.sum() / counts.clamp(min=1)
         else:
             given = by_position("costs", settings.costs or {}, classes)
             costs = torch.tensor([given.get(index, 1.0) for index in range(len(classes))])
@@ -61,9 +63,6 @@ class Decision(NamedTuple):
     """The share of the calibration rows that are not referred."""
     best_error: float
     """`max_error`, or else the lowest one that the rows could back."""
-
-    def meets(self, wishes: Wishes) -> bool:
-        return self.recalls == wishes.min_recall and self.answered > 0
 
 
 def decide(
@@ -91,12 +90,16 @@ def decide(
 
 
 def by_position(key: str, table: Mapping[str, float], classes: Sequence[Label]) -> dict[int, float]:
+    """A class may be spelled as a label in a file may: `true` names the class `True`."""
     names = [str(label) for label in classes]
-    for name in table:
-        if name not in names:
+    positions = match_spellings(list(table), names)
+    for name, position in zip(table, positions, strict=True):
+        if position < 0:
             known = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
             raise SettingsError(f"{key}: there is no class {name!r}; the classes are {known}")
-    return {names.index(name): value for name, value in table.items()}
+    if len(set(positions)) < len(positions):
+        raise SettingsError(f"{key}: a class is named twice among {', '.join(table)}")
+    return dict(zip(positions, table.values(), strict=True))
 
 
 def upper_bound(misses: Array | float, rows: Array | float, effect: float = 1.0) -> Array:

@@ -55,31 +55,43 @@ def report_rates(
 
 
 def report_decisions(
-    decisions: Sequence[Decision], wishes: Wishes, classes: Sequence[Label], progress: Progress
+    decisions: Sequence[Decision],
+    wishes: Wishes,
+    present: Tensor,
+    classes: Sequence[Label],
+    progress: Progress,
 ) -> None:
     """`decisions` has one entry for each pattern of views, and the last has every view."""
     full, sure = decisions[-1], f"with {CONFIDENCE:.0%} confidence"
+    whole, rows = int(present.all(1).sum()), len(present)
+    scope = "" if whole == rows else f"for rows with every view ({whole:,} of {rows:,}), "
     for position, wish in wishes.min_recall.items():
         if full.recalls[position] < wish:
             progress.warn(
-                f"min_recall of {wish:g} for {classes[position]!r} cannot be met: its calibration "
-                f"rows, and the other wishes, allow {full.recalls[position]:g} {sure}. The model "
-                "keeps that: label more rows of this class, or ask less of the others"
+                f"{scope}min_recall of {wish:g} for {classes[position]!r} cannot be met: its "
+                f"calibration rows, and the other wishes, allow {full.recalls[position]:g} {sure}. "
+                "The model keeps that: label more rows of this class, or ask less of the others"
             )
     if wishes.max_error is not None and full.answered:
         progress.note(
-            f"max_error of {wishes.max_error:g} refers {1 - full.answered:.1%} of ordinary rows"
+            f"{scope}max_error of {wishes.max_error:g} refers {1 - full.answered:.1%} of ordinary "
+            "rows"
         )
     elif wishes.max_error is not None:
         progress.warn(
-            f"max_error of {wishes.max_error:g} cannot be met, so every row is referred. The "
-            f"lowest that these calibration rows can back {sure} is {full.best_error:g}: ask for "
-            "that, or label more rows"
+            f"{scope}max_error of {wishes.max_error:g} cannot be met, so every "
+            f"{'such ' if scope else ''}row is referred. The lowest that these calibration rows "
+            f"can back {sure} is {full.best_error:g}: ask for that, or label more rows"
         )
-    if lacking := sum(not d.meets(wishes) for d in decisions[:-1]) * full.meets(wishes):
+    if full.answered and (referred := sum(not d.answered for d in decisions)):
         progress.warn(
-            f"with {lacking} of the combinations that lack a view, the decision settings cannot be "
-            "met: such rows are all referred under max_error, and get less than min_recall"
+            f"with {referred} of the combinations that lack a view, max_error cannot be met: such "
+            "rows are all referred"
+        )
+    if short := sum(any(d.recalls[c] < full.recalls[c] for c in d.recalls) for d in decisions):
+        progress.warn(
+            f"with {short} of the combinations that lack a view, min_recall cannot be met: such "
+            "rows are promised less"
         )
 
 

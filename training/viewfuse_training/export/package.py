@@ -14,7 +14,7 @@ from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse.explain.explainer import class_prior
 from viewfuse_training.calibration.head import Head
-from viewfuse_training.calibration.signals import Signals
+from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ServedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
@@ -82,8 +82,9 @@ def package(
         files[LEARNT] = record_rows(prepared.drawn, preprocessor.decoder, parent)
     with torch.no_grad():
         fused = fit.held_out.answer(fit.held_out.present)
+        measures = signals(fused, fit.held_out.present)
     weights = [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()]
-    figures = held_out_figures(fused.probabilities, fit.held_out.labels)
+    figures = held_out_figures(head, measures, fit.held_out.labels)
     manifest = Manifest(
         parent=parent.manifest.version if parent else None,
         method=job.settings.method,
@@ -132,9 +133,11 @@ def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
         )
 
 
-def held_out_figures(probabilities: Tensor, labels: Tensor) -> dict[str, float]:
-    truth = probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
+def held_out_figures(head: Head, measures: Measures, labels: Tensor) -> dict[str, float]:
+    """The accuracy is that of `label`, which costs and recalls move off the likeliest class."""
+    right = head(*measures)["label"] == labels
+    truth = measures.probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
     return {
-        "held_out_accuracy": round(float((probabilities.argmax(1) == labels).float().mean()), 4),
+        "held_out_accuracy": round(float(right.float().mean()), 4),
         "held_out_nll": round(float(-truth.log().mean()), 4),
     }
