@@ -27,18 +27,15 @@ class Basis(nn.Module):
         norms = mapped.square().sum(1)
         if present is not None:
             mapped, norms = mapped * present[:, None], norms.masked_fill(present == 0, ABSENT)
-        # With ‖x‖² as one more column of x, a single product gives ‖x‖² − 2x·z + ‖z‖².
+        # With ‖x‖² and 1 as two more columns of x, a single product gives ‖x‖² − 2x·z + ‖z‖².
         ones = torch.ones_like(norms)[None]
-        self.register_buffer("cross", torch.cat([-2 * mapped.T, ones]).contiguous())
+        self.register_buffer("cross", torch.cat([-2 * mapped.T, ones, norms[None]]).contiguous())
         self.register_buffer("norms", norms)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.squared(self.metric(features))
-
-    def squared(self, mapped: Tensor, own: Tensor | None = None) -> Tensor:
-        """For rows that have passed the metric. `own` is their ‖x‖², if that is known."""
-        own = (mapped * mapped).sum(1, keepdim=True) if own is None else own
-        return torch.addmm(self.norms, torch.cat([mapped, own], dim=1), self.cross)
+        mapped = self.metric(features)
+        own = (mapped * mapped).sum(1, keepdim=True)
+        return torch.addmm(self.norms, torch.cat([mapped, own], dim=1), self.cross[:-1])
 
 
 class Readout(nn.Module):

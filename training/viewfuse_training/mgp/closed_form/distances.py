@@ -11,12 +11,17 @@ from viewfuse_training.mgp.kernel import ROOT_SOFTENING
 
 
 class Distances(nn.Module):
-    """What each `Basis` gives, stacked as V × B × M. Each operator of a graph has a fixed cost."""
+    """What each `Basis` gives, stacked as V × B × M.
+
+    Each operator of a graph has a fixed cost, and each pass over a B × M result a large one. So
+    both norms go into the one product that makes that result.
+    """
 
     rooted: Tensor
     centre: Tensor
     gain: Tensor
     owners: Tensor
+    ones: Tensor
 
     def __init__(self, bases: Sequence[Basis]) -> None:
         super().__init__()
@@ -28,7 +33,11 @@ class Distances(nn.Module):
         self.register_buffer("rooted", torch.cat(rooted))
         self.register_buffer("centre", torch.cat([m.centre for m in metrics]))
         self.register_buffer("gain", torch.cat(gains))
-        self.register_buffer("owners", torch.block_diag(*(g.new_ones(len(g), 1) for g in gains)))
+        # Two columns for each view, which turn the squares of its x into ‖x‖² and 1.
+        first, second = torch.eye(2).to(self.gain)
+        owners = [first.repeat(len(basis.cross) - 2, 1) for basis in bases]
+        self.register_buffer("owners", torch.block_diag(*owners))
+        self.register_buffer("ones", second.repeat(len(bases)))
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         bases = cast(Sequence[Basis], self.bases)
@@ -38,12 +47,15 @@ class Distances(nn.Module):
             # A column that takes no root is divided by 1.
             softening = self.rooted * ROOT_SOFTENING + (1 - self.rooted)
             joined = joined / (joined.abs() * self.rooted + softening).sqrt()
-        scaled = (joined - self.centre) * self.gain
-        norms = ((scaled * scaled) @ self.owners).split(1, dim=1)
+        parts = ((joined - self.centre) * self.gain).split(self.widths, 1)
+        mapped = [
+            part @ basis.metric.gain if basis.metric.gain.dim() == 2 else part
+            for basis, part in zip(bases, parts, strict=True)
+        ]
+        whole = torch.cat(mapped, 1)
+        ends = torch.addmm(self.ones, whole * whole, self.owners).split(2, dim=1)
         squared = [
-            basis.squared(part @ basis.metric.gain)
-            if basis.metric.gain.dim() == 2
-            else basis.squared(part, own)
-            for basis, part, own in zip(bases, scaled.split(self.widths, 1), norms, strict=True)
+            torch.cat([own, end], 1) @ basis.cross
+            for basis, own, end in zip(bases, mapped, ends, strict=True)
         ]
         return torch.cat(squared).view(len(bases), -1, self.points)
