@@ -68,7 +68,8 @@ def refusal(code: str, message: str) -> Response:
 
 def wrong_method(allowed: str, found: str) -> Response:
     response = refusal("method_not_allowed", f"expected {allowed} on this route, got {found}")
-    return response._replace(headers=(*response.headers, (b"allow", allowed.encode())))
+    headers = (*response.headers, (b"allow", allowed.encode()))
+    return Response(response.status, response.body, headers, response.code)
 
 
 def overloaded(reason: str) -> RequestError:

@@ -1,7 +1,6 @@
 """A whole answer, as the prediction routes and the refusals give it."""
 
-from typing import NamedTuple
-
+import msgspec
 from starlette.types import Message
 
 Headers = tuple[tuple[bytes, bytes], ...]
@@ -9,7 +8,7 @@ Headers = tuple[tuple[bytes, bytes], ...]
 JSON: Headers = ((b"content-type", b"application/json"),)
 
 
-class Response(NamedTuple):
+class Response(msgspec.Struct, frozen=True, gc=False):
     status: int
     body: bytes
     headers: Headers = JSON

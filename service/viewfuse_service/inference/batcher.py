@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 
+import msgspec
 import numpy as np
 
 from viewfuse.inputs.batch import Array, Batch
@@ -19,20 +19,18 @@ Outputs = dict[str, Array]
 RowEncoder = Callable[[Outputs, Array], list[bytes]]
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(msgspec.Struct, eq=False):
     """The outputs of one run, or of all the pieces of one long request."""
 
     outputs: Outputs
     present: Array
-    encoded: dict[RowEncoder, list[bytes]] = field(default_factory=dict)
+    encoded: dict[RowEncoder, list[bytes]] = msgspec.field(default_factory=dict)
 
 
 Outcome = Run | Exception
 
 
-@dataclass(slots=True, eq=False)
-class RunPart:
+class RunPart(msgspec.Struct, eq=False):
     """One request's rows of a run."""
 
     run: Run
@@ -57,8 +55,7 @@ class RunPart:
         return rows[self.rows or slice(None)]
 
 
-@dataclass(slots=True, eq=False)
-class _Job:
+class _Job(msgspec.Struct, eq=False):
     rest: Batch
     """The rows that have not yet run."""
     rows: int

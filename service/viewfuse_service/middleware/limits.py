@@ -1,6 +1,7 @@
 """Bound what a client can make the server hold, and stop the work of one that has left."""
 
 import asyncio
+from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -91,7 +92,7 @@ class Limits:
             body, exchange.body = exchange.body, b""
             return {"type": "http.request", "body": body}
 
-        async def send_within_limits(message: Message) -> None:
+        def send_within_limits(message: Message) -> Awaitable[None]:
             nonlocal answering
             if not answering:
                 answering = True
@@ -101,9 +102,8 @@ class Limits:
                     exchange.body = b""
                     supervisor.upload.release()
             if exchange.answer_lease and "body" in message:
-                await _download(message["body"], exchange.answer_lease, supervisor, send)
-            else:
-                await send(message)
+                return _download(message["body"], exchange.answer_lease, supervisor, send)
+            return send(message)
 
         try:
             if await self._read_body(scope, exchange, supervisor, receive):

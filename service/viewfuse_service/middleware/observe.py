@@ -1,6 +1,7 @@
 """Give each request an id, a log line and a place in the metrics, and hide faults from clients."""
 
 import logging
+from collections.abc import Awaitable
 from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -35,14 +36,14 @@ class Observe:
         if method == "HEAD":  # The server leaves out the body, going by the scope that it made.
             scope = {**scope, "method": "GET"}
 
-        async def send_with_id(message: Message) -> None:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status, answered
             if not answered:
                 status, answered = message["status"], perf_counter()
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
                 if exchange.closing or service.draining:
                     message["headers"].append(_CLOSE)
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)
@@ -55,4 +56,5 @@ class Observe:
             route = exchange.route or getattr(scope.get("route"), "path", "other")
             code = exchange.code if answered else "client_left"
             seconds = (answered or perf_counter()) - exchange.started
-            service.requests.record(request_id, method, exchange.path, route, status, code, seconds)
+            facts = request_id, method, exchange.path, route, status, code, seconds
+            service.requests.record_soon(facts)
