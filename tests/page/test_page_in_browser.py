@@ -289,3 +289,19 @@ def test_docs_lists_every_route_and_each_can_be_sent(page, server):
     predict.get_by_label("name").fill("blobs-etp")
     predict.get_by_role("button").click()
     expect(predict.locator("pre")).to_contain_text('"model": "blobs-etp"')
+
+
+def test_the_explanation_is_drawn_and_follows_the_controls(page, server, folder):
+    visit(page, server, NAME)
+    page.click("#why summary")
+    expect(page.locator("#shares tr")).to_have_count(4)
+    for view in (TABLE, "__proto__", "note"):
+        page.get_by_role("group", name=view, exact=True).get_by_role("switch").uncheck()
+    (found,) = Predictor.load(folder / NAME, device="cpu").explain([settled(page)])
+    for table, effects in (
+        ("shares", list(found["views"].values())),
+        ("drivers", [feature["effect"] for feature in found["features"]]),
+    ):
+        texts = page.locator(f"#{table} .effect").all_text_contents()
+        assert [float(t.replace("−", "-")) for t in texts] == pytest.approx(effects, abs=0.006)
+    assert page.locator(".regions span").count() == len(found["features"]) > 0

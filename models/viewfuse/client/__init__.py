@@ -30,6 +30,7 @@ _REQUEST_ROWS = 256
 _REQUEST_BYTES = 2**20
 _LONGEST_WAIT = 60.0
 _RESTARTS = 3
+_LISTS = {"predict": "predictions", "explain": "explanations"}
 _PLAIN_BODY = b'{"instances":[%b]}'
 _PARTIAL_BODY = b'{"instances":[%b],"parameters":{"partial":true}}'
 # What a replica that is starting or stopping causes. Every request is safe to repeat.
@@ -88,7 +89,13 @@ class _Calls:
         answers = yield from self._of_one_version(model, views, partial=True)
         return [record for answer in answers for record in answer["predictions"]]
 
-    def _of_one_version(self, model: str, views: Any, partial: bool) -> _Call[list[dict[str, Any]]]:
+    def _explain(self, model: str, views: Any) -> _Call[list[dict[str, Any]]]:
+        answers = yield from self._of_one_version(model, views, partial=False, verb="explain")
+        return [record for answer in answers for record in answer["explanations"]]
+
+    def _of_one_version(
+        self, model: str, views: Any, partial: bool, verb: str = "predict"
+    ) -> _Call[list[dict[str, Any]]]:
         by_view = views if isinstance(views, Mapping) else {}
         for _ in range(_RESTARTS):
             versions, features = set(), {}
@@ -97,7 +104,7 @@ class _Calls:
                 versions.add(described["version"])
                 features = {view["name"]: view.get("features") for view in described["views"]}
             instances = encode_views(views, features) if by_view is views else encode_records(views)
-            answers = yield from self._answers(model, instances, partial)
+            answers = yield from self._answers(model, instances, partial, verb)
             if len(versions | {answer["version"] for answer in answers}) <= 1:
                 return answers
         raise ViewfuseError(
@@ -106,7 +113,7 @@ class _Calls:
         )
 
     def _answers(
-        self, model: str, encoded: Sequence[Encoded], partial: bool
+        self, model: str, encoded: Sequence[Encoded], partial: bool, verb: str = "predict"
     ) -> _Call[list[dict[str, Any]]]:
         unsent = {row: error for row, error in enumerate(encoded) if isinstance(error, InputError)}
         if unsent and not partial:
@@ -120,12 +127,12 @@ class _Calls:
             sizes = np.cumsum([len(instance) for instance in instances[start : start + most]])
             rows = max(1, int((sizes <= _REQUEST_BYTES).sum()))
             body = form % b",".join(instances[start : start + rows])
-            response = yield from self._send(f"{_path(model)}:predict", body)
+            response = yield from self._send(f"{_path(model)}:{verb}", body)
             if response.status_code == 413 and rows > 1:
                 most = rows // 2
                 continue
-            answers.append(_parse(response, "predictions", first_row=start))
-            for row, record in enumerate(answers[-1]["predictions"], start):
+            answers.append(_parse(response, _LISTS[verb], first_row=start))
+            for row, record in enumerate(answers[-1][_LISTS[verb]], start):
                 if row in unsent:
                     record.update(error=str(unsent[row]), code=unsent[row].code)
                 elif "error" in record:
@@ -191,6 +198,10 @@ class Client(_Calls):
         """A dict for each row, as `to_records` gives. A bad row's has only `error` and `code`."""
         return self._run(self._predict_partial(model, views))
 
+    def explain(self, model: str, views: Any) -> list[dict[str, Any]]:
+        """As `Predictor.explain`, with ten features at most for a row."""
+        return self._run(self._explain(model, views))
+
     def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
         """Label stored rows. Returns how many were `stored`, and the `unknown` ids.
 
@@ -244,6 +255,9 @@ class AsyncClient(_Calls):
 
     async def predict_partial(self, model: str, views: Any) -> list[dict[str, Any]]:
         return await self._run(self._predict_partial(model, views))
+
+    async def explain(self, model: str, views: Any) -> list[dict[str, Any]]:
+        return await self._run(self._explain(model, views))
 
     async def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
         return await self._run(self._feedback(model, labels, new_class))

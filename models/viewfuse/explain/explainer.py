@@ -27,6 +27,8 @@ Explanation = dict[str, Any]
 TOP = 10
 BLOCKS = 512
 """A vector with too many edits is first tried in this many blocks."""
+MEDIA_COST = 16
+"""A row of a model with an image or a text counts as this many rows of vectors."""
 LEAST_EFFECT = 1e-5
 """Below this, an effect cannot be told from the rounding of float32."""
 
@@ -56,8 +58,8 @@ class Explainer:
         self._columns = {spec.name: Columns(spec) for spec in self._specs if spec.kind == "vector"}
 
     @property
-    def most_copies(self) -> int:
-        """The most rows that the graph runs to explain one."""
+    def cost(self) -> int:
+        """The most rows that the graph runs to explain one, times `MEDIA_COST` where it applies."""
         copies = 1 + most_coalitions(len(self._specs))
         for spec in self._specs:
             if columns := self._columns.get(spec.name):
@@ -65,7 +67,7 @@ class Explainer:
                 copies += 2 * min(edits, MOST_EDITS) + 1 + BLOCKS * (edits > MOST_EDITS)
             else:
                 copies += most_edits(spec)
-        return copies
+        return copies * (1 if len(self._columns) == len(self._specs) else MEDIA_COST)
 
     def explain(
         self, graph: Graph, batch: Batch, top: int = TOP, ids: Sequence[Any] | None = None

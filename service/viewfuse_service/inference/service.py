@@ -12,6 +12,7 @@ from viewfuse import Predictor
 from viewfuse.errors import ArtifactError
 from viewfuse_service.errors import RequestError, quoted
 from viewfuse_service.inference.budget import Capacity, Shares, TransferBudget
+from viewfuse_service.inference.explanations import ExplanationQueue
 from viewfuse_service.inference.model import Resources, ServedModel
 from viewfuse_service.inference.registry import Registry
 from viewfuse_service.inference.workers import Workers
@@ -33,6 +34,8 @@ logger = logging.getLogger("viewfuse")
 
 class Service:
     """It holds no thread and no model outside `running`. Its log carries the `loggers`."""
+
+    explanations: ExplanationQueue
 
     def __init__(self, settings: ServerSettings, loggers: Sequence[str] = ("viewfuse",)) -> None:
         self.settings = settings
@@ -68,6 +71,8 @@ class Service:
             undecoded = Shares(settings.queue_bytes, self.models)
             answers = self._budget(_DOWNLOAD_SILENCE_SECONDS)
             shared = Resources(settings, self._queue, undecoded, answers, workers)
+            self.explanations = ExplanationQueue(shared, self.models)
+            stack.callback(self.explanations.close)
             load = partial(_load, shared, self.store)
             registry = Registry(settings.path, self.models, load, self.metrics.count_reload)
             await asyncio.to_thread(registry.start)
@@ -149,6 +154,7 @@ def _load(shared: Resources, store: "Store | None", name: str, folder: Path) -> 
         raise ArtifactError(f"the folder {name!r} cannot name a model: rename it")
     settings = shared.settings
     predictor = Predictor.load(folder, device=settings.device, threads=settings.threads)
+    _ = predictor.explainer  # It is made here, since a wide model's would hold up the event loop.
     model = ServedModel(name, predictor, shared)
     model.capture = store.capture(name, predictor.manifest) if store else None
     return model

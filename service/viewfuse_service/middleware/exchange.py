@@ -9,7 +9,12 @@ from starlette.types import Receive, Scope, Send
 
 from viewfuse_service.inference.budget import Lease
 from viewfuse_service.response import Response
-from viewfuse_service.telemetry.metrics import INFER_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import (
+    EXPLAIN_ROUTE,
+    INFER_ROUTE,
+    PARSE_ROUTE,
+    PREDICT_ROUTE,
+)
 
 EXCHANGE = "viewfuse.exchange"
 """The key in the scope."""
@@ -21,6 +26,7 @@ _MODEL_ROUTES = {
     PREDICT_ROUTE: re.compile(r"/v1/models/([^/]+):predict()"),
     INFER_ROUTE: re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"),
     PARSE_ROUTE: re.compile(r"/v1/models/([^/]+):parse()"),
+    EXPLAIN_ROUTE: re.compile(r"/v1/models/([^/]+):explain()"),
 }
 
 

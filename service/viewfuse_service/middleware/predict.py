@@ -10,7 +10,12 @@ from viewfuse_service.errors import error_response, wrong_method
 from viewfuse_service.inference.model import Answer
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
-from viewfuse_service.telemetry.metrics import INFER_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import (
+    EXPLAIN_ROUTE,
+    INFER_ROUTE,
+    PARSE_ROUTE,
+    PREDICT_ROUTE,
+)
 
 logger = logging.getLogger("viewfuse")
 
@@ -22,6 +27,7 @@ class Predict:
             PREDICT_ROUTE: self._predict,
             INFER_ROUTE: self._infer,
             PARSE_ROUTE: self._parse,
+            EXPLAIN_ROUTE: self._explain,
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,6 +49,9 @@ class Predict:
 
     def _parse(self, exchange: Exchange) -> Awaitable[Answer]:
         return self._service.find(exchange.model).parse(exchange.body)
+
+    def _explain(self, exchange: Exchange) -> Awaitable[Answer]:
+        return self._service.explanations.explain(self._service.find(exchange.model), exchange.body)
 
     def _infer(self, exchange: Exchange) -> Awaitable[Answer]:
         model = self._service.find(exchange.model, exchange.version)

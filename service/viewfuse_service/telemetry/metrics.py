@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from viewfuse_service.telemetry.model_metrics import SECONDS, ModelMetrics, add_buckets
 
 PREDICT_ROUTE = "/v1/models/{name}:predict"
+EXPLAIN_ROUTE = "/v1/models/{name}:explain"
 PARSE_ROUTE = "/v1/models/{name}:parse"
 INFER_ROUTE = "/v2/models/{name}/infer"
 

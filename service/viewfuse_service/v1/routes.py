@@ -5,11 +5,13 @@ from typing import Any
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
+from viewfuse_service.inference.explanations import max_explain_rows
 from viewfuse_service.inference.model import ServedModel
 from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors
-from viewfuse_service.telemetry.metrics import PARSE_ROUTE, PREDICT_ROUTE
+from viewfuse_service.telemetry.metrics import EXPLAIN_ROUTE, PARSE_ROUTE, PREDICT_ROUTE
 from viewfuse_service.v1.schemas import (
+    ExplainResponse,
     ModelDetail,
     ModelList,
     ParseRequest,
@@ -46,6 +48,7 @@ def v1_routes(service: Service) -> APIRouter:
                 "calibration": manifest.calibration.model_dump(),
                 "views": views,
                 "max_rows": model.max_rows,
+                "max_explain_rows": max_explain_rows(model),
                 "example": model.example,
             }
         )
@@ -66,6 +69,16 @@ def v1_described() -> APIRouter:
     )
     def predict(name: str) -> None:
         """Classify rows, and say how far to trust each answer."""
+
+    @router.post(
+        EXPLAIN_ROUTE,
+        summary="Explain",
+        response_model=ExplainResponse,
+        responses=errors(400, 401, 404, 413, 415, 422, 503),
+        openapi_extra=body_of(PredictRequest),
+    )
+    def explain(name: str) -> None:
+        """Say which views and features drove the label of up to `max_explain_rows` rows."""
 
     @router.post(
         PARSE_ROUTE,

@@ -103,6 +103,34 @@ class PredictResponse(Schema):
     """The keys of the body that have no effect."""
 
 
+class FeatureEffect(Schema):
+    view: str
+    feature: str
+    """A column's name or position, a word, or a region of an image."""
+    value: float | str | dict[str, int]
+    """The cell, the word as it is written, or the region's edges in pixels."""
+    effect: float
+
+
+class RowExplanation(Schema):
+    id: int | float | str | None = None
+    label: Label
+    views: dict[str, float]
+    """Each view's Shapley share. They add up to the label's log odds less those of its prior."""
+    features: list[FeatureEffect]
+    """What the label's log odds would lose without each feature, by falling size."""
+    strange: list[FeatureEffect] | None = None
+    """For a flagged row, what each feature adds to the flag's score."""
+
+
+class ExplainResponse(Schema):
+    model: str
+    version: str
+    explanations: list[RowExplanation | Error]
+    """An error stands only in the answer to a request with `partial`."""
+    warnings: list[str] | None = None
+
+
 class View(Schema):
     name: str
     kind: ViewKind
@@ -137,5 +165,7 @@ class ModelDetail(ModelSummary):
     views: list[View]
     max_rows: int
     """The most instances that one request may have."""
+    max_explain_rows: int
+    """The same for `:explain`."""
     example: PredictRequest
     """A request body that works."""

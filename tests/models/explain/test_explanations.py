@@ -156,7 +156,7 @@ def test_a_very_wide_view_is_searched_in_blocks_within_the_stated_cost():
     (found,) = explainer.explain(graph, decoder.from_views({"genes": np.ones((1, 6000))}), 2)
     effects = {f["feature"]: f["effect"] for f in found["features"]}
     assert effects == pytest.approx({"17": 2, "5999": -1})
-    assert sum(rows) <= explainer.most_copies < spec.width
+    assert sum(rows) <= explainer.cost < spec.width
 
 
 def test_a_ranking_counts_an_unlisted_feature_as_nothing():

@@ -1,5 +1,7 @@
 """Evaluate a model on a user's labelled rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from viewfuse import Predictor
@@ -9,6 +11,7 @@ from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation import findings
+from viewfuse_training.evaluation.drivers import Drivers
 from viewfuse_training.evaluation.fairness import Fairness
 from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
 from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
@@ -54,10 +57,11 @@ def assess(
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
     scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), Strangeness()
     notes, fairness = list[str](), Fairness(source, manifest, learnt)
-    start = 0
+    drivers, start = Drivers(predictor, sample_rows, seed), 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
         places, start = np.arange(start, start + len(rows)), start + len(rows)
-        if (fair := fairness.select(rows)) is not None:
+        drivers.add(batch, fair := fairness.select(rows))
+        if fair is not None:
             rows, batch, places = rows.take(fair), batch.take(fair), places[fair]
         if len(rows):
             fairness.add(batch)
@@ -72,7 +76,7 @@ def assess(
     sample = scan.inputs()
     protocols = sample and Protocols(predictor.run, manifest.views, *sample, seed, progress)
     found = conclude(scan, manifest, protocols, notes, strange=strange, slices=slices, seed=seed)
-    return fairness.qualify(found)
+    return fairness.qualify(replace(found, drivers=drivers.ranking(progress)))
 
 
 def default_sample(manifest: Manifest) -> int:

@@ -108,6 +108,8 @@ class Evaluation:
     learnt_rows: int | None = None
     """How many of the rows the model is known to have learnt. None if it keeps no record."""
     validation: CrossValidation | None = None
+    drivers: dict[str, Any] | None = None
+    """`FeatureRanking.summary` of the explanations of a sample."""
 
     @property
     def verdict(self) -> Verdict:

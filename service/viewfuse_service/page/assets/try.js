@@ -4,6 +4,7 @@ import { showAnswer, summarise } from "./answer.js";
 import { call, modelPath } from "./api.js";
 import { byId, element, fill, showError, showNotice } from "./dom.js";
 import { ViewCard } from "./view.js";
+import { showExplanation } from "./why.js";
 
 const WATCH_MILLISECONDS = 3000;
 const NAMES_SHOWN = 8;
@@ -64,6 +65,7 @@ async function open(name) {
     });
     fill(byId("views"), cards.map((card) => card.node));
     fill(byId("result"));
+    fill(byId("explanation"));
     load(model.example.instances[0]);
   } else refresh();
   byId("main").hidden = false;
@@ -98,6 +100,7 @@ async function edit(card, typed) {
 /** One request is in flight at a time, and the last one is for the controls as they stand. */
 async function refresh() {
   outdated = true;
+  byId("explanation").classList.add("outdated");
   if (running) return;
   running = true;
   byId("answer").ariaBusy = true;
@@ -123,8 +126,24 @@ async function predict() {
     if (asked === model) throw error;
   });
   if (asked !== model) return;
-  if (response.version === model.version) show(response);
-  else await open(model.name);
+  if (response.version !== model.version) return open(model.name);
+  show(response);
+  // An explanation costs hundreds of predictions, so it waits until the controls are at rest.
+  if (byId("why").open && !outdated) await explain(asked, instance);
+}
+
+/** A refused explanation leaves the answer standing. */
+async function explain(asked, instance) {
+  const node = byId("explanation");
+  const found = await call(`${modelPath(asked.name)}:explain`, { instances: [instance] }).catch((error) => error);
+  if (outdated || asked !== model) return;
+  if (found instanceof Error) fill(node, element("p.error", {}, found.message));
+  else if (found.version !== model.version) return open(model.name);
+  else {
+    const images = cards.filter((_, position) => model.views[position].kind === "image");
+    showExplanation(node, found.explanations[0], new Map(images.map((card) => [card.name, card.editor.preview])));
+  }
+  node.classList.remove("outdated");
 }
 
 function show(response) {
@@ -154,6 +173,7 @@ byId("example").onclick = () => {
   showNotice("");
   load(model.example.instances[0]);
 };
+byId("why").ontoggle = () => byId("why").open && refresh();
 byId("paste-toggle").onclick = () => showPaste(byId("paste").hidden);
 byId("paste").onsubmit = guarded(async (event) => {
   event.preventDefault();

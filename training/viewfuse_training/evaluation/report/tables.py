@@ -1,5 +1,7 @@
 """An evaluation as tables of text, for the terminal and the report alike."""
 
+from typing import Any
+
 from viewfuse_training.evaluation.findings import Evaluation, Robustness
 from viewfuse_training.evaluation.report import claims
 from viewfuse_training.evaluation.report.cells import TextTable, number, percent, printable
@@ -27,6 +29,8 @@ def summarise(found: Evaluation) -> list[TextTable]:
 
 def details(found: Evaluation) -> list[TextTable]:
     tables = [_risk(found), _views(found)]
+    if found.drivers:
+        tables.append(_drivers(found.drivers))
     if found.protocols:
         tables += [_robustness(found.protocols, found.clean.rows), _faults(found.protocols)]
     return [table for table in (*tables, _detection(found)) if table.rows]
@@ -65,6 +69,21 @@ def _views(found: Evaluation) -> TextTable:
         f"Alone and left out are accuracies{place}; all views give {percent(sample.accuracy)}."
     )
     return TextTable("Views", header, rows, caption)
+
+
+def _drivers(ranking: dict[str, Any]) -> TextTable:
+    rows = [
+        [printable(entry["feature"]), printable(entry["view"]), number(entry["effect"])]
+        for entry in ranking["features"]
+    ]
+    return TextTable(
+        "Features that drive the labels",
+        ["Feature", "View", "Mean effect"],
+        rows,
+        "How far the label's log odds move, either way, when the feature is taken away: the mean "
+        f"over {ranking['rows']:,} random rows. Features that repeat each other rank low.",
+        prose=("View",),
+    )
 
 
 def _robustness(run: Robustness, total: int) -> TextTable:
