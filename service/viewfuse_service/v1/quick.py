@@ -54,8 +54,7 @@ class QuickLists:
             return None
 
     def _read(self, body: bytes) -> Batch | None:
-        brackets = body.count(b"[")
-        if brackets < 2:  # Rows by name.
+        if body.find(b"[") == body.rfind(b"["):  # Rows by name. Counting would take far longer.
             return None
         document: Any = simdjson.Parser().parse(body)
         instances = document["instances"]
@@ -80,7 +79,7 @@ class QuickLists:
             if not lists or lists + nulls != len(instance):
                 return None
         # `as_buffer` flattens lists within lists, which show as brackets too many.
-        if brackets != 1 + present.count(True):
+        if body.count(b"[") != 1 + present.count(True):
             return None
         return _batch(parts, present, rows, self._spans)
 
@@ -95,6 +94,7 @@ class QuickNames:
             for spec in views
         ]
         self._spans = _spans(views)
+        self._pack_row = struct.Struct(f"{self._spans[-1].stop}d").pack
         self._marked = [marked_numbers(spec.missing) for spec in views]
         self._forms: list[tuple[Any, Callable[[Any], Sequence[Any]]]] = []
         if sum(spec.width for spec in views) <= MOST_COLUMNS:
@@ -113,14 +113,24 @@ class QuickNames:
                 self._forms = sorted(forms, key=lambda form: form[0] is not decoder)
             if not 0 < len(instances) <= self._max_rows:
                 return None
-            batch = self._pack(map(by_view, instances), len(instances))
-            if batch is None:
+            packed = self._pack_rows(instances) or self._pack_views(map(by_view, instances))
+            batch = packed and _batch(*packed, len(instances), self._spans)
+            if not batch or self._has_marked(batch):
                 return None
             ids = [instance.id for instance in instances]
             return Instances(batch, None if ids.count(None) == len(ids) else ids)
         return None
 
-    def _pack(self, instances: Iterator[Sequence[Any]], rows: int) -> Batch | None:
+    def _pack_rows(self, instances: list[Any]) -> tuple[list[bytes], bytearray] | None:
+        """Flat rows that have every cell, in half the time of packing each view."""
+        width = self._spans[-1].stop
+        try:
+            parts = [self._pack_row(*astuple(instance)[:width]) for instance in instances]
+        except struct.error:
+            return None
+        return parts, bytearray([True]) * (len(parts) * len(self._spans))
+
+    def _pack_views(self, instances: Iterator[Any]) -> tuple[list[bytes], bytearray] | None:
         parts, present = [], bytearray()
         for views in instances:
             for (width, pack, blank), cells in zip(self._packers, views, strict=False):
@@ -132,11 +142,12 @@ class QuickNames:
                 present.append(given)
             if not any(present[-len(self._packers) :]):
                 return None
-        batch = _batch(parts, present, rows, self._spans)
-        for values, marked in zip(batch.inputs if batch else (), self._marked, strict=False):
-            if marked and np.isin(values, marked).any():
-                return None
-        return batch
+        return parts, present
+
+    def _has_marked(self, batch: Batch) -> bool:
+        """Whether a number stands for an empty cell, as -999 may."""
+        views = zip(batch.inputs, self._marked, strict=True)
+        return any(marked and np.isin(values, marked).any() for values, marked in views)
 
 
 def _batch(parts: list[Any], present: bytearray, rows: int, spans: list[slice]) -> Batch | None:
