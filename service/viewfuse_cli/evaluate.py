@@ -37,14 +37,14 @@ def evaluate(
 
     reporting.check_report(report)
     predictor, source, learnt = reporting.open_model(artifact, data, read_options, device.value)
-    views = predictor.manifest.views
+    views, columns = predictor.manifest.views, predictor.manifest.columns
     # The OOD data need not have the part of DATA that was asked for.
     ood_options = replace(read_options, split="all" if read_options.split == "all" else None)
     found = assess(
         predictor,
         source,
         ood=open_source(ood, ood_options, purpose="predict", views=views) if ood else None,
-        slices=read_slices(data, by, read_options, "evaluate", views) if by else None,
+        slices=read_slices(data, by, read_options, "evaluate", views, columns) if by else None,
         learnt=learnt,
         sample_rows=sample,
         seed=seed,

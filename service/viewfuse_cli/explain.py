@@ -44,7 +44,8 @@ def explain(
             )
         choose_writer(out, data, split_version(artifact)[0])  # It guards the data and the model.
     predictor = Predictor.load(artifact, device=device.value)
-    source = open_source(data, read_options, purpose="predict", views=predictor.manifest.views)
+    views, columns = predictor.manifest.views, predictor.manifest.columns
+    source = open_source(data, read_options, purpose="predict", views=views, columns=columns)
     chunks = (chunk for part in source.parts for chunk in part.chunks())
     ranking, notes, repairs = FeatureRanking(), set[str](), Counter[str]()
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:

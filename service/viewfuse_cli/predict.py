@@ -42,10 +42,10 @@ def predict(
         write_json_lines if out is None else choose_writer(out, data, split_version(artifact)[0])
     )
     model = Artifact.open(artifact)
-    views = model.manifest.views
+    views, columns = model.manifest.views, model.manifest.columns
     roles = [GRAPH, *(view.tokenizer for view in views if view.tokenizer)]
     scorer = Scorer(model.manifest, {role: model.read(role) for role in roles}, device.value)
-    source = open_source(data, read_options, purpose="predict", views=views)
+    source = open_source(data, read_options, purpose="predict", views=views, columns=columns)
     with ExitStack() as stack:
         runner = None
         if scheduler is not None:

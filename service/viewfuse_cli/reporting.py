@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,8 +48,8 @@ def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Co
     artifact = Artifact.open(path)
     manifest = artifact.manifest
     predictor = Predictor.load(f"{artifact.path}@{manifest.version}", device=device)
-    options = replace(options, group=options.group or manifest.columns.group)
-    source = open_source(data, options, purpose="evaluate", views=manifest.views)
+    views, columns = manifest.views, manifest.columns
+    source = open_source(data, options, purpose="evaluate", views=views, columns=columns)
     return Contender(predictor, source, read_digests(artifact))
 
 

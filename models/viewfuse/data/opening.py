@@ -33,11 +33,11 @@ def open_source(
 
     `purpose` picks the default split, and whether labels are required. `views` are a model's, so
     that columns are found and typed as they were in training. With its `columns`, so are the
-    groups, where the data has them.
+    labels, ids and groups, where the data has them.
     """
-    reading = Reading(options, purpose, tuple(views or ()))
-    if options.group is None and columns is not None and columns.group is not None:
-        reading = replace(reading.given(group=columns.group), group_remembered=True)
+    reading = Reading(options, purpose, tuple(views or ()), learnt=columns or ColumnRoles())
+    if options.group is None and reading.learnt.group is not None and reading.needs_labels:
+        reading = replace(reading.given(group=reading.learnt.group), group_remembered=True)
     try:
         source = _open(Path(path), reading, Allowance(options.size_limit), {})
     except OSError as error:

@@ -1,11 +1,11 @@
 """What a user can tell a reader, and what a reader knows of the job it reads for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.errors import SettingsError
 from viewfuse.inputs.spelling import fold
 
@@ -96,6 +96,8 @@ class Reading:
     views: tuple[ViewSpec, ...] = ()
     group_remembered: bool = False
     """Whether the name of the groups comes from the model, and not from the user."""
+    learnt: ColumnRoles = field(default_factory=ColumnRoles)
+    """What the columns of the model's training data were for."""
 
     def __post_init__(self) -> None:
         learnt = (word for spec in self.views for word in spec.missing)
@@ -118,6 +120,14 @@ class Reading:
 
     def given(self, **options: Any) -> "Reading":
         return replace(self, options=replace(self.options, **options))
+
+    def remembered(self, role: Literal["label", "id"], names: Iterable[str]) -> str | None:
+        """The one of `names` that had this role at training, unless an option names another."""
+        name: str | None = getattr(self.learnt, role)
+        # A column of a table with no header is known by a number, which says nothing elsewhere.
+        if name is None or name.isdecimal() or getattr(self.options, role):
+            return None
+        return next((own for own in names if fold(own) == fold(name)), None)
 
     def spec(self, name: str) -> ViewSpec | None:
         """The model's view of this name, in any letter case."""

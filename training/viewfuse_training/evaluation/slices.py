@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data import Purpose, ReadOptions, open_source
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
@@ -29,13 +29,15 @@ def read_slices(
     options: ReadOptions,
     purpose: Purpose = "evaluate",
     views: tuple[ViewSpec, ...] = (),
+    columns: ColumnRoles | None = None,
 ) -> Slices:
     """Read the data a second time, for `column` alone. Every reader can give a column as groups."""
     known, positions = dict[str, int](), []
-    by_label = fold(column) == fold(options.label or "label")
+    by_label = fold(column) == fold(options.label or (columns and columns.label) or "label")
     options = options if by_label else replace(options, group=column)
     try:
-        for chunk in open_source(path, options, purpose=purpose, views=views).chunks():
+        source = open_source(path, options, purpose=purpose, views=views, columns=columns)
+        for chunk in source.chunks():
             if (cells := chunk.labels if by_label else chunk.groups) is None:
                 raise DataError(f"{path} has no column {column!r}")
             words, index = np.unique(cells.astype(str), return_inverse=True)

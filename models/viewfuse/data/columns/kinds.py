@@ -14,7 +14,12 @@ from viewfuse.data.columns import categories
 from viewfuse.data.columns.images import is_image_column, read_images
 from viewfuse.data.columns.leaks import check_id_features
 from viewfuse.data.columns.lists import is_list_column, list_width, read_lists
-from viewfuse.data.columns.numbers import check_range, parse_numbers, without_words
+from viewfuse.data.columns.numbers import (
+    check_range,
+    parse_numbers,
+    remarks_on_units,
+    without_words,
+)
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.labels import whole_number
 from viewfuse.data.matching import column_order
@@ -83,6 +88,8 @@ class ViewColumns:
         """Before training: refuse a feature that is an id, and give notes on what is in doubt."""
         worded = [self.columns[position] for position in self.categorical]
         notes = check_id_features(view, self.columns, table.place, options)
+        if self.kind == "vector" and self.list_width is None:
+            notes += remarks_on_units(table, (name for name in self.columns if name not in worded))
         return notes + categories.remarks_on_words(table, worded, self.regions, options)
 
 

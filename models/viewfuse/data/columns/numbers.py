@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from viewfuse.data.messages import shown
+from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import ReadOptions
-from viewfuse.data.table import Column, Table, to_mask
+from viewfuse.data.table import Column, Table, is_text, to_mask
 from viewfuse.errors import DataError
 from viewfuse.inputs import numerals
 from viewfuse.inputs.batch import Array
@@ -55,6 +55,25 @@ def parse_numbers(
         row = int(stray.argmax())
         raise _no_number(table, name, row, text[row].as_py(), mark)
     return values
+
+
+def remarks_on_units(table: Table, columns: Iterable[str]) -> list[str]:
+    """A note on the columns in which 55% stands beside 55, or $3 beside €3."""
+    mixed = [name for name in columns if is_text(table[name]) and _mixes_units(table.text(name))]
+    note = (
+        f"{table.place}: the numbers in {listed(mixed)} differ in their units: 55% is read as 0.55 "
+        "and 55 as 55, and currencies are not converted"
+    )
+    return [note] if mixed else []
+
+
+def _mixes_units(text: Column) -> bool:
+    if not _fits(text, ".*[%$€£¥].*").any():
+        return False
+    shares = _fits(text, ".*%")
+    # Zero and the fractions mean the same with either spelling.
+    bare = _fits(text, "[+-]?[1-9][^%]*").any()
+    return bool(shares.any() and bare) or sum(_fits(text, f".*[{s}].*").any() for s in "$€£¥") > 1
 
 
 def _fits(text: Column, pattern: str) -> Array:

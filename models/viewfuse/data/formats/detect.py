@@ -33,7 +33,8 @@ def form_of(path: Path) -> str | None:
     inner = [path.stem]
     if path.suffix.lower() == ".zip" and Path(path.stem).suffix.lower() not in FORMS:
         with suppress(OSError, BadZipFile):
-            inner = zipped_files(path)
+            # pandas gives the table in rows.zip the name rows, with no ending.
+            inner = [f"{n}.csv" if n == path.stem else n for n in zipped_files(path)]
     form = FORMS.get(Path(inner[0]).suffix.lower()) if len(inner) == 1 else None
     return form if form in ("text", "jsonl") else None
 

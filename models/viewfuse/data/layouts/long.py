@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from viewfuse.data.columns import roles
@@ -87,6 +88,8 @@ def _by_shape(table: Table, reading: Reading) -> LongColumns | None:
         return None
     skipped = (*options.ignore, *options.text, *roles.index_columns(table))
     names = [name for name in table.names if not matches(name, skipped)]
+    if any(_holds_objects(table[name].type) for name in names):
+        return None
     worded = [name for name in names if _is_worded(table, name) and not is_key_name(name)]
     label = label_of(table, reading)
     # A first column under any name holds the samples only if labels or a model can confirm it.
@@ -128,6 +131,11 @@ def label_of(table: Table, reading: Reading) -> str | None:
         if asked
         else next(iter(label_candidates(table.names)), None)
     )
+
+
+def _holds_objects(kind: pa.DataType) -> bool:
+    """A row with a whole vector or image in one cell is a sample."""
+    return bool(pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()))
 
 
 def _is_worded(table: Table, name: str) -> bool:

@@ -125,7 +125,7 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
     free = [name for name in names if fold(name) not in features and not matches(name, forced)]
     label = _find_label(table, free, reading)
     free = [name for name in free if name != label]
-    id_ = roles.named_id(free)
+    id_ = reading.remembered("id", free) or roles.named_id(free)
     if options.id not in (None, "none"):
         id_ = roles.require_column(table, options.id or "", "--id")
     split = roles.find_split(table, free)
@@ -179,7 +179,7 @@ def plan_layout(table: Table, reading: Reading) -> Layout:
 
 
 def _find_label(table: Table, free: list[str], reading: Reading) -> str | None:
-    asked = reading.options.label
+    asked = reading.options.label or reading.remembered("label", free)
     if reading.needs_labels:
         label = (
             roles.require_column(table, asked, "--label")

@@ -149,3 +149,17 @@ def test_infinity_is_refused_with_no_warning_from_numpy(tmp_path):
     (tmp_path / "rows.csv").write_text(",,,1e999")
     with pytest.raises(DataError, match="row 1"):
         read(tmp_path / "rows.csv", purpose="predict")
+
+
+@pytest.mark.parametrize(
+    ("cells", "mixed"),
+    [
+        (["55%", "12"], True),
+        (["$3", "€4"], True),
+        (["55%", "0", "0.3"], False),
+        (["$3", "4"], False),
+    ],
+)
+def test_a_column_of_mixed_units_is_named(tmp_path, cells, mixed):
+    dataset = read(write(tmp_path / "a.csv", with_column("audio.gain", cells, wide_rows())))
+    assert noted(dataset, "'audio.gain' differ in their units") == mixed

@@ -3,6 +3,7 @@
 import json
 import sys
 import zipfile
+from itertools import cycle
 
 import h5py
 import numpy as np
@@ -59,9 +60,19 @@ def test_a_wide_table_in_each_format(tmp_path):
     wide_frame().to_json(tmp_path / "a.ndjson.gz", orient="records", lines=True)
     wide_frame().to_feather(tmp_path / "a.feather")
     wide_frame().to_csv(tmp_path / "a.csv.zip", index=False)
+    wide_frame().to_csv(tmp_path / "b.zip", index=False)
     zipped(tmp_path / "a.zip", **{"t/a.tsv": as_text(wide_rows(), "\t"), "__MACOSX/._a.tsv": "x"})
     for path in tmp_path.iterdir():
         assert_clean(read(path))
+
+
+def test_a_narrow_table_with_a_list_and_words_is_no_long_table(tmp_path):
+    rows = [
+        {"id": row["id"], "label": row["label"], "colour": colour, "photo": row["photo"]}
+        for row, colour in zip(nested_rows(), cycle(["red", "grey"]), strict=False)
+    ]
+    dataset = read(write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))
+    np.testing.assert_array_equal(dataset.views["photo"].values, PHOTO)
 
 
 def test_json_objects_are_views_and_absent_keys_are_empty(tmp_path):

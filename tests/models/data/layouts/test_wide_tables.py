@@ -20,8 +20,8 @@ from tests.models.data.samples import (
     with_column,
     write,
 )
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data import ReadOptions
+from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.errors import DataError, SettingsError
 
 
@@ -274,3 +274,14 @@ def test_a_duplicate_is_found_among_ids_of_any_length(path, stem):
     rows = [["id", "label", "a.x"]] + [[f"{stem}{n}", "uv"[n % 2], "0.5"] for n in range(300)]
     assert not noted(read(write(path, rows)), "duplicate")
     assert noted(read(write(path, [*rows, rows[8]])), f"row 302, column 'id': the id '{stem[:60]}")
+
+
+def test_a_model_remembers_the_columns_of_its_labels_and_ids(tmp_path):
+    rows = wide_rows()
+    rows[0] = [{"id": "ring", "label": "species"}.get(name, name) for name in rows[0]]
+    rows = with_column("id", range(ROWS), with_column("class", ["old", "young"], rows))
+    path, columns = write(tmp_path / "a.csv", rows), ColumnRoles(label="Species", id="ring")
+    assert_clean(read_dataset(path, purpose="evaluate", views=SPECS, columns=columns))
+    asked = ReadOptions(label="class", id="id")
+    found = read_dataset(path, asked, purpose="evaluate", views=SPECS, columns=columns)
+    assert (found.labels[0], found.ids[1]) == ("old", 1)

@@ -168,7 +168,8 @@ def _label_in_tables(tables: Mapping[str, Table], reading: Reading) -> tuple[str
         table, spec = tables[name], reading.spec(name)
         features = set(map(fold, (spec and spec.features) or ()))
         own = [n for n in table.names if fold(n) not in features]
-        column = roles.find_column(table, asked) if asked else roles.find_label(table, own)
+        named = asked or reading.remembered("label", own)
+        column = roles.find_column(table, named) if named else roles.find_label(table, own)
         if column is not None:
             return name, column
     strangers = [name for name in tables if reading.views and not reading.spec(name)]
@@ -185,7 +186,8 @@ def _named_label_column(table: Table, name: str, reading: Reading) -> str | None
     asked = reading.options.label
     if asked and not re.fullmatch(rf"{re.escape(fold(name))}(\.\w+)*", fold(asked)):
         return roles.require_column(table, asked, "--label")
-    return roles.find_column(table, name) or roles.find_label(table, table.names)
+    found = reading.remembered("label", table.names) or roles.find_column(table, name)
+    return found or roles.find_label(table, table.names)
 
 
 def _with_label_column(table: Table, others: list[str]) -> tuple[Table, str]:
