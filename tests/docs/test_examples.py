@@ -50,7 +50,8 @@ def shell(command, folder):
 def test_the_examples_run(page, demo, address, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "reader"))
     with ExitStack() as stack:
-        if page == "docs/loop.md":  # It changes the served model, so it needs a server of its own.
+        # These change what is served, so they need a server of their own.
+        if page in ("docs/loop.md", "docs/tutorial.md"):
             server = stack.enter_context(
                 serving("artifacts", "--store", "sqlite:///artifacts/rows.db")
             )

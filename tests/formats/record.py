@@ -13,10 +13,11 @@ from viewfuse_training.settings import parse_settings
 
 SETTINGS = {
     # With fewer sample rows than rows, the state holds sums as well.
-    "mgp": {"sample_rows": 200, "mgp": {"basis_points": 40}},
+    "mgp": {"sample_rows": 200, "max_error": 0.1, "mgp": {"basis_points": 40}},
     "etp": {
         "method": "etp",
         "etp": {"hidden": 8, "draws": 4, "epochs": 20},
+        "encoders": {"views": {"note": "lstm"}},  # The table of `tfidf` has megabytes.
     },
 }
 
