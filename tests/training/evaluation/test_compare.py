@@ -54,6 +54,11 @@ def test_a_lost_class_outweighs_a_gain_in_accuracy(mgp_artifact):
     assert "the old model has no class 'wren'" in found.notes[0]
 
 
+def test_a_recall_on_few_rows_cannot_change_by_more_than_all_of_it(mgp_artifact):
+    model = contender(mgp_artifact, rows=ROWS.take(np.arange(6)))
+    assert {own.recall.interval for own in compare(model, model).by_class} == {(-1, 1)}
+
+
 def test_labels_that_neither_model_knows_are_refused(mgp_artifact):
     model = contender(mgp_artifact, rows=replace(ROWS, labels=np.arange(300)))
     with pytest.raises(DataError, match="no label is a class of either model"):

@@ -74,7 +74,10 @@ class Jackknife:
         # Two models that agree on every row here may still differ on a row in so many.
         unseen = 1 / len(old) ** 2 if old.dtype == bool else 0
         found = self.number(self._means(new.astype(float) - old), level, unseen)
-        return Change(float(old.mean()), float(new.mean()), found.value, found.interval)
+        low, high = found.interval
+        if old.dtype == bool:
+            low, high = max(low, -1.0), min(high, 1.0)
+        return Change(float(old.mean()), float(new.mean()), found.value, (low, high))
 
     @cached_property
     def _blocks(self) -> tuple[Array, int]:
