@@ -99,3 +99,15 @@ def test_a_second_person_on_a_phone_gets_other_rows(browser, page, server, asker
     expect(phone.locator("#status")).to_have_text("Deleted a row.")
     assert (len(asker.labels()), len(asker.rows())) == (15, 9)
     phone.close()
+
+
+def test_a_long_number_as_id_is_not_rounded_to_its_neighbour(page, server, asker):
+    asker.label(dict.fromkeys(asker.answers, CLASSES[0]))
+    asker.predict([{"id": 2**53 + step, "note": "sea"} for step in (0, 1)])
+    asker.label({2**53: CLASSES[0]})
+    assert open_review(page, server) == str(2**53 + 1)
+    page.keyboard.type("CONS")
+    page.keyboard.press("Enter")
+    expect(page.locator("#empty")).to_be_visible()
+    labels = asker.labels()
+    assert (labels[2**53], labels[2**53 + 1]) == (CLASSES[0], CLASSES[1])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+import msgspec
 import pyarrow as pa
 from sqlalchemy import Connection, false, func, or_, select
 
@@ -57,7 +57,7 @@ class LabelledRows:
         records, size = [], 0
         for row in self._connection.execute(query.execution_options(yield_per=64)):
             record = {
-                "id": str(orjson.loads(row.prediction)["id"]),
+                "id": str(msgspec.json.decode(row.prediction)["id"]),
                 "label": int(row.label) if whole else row.label,
                 RANDOM_DRAW: bool(row.drawn),
                 CHANCE_KEPT: row.chance,
@@ -120,5 +120,5 @@ def _media_column(spec: ViewSpec) -> str:
 
 
 def _parse(description: str) -> _Version:
-    fields = orjson.loads(description)
+    fields = msgspec.json.decode(description)
     return _Version(tuple(map(ViewSpec.model_validate, fields["views"])), fields["classes"])

@@ -62,7 +62,7 @@ def test_the_table_is_read_as_the_rows_were_answered(new_store, models_folder, m
     rows = [
         {"id": "=1+1", "photo": photo, "note": "gull größe", "form": [0.25, "green"]},
         {"id": 2, "note": "=gull", "form": [1e-7, "red"]},
-        {"id": 3, "photo": photo},
+        {"id": 2**70 + 1, "photo": photo},
     ]
     options = ("--store", url, "--capture-share", 1)
     with serving(models_folder, *options) as server:
@@ -76,7 +76,7 @@ def test_the_table_is_read_as_the_rows_were_answered(new_store, models_folder, m
     again = mixed.predict_batch(align(data, mixed.decoder).batch)
     assert again.probabilities == pytest.approx(np.array([a["probabilities"] for a in answers]))
     assert (data.ids.tolist(), set(data.labels), data.notes) == (
-        ["=1+1", "2", "3"],
+        ["=1+1", "2", str(2**70 + 1)],
         {"@SUM(A1)"},
         (),
     )

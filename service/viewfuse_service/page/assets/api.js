@@ -24,13 +24,17 @@ export async function send(path, options = {}) {
 export async function call(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" } };
   const response = await send(path, body && { ...post, body: JSON.stringify(body) });
-  const answer = await response.json().catch(() => null);
+  const answer = await response.text().then(parse).catch(() => null);
   if (response.ok && answer) return answer;
   const message = answer?.error ?? `The server answered with status ${response.status}.`;
   throw Object.assign(new Error(message), { code: answer?.code });
 }
 
 export const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;
+
+// JavaScript rounds a 64-bit id, to what may be another row's. The server takes the digits as text too.
+const parse = (text) => JSON.parse(text, (_, value, { source } = {}) =>
+  (!Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? source : value));
 
 // A header holds bytes, which fetch takes as Latin-1 characters.
 const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
