@@ -12,7 +12,7 @@ from viewfuse.artifact.manifest import Manifest
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.records import Instances
 from viewfuse_service.inference.batcher import Outputs, Run, RunPart
-from viewfuse_service.store.captured import Captured, original_size
+from viewfuse_service.store.captured import Captured, ids_size, original_size
 
 BACKLOG_BYTES = 32 << 20
 """The most that waits for the database or is being written. Further rows are dropped."""
@@ -68,22 +68,24 @@ class Capture:
         self._backlog, self._model, self._manifest = backlog, model, manifest
         self.id_prefix = backlog.id_prefix
         self._answers: list[Answered] = []
-        self._rows = 0
+        self._bytes = 0
         row_bytes = sum(np.dtype(view.dtype).itemsize * view.width for view in manifest.views)
-        self._most_rows = min(_UNSORTED_ROWS, _UNSORTED_BYTES // row_bytes)
+        self._row_bytes = max(row_bytes, _UNSORTED_BYTES // _UNSORTED_ROWS)
 
     def offer(self, batch: Batch, part: RunPart, given: Instances | None, prefix: str) -> None:
         """Take answered rows. Unless `given` has ids, each has `prefix` and its position."""
         if not self._answers:
             self._backlog.unsorted.add(self)
         self._answers.append((batch, part, given, prefix))
-        self._rows += len(batch.present)
-        if self._rows >= self._most_rows or batch.originals:
+        self._bytes += len(batch.present) * self._row_bytes
+        if given and given.ids:
+            self._bytes += ids_size(given.ids)
+        if self._bytes >= _UNSORTED_BYTES or batch.originals:
             self.sort()
 
     def sort(self) -> None:
         """Move the flagged rows, and a random share of all rows, to the backlog."""
-        answers, self._answers, self._rows = self._answers, [], 0
+        answers, self._answers, self._bytes = self._answers, [], 0
         if not answers:
             return
         # Each offered row has a place among the outputs of all runs, and one in its own request.

@@ -39,7 +39,8 @@ class Captured:
     @property
     def nbytes(self) -> int:
         arrays = self.batch.nbytes + sum(values.nbytes for values in self.outputs.values())
-        return arrays + sum(original_size(v) for row in self.originals for v in row.values())
+        originals = sum(original_size(v) for row in self.originals for v in row.values())
+        return arrays + originals + ids_size(self.ids)
 
     def description(self) -> str:
         """What `export` needs to know of the version."""
@@ -125,3 +126,8 @@ def read_instance(packed: bytes) -> dict[str, Any]:
 def original_size(value: Any) -> int:
     """The length of a text or of an image's file."""
     return len(value["b64"] if isinstance(value, Mapping) else value)
+
+
+def ids_size(ids: Sequence[Any]) -> int:
+    """Only the limit on a body bounds the length of an id."""
+    return sum(len(own) for own in ids if isinstance(own, str))

@@ -11,8 +11,11 @@ from tests.service.store.asking import PLAIN, STRANGE, Asker
 from tests.service.wire import assert_error, load, scrape
 from tests.support.server import serving, wait_until
 from viewfuse import ViewfuseError
+from viewfuse.inputs.records import Instances
+from viewfuse_service.inference.batcher import Run, RunPart
 from viewfuse_service.middleware.same_site import check_exposure
 from viewfuse_service.settings import ServerSettings
+from viewfuse_service.store.capture import BACKLOG_BYTES, Capture, CaptureBacklog
 from viewfuse_service.store.database import Database
 
 
@@ -82,6 +85,19 @@ def test_a_locked_database_holds_up_no_prediction(models_folder, tmp_path):
         assert scrape(asker)("store_captured_total") == 0
         lock.close()
         wait_until(lambda: scrape(asker)("store_captured_total") >= 1)
+
+
+def test_long_ids_count_towards_the_backlog(toy):
+    backlog, batch = CaptureBacklog(share=1), toy.decoder.from_instances([STRANGE])
+    capture, part = (
+        Capture(backlog, "toy", toy.manifest),
+        RunPart(Run(toy.run(batch), batch.present)),
+    )
+    given = Instances(batch)
+    given.ids = ["x" * (BACKLOG_BYTES // 4)]
+    for _ in range(10):
+        capture.offer(batch, part, given, "")
+    assert backlog.dropped == {"toy": 7}
 
 
 def test_a_key_guards_every_route_and_is_needed_beyond_loopback(models_folder, tmp_path):
