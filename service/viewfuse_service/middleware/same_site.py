@@ -13,9 +13,12 @@ from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
 from viewfuse_service.settings import ServerSettings
 
 _STORE_PATH = re.compile(r"/v1/models/[^/]+(:feedback|/rows)")
+_OF_PROXIES = frozenset({b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"})
 _CROSS_SITE = refusal("cross_site", "a page of another site may not use this route")
 _NOT_LOCAL = refusal(
-    "cross_site", "with no API key, the store answers only this machine, as localhost or 127.0.0.1"
+    "cross_site",
+    "with no API key, the store answers only this machine, as localhost or 127.0.0.1 and through "
+    "no proxy",
 )
 
 
@@ -67,6 +70,8 @@ def _is_foreign(headers: dict[bytes, bytes]) -> bool:
 
 def _is_local(scope: Scope, headers: dict[bytes, bytes]) -> bool:
     """A site can point its own name at 127.0.0.1, and then only Host gives it away."""
+    if not _OF_PROXIES.isdisjoint(headers):  # A proxy on this machine may speak for anyone.
+        return False
     try:
         host = urlsplit("//" + headers.get(b"host", b"").decode("latin-1")).hostname
     except ValueError:

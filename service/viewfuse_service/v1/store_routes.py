@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr, ValidationError
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.errors import InputError
 from viewfuse.inputs.records import read_id
 from viewfuse_service.errors import RequestError, from_pydantic
 from viewfuse_service.inference.service import Service
@@ -22,11 +23,17 @@ _MOST_BYTES = 1 << 20
 
 Id = StrictInt | Number | StrictStr
 _NEW_CLASS = "Allows a label that is no class of the model."
+_LONGEST_LABEL = 200
+_EXPECTED = {
+    "id": "a string or a finite number",
+    "label": f"a string of at most {_LONGEST_LABEL} characters, a finite number, or null",
+}
+_Name = Annotated[StrictStr, Field(max_length=_LONGEST_LABEL)]
 
 
 class RowLabel(Schema):
     id: Id
-    label: StrictInt | Number | StrictBool | Annotated[StrictStr, Field(max_length=200)] | None
+    label: StrictInt | Number | StrictBool | _Name | None
     """The true class. Null takes a label back."""
     new_class: StrictBool = Field(False, description=_NEW_CLASS)
 
@@ -128,8 +135,13 @@ def _parse(body: bytes) -> FeedbackRequest:
     try:
         return FeedbackRequest.model_validate_json(body)
     except ValidationError as error:
-        if error.errors()[0]["type"] == "too_long":
+        first = error.errors()[0]
+        if first["type"] == "too_long":
             raise RequestError(too_many, code="too_many_rows") from None
+        match first["loc"]:
+            case ("labels", index, str(key), _):  # pydantic would ask for its first type alone.
+                text = f"labels.{index}.{key}: expected {_EXPECTED[key]}"
+                raise InputError(text, code="wrong_type") from None
         raise from_pydantic(error, "request") from None
 
 

@@ -156,6 +156,8 @@ def test_bad_requests_are_refused_by_name(asker):
     path = f"{asker.path}:feedback"
     assert_error(asker.post(path, content=b"{"), 400, "bad_json")
     assert_error(asker.post(path, json={"labels": [{"id": 1}]}), 422, "missing_field", "0.label")
+    assert_error(asker.label({1: "x" * 201}), 422, "wrong_type", "0.label: expected a string of")
+    assert_error(asker.label({None: "x"}), 422, "wrong_type", "0.id: expected a string or")
     assert_error(asker.label(dict.fromkeys(range(1001), "x")), 413, "too_many_rows")
     assert_error(asker.get("/v1/models/absent/rows"), 404, "unknown_model")
 
@@ -167,6 +169,7 @@ def test_bad_requests_are_refused_by_name(asker):
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site"},
         {"Host": "example.test", "Sec-Fetch-Site": "same-origin"},
+        {"X-Forwarded-For": "192.0.2.1"},
     ],
 )
 def test_another_site_can_neither_read_nor_write(storing, headers):
@@ -175,6 +178,6 @@ def test_another_site_can_neither_read_nor_write(storing, headers):
         assert_error(foreign.label({"r": "x"}), 403, "cross_site")
         assert_error(foreign.get(f"{own.path}/rows"), 403, "cross_site")
         assert_error(foreign.delete(f"{own.path}/rows/r"), 403, "cross_site")
-        if "Host" not in headers:
+        if headers.keys().isdisjoint({"Host", "X-Forwarded-For"}):
             assert foreign.post(f"{own.path}:predict", json={"instances": [PLAIN]}).is_client_error
         assert [row["id"] for row in own.rows()] == ["r"]
