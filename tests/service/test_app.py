@@ -1,5 +1,6 @@
 """`create_app` under plain uvicorn, and inside another app."""
 
+import asyncio
 import os
 import re
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import httpx
 import pytest
+from fastapi import Request
+from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
 from tests.service.toy import ROW
@@ -87,3 +90,19 @@ def test_the_lifespan_frees_every_thread_and_can_run_again(models_folder):
             assert client.post(PREDICT, json={"instances": [ROW] * 2000}).status_code == 200
             assert {"log", "model_0", "slow_0"} <= {t.name for t in threading.enumerate()}
         assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.filterwarnings("ignore:.*httpx")
+def test_an_added_route_gets_its_body_once_and_then_waits_for_the_client(models_folder):
+    app = create_app(models_folder, device="cpu", threads=1)
+
+    @app.post("/own")
+    async def own(request: Request):
+        body = await request.body()
+        # A streamed answer asks in a loop, and would never give way if it got a body each time.
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(request.receive(), 0.1)
+        return StreamingResponse(iter([body, b"!"]))
+
+    with TestClient(app) as client:
+        assert client.post("/own", content=b"mine").text == "mine!"

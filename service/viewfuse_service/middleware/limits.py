@@ -86,9 +86,13 @@ class Limits:
             return await self._app(scope, receive, send)
         supervisor = _Supervisor(receive, self._timeout)
         self._watch_soon(supervisor)
-        answering = False
+        replayed = answering = False
 
         async def replay() -> Message:
+            nonlocal replayed
+            if replayed:  # A streamed answer asks again, and must wait for the client to leave.
+                return await receive()
+            replayed = True
             body, exchange.body = exchange.body, b""
             return {"type": "http.request", "body": body}
 
