@@ -12,7 +12,7 @@ from viewfuse.data.dataset import Dataset
 from viewfuse.errors import TrainingError
 from viewfuse.inputs.batch import Batch
 from viewfuse.predictor import PROBE_TOLERANCE
-from viewfuse_training.export.graph import ServedModel
+from viewfuse_training.export.graph import ExportedModel
 
 BATCH_ROWS = (1, 2, 7, 22)
 TOLERANCE = 0.02
@@ -23,7 +23,7 @@ BORDERLINE_SHARE = 0.15
 """Rounding can put a row on the other side of a threshold or a tie, but not this many rows."""
 
 
-def check_export(module: ServedModel, predictor: Predictor, examples: Dataset) -> None:
+def check_export(module: ExportedModel, predictor: Predictor, examples: Dataset) -> None:
     rows = np.linspace(0, len(examples) - 1, sum(BATCH_ROWS)).astype(int)
     batch = _with_views_dropped(align(examples.take(rows), predictor.decoder).batch)
     ends = np.cumsum(BATCH_ROWS)

@@ -53,7 +53,7 @@ class Body(nn.Module):
         }
 
 
-class ServedModel(nn.Module):
+class ExportedModel(nn.Module):
     """The whole graph, in torch."""
 
     def __init__(self, body: Body, head: Head) -> None:
@@ -69,7 +69,7 @@ class ServedModel(nn.Module):
 
 
 @torch.no_grad()
-def export_graph(module: ServedModel, example: Batch, progress: Progress | None = None) -> bytes:
+def export_graph(module: ExportedModel, example: Batch, progress: Progress | None = None) -> bytes:
     """`example` needs two rows or more, since a batch of one gets baked into the graph."""
     inputs = _inputs(example)
     found = module.body(*inputs.values())

@@ -16,7 +16,7 @@ from viewfuse.explain.explainer import class_prior
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.check import check_export
-from viewfuse_training.export.graph import Body, ServedModel, export_graph
+from viewfuse_training.export.graph import Body, ExportedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
 from viewfuse_training.job import Job
 from viewfuse_training.learnt import LEARNT, record_rows
@@ -33,7 +33,7 @@ USELESS_NLL_SHARE = 0.98
 class Trained:
     manifest: Manifest
     files: dict[str, bytes] = field(repr=False)
-    module: ServedModel = field(repr=False)
+    module: ExportedModel = field(repr=False)
     """What was exported."""
     fit_seconds: float = 0.0
     """Fitting and calibration, without reading and export."""
@@ -56,7 +56,7 @@ def package(
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
     job, preprocessor = prepared.job, prepared.preprocessor
-    module = ServedModel(Body(preprocessor.stems, fit.model, signals), head)
+    module = ExportedModel(Body(preprocessor.stems, fit.model, signals), head)
 
     def flag_score(instance: Instance) -> float:
         answer = module.run(preprocessor.decoder.from_instances([instance]))
