@@ -79,6 +79,14 @@ def test_the_search_is_not_fooled_by_copies_that_are_a_group():
     assert choose_for_view(features, labels, rows % 60, rows).loss > 0.6
 
 
+def test_a_rare_word_of_one_class_gets_no_weight_of_its_own():
+    rows, labels = torch.arange(400), torch.arange(400) % 8
+    words = (torch.rand(400, 300) < 0.03).float()
+    words[:, 0] = (labels == 0) & (rows < 64)
+    gain = choose_for_view(words, labels, rows, rows, sparse=True).space.gain
+    assert gain[0] == pytest.approx(gain.median())
+
+
 def test_carried_sums_are_exact_for_old_points_and_close_for_new_ones():
     def rows(count):
         labels = torch.randint(2, (count,))

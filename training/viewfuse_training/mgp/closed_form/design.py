@@ -1,11 +1,13 @@
 """The kernels of a closed-form MGP: chosen once, and kept by updates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse_training.job import Rows
 from viewfuse_training.mgp.closed_form.search import Choice, choose_for_view, choose_joint, pairwise
 from viewfuse_training.mgp.kernel import Metric, Shape
@@ -51,14 +53,15 @@ class Design:
         return {"experts": kernels[:views], "joint_expert": next(iter(kernels[views:]), None)}
 
 
-def choose_design(rows: Rows, progress: Progress) -> Design:
+def choose_design(rows: Rows, views: Sequence[ViewSpec], progress: Progress) -> Design:
     """`rows` are in random order, on the device to train on."""
     choices, skills = [], []
     for view in progress.track(range(len(rows.features)), "choosing kernels"):
         has = rows.present[:, view] > 0
         features, labels = rows.features[view][has], rows.labels[has]
         compared = search_rows(labels)
-        choices.append(choose_for_view(features, labels, rows.groups[has], compared))
+        sparse = views[view].sparse is not None and views[view].encoder is None
+        choices.append(choose_for_view(features, labels, rows.groups[has], compared, sparse))
         skills.append(_skill(choices[-1].loss, labels[compared]))
     metrics = [choice.space.scaled(choice.rate) for choice in choices]
     shapes, noises = [c.shape for c in choices], [c.noise for c in choices]

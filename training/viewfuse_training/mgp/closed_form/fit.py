@@ -36,7 +36,7 @@ def fit_mgp(job: Job) -> Fit:
         lacking = shuffled.present[encoded.unseen].sum(0) == 0
         judged = encoded.unseen.to(job.device) | shuffled.present[:, lacking].any(1)
         compared = shuffled.take(judged)
-        design = refine_narrow(choose_design(compared, job.progress), compared)
+        design = refine_narrow(choose_design(compared, job.views, job.progress), compared)
         order = covering_order(shuffled)
         sample = shuffled.take(order)
         points = basis_size(job.rows, len(order), len(design.shapes), job.settings.mgp.basis_points)

@@ -29,8 +29,10 @@ def standardised(features: Tensor, root: bool) -> Metric:
     return _normalised(Metric(values.median(0).values, gain, root), features)
 
 
-def relevant(metric: Metric, features: Tensor, labels: Tensor, groups: Tensor) -> Metric | None:
-    """`metric` with each feature weighted by how well it separates the classes.
+def relevant(
+    metric: Metric, features: Tensor, labels: Tensor, groups: Tensor, able: Tensor | bool = True
+) -> Metric | None:
+    """`metric` with each `able` feature weighted by how well it separates the classes.
 
     Only what exceeds the F statistic's Bonferroni bound counts. Weights that followed chance
     would leak each row's label into its held-out answer. The rows of one class in one group are
@@ -48,7 +50,7 @@ def relevant(metric: Metric, features: Tensor, labels: Tensor, groups: Tensor) -
     total, within = values.var(0), (values - means[labels]).var(0)
     chance = fdtri(classes - 1, rows - classes, 1 - 0.01 / values.shape[1])
     ratio = (total - within) / (within + 0.05 * total + 1e-12)
-    excess = (ratio - float(chance) * (classes - 1) / (rows - classes)).clamp(min=0)
+    excess = (ratio - float(chance) * (classes - 1) / (rows - classes)).clamp(min=0) * able
     if not excess.any():
         return None
     gain = metric.gain * (excess + 0.1 * excess.mean()).sqrt()

@@ -22,6 +22,8 @@ LARGEST_BIAS = 0.2
 """A metric that its own rows sway by this many deviations turns a flag's 5% into 7.5%."""
 CLEAR_MARGIN = 0.1
 """The share of the NLL that such a metric must save to be worth that."""
+COMMON_ROWS = 30
+"""With fewer values that are not 0, a column's F statistic passes its bound by chance."""
 _RATES = (0.05, 30.0)
 _NOISES = (0.009, 1.1)
 """With less noise the weights grow so large that float32 loses the fourth digit of an answer."""
@@ -113,7 +115,7 @@ def held_out_means(inverse: Tensor, targets: Tensor, blocks: Sequence[Tensor]) -
 
 
 def choose_for_view(
-    features: Tensor, labels: Tensor, groups: Tensor, rows: Tensor
+    features: Tensor, labels: Tensor, groups: Tensor, rows: Tensor, sparse: bool = False
 ) -> Choice[Metric]:
     """Metrics are estimated from all of `features`, and compared on `rows`."""
     search = Search(
@@ -125,6 +127,13 @@ def choose_for_view(
     search.tune()
     search.try_matern()
     search.try_spaces([metrics.plain(features, root=True)])
+    if sparse:
+        # The scaler has weighed these columns. A weight that a few rows could sway would make just
+        # those rows look ordinary, so only the common columns may be weighed again.
+        common = features.count_nonzero(0) >= COMMON_ROWS
+        search.try_spaces([metrics.relevant(search.best.space, features, labels, groups, common)])
+        search.tune()
+        return search.best
 
     def try_fitted(fit: Callable[[Tensor], Metric | None]) -> None:
         def fair() -> bool:
