@@ -73,7 +73,8 @@ def _mixes_units(text: Column) -> bool:
     shares = _fits(text, ".*%")
     # Zero and the fractions mean the same with either spelling.
     bare = _fits(text, "[+-]?[1-9][^%]*").any()
-    return bool(shares.any() and bare) or sum(_fits(text, f".*[{s}].*").any() for s in "$€£¥") > 1
+    currencies = [sign for sign in "$€£¥" if _fits(text, f".*[{sign}].*").any()]
+    return bool(shares.any() and bare) or len(currencies) > 1
 
 
 def _fits(text: Column, pattern: str) -> Array:
