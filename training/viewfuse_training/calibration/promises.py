@@ -81,7 +81,8 @@ def report_decisions(
         progress.warn(
             f"{scope}max_error of {wishes.max_error:g} cannot be met, so every "
             f"{'such ' if scope else ''}row is referred. The lowest that these calibration rows "
-            f"can back {sure} is {full.best_error:g}: ask for that, or label more rows"
+            f"can back {sure} is {full.best_error:g}: ask for that, or label more rows (of more "
+            "groups, if they come in groups)"
         )
     if full.answered and (referred := sum(not d.answered for d in decisions)):
         progress.warn(

@@ -92,7 +92,8 @@ def check_groups(sample: Rows, classes: Sequence[Label], progress: Progress) -> 
     if lonely := [classes[label] for label in (spread == 1).nonzero()[:, 0].tolist()]:
         progress.warn(
             f"these classes have rows in one group only: {listed(lonely)}. The model cannot tell "
-            "such a class from its group, and counts its rows as wrong when the group is left out"
+            "such a class from its group, and counts its rows as wrong when the group is left out. "
+            "They then set the thresholds too, so the flags may miss strange rows"
         )
 
 
