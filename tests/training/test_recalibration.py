@@ -57,12 +57,23 @@ def test_a_decision_can_be_set_and_changed_without_the_graph_growing(model, tmp_
     missed = wrong[test.labels == "tern"]
     assert binomtest(int(missed.sum()), len(missed), 0.05, "greater").pvalue > 0.05
     assert answer.prediction_set[answer.label[:, None] == np.array(CLASSES)].all()
-    lax = calibrated(strict, rows, tmp_path / "b", max_error=0.5)
+    lax = calibrated(strict, rows, tmp_path / "b", max_error=0.9)  # Any one view meets this.
     answer = Predictor.load(lax.path).predict(arrays(test))
     assert (answer.refer == answer.ood).all()
     assert len(lax.read("graph.onnx")) == len(strict.read("graph.onnx"))
     plain = calibrated(lax, rows, tmp_path / "c", max_error=False).manifest.calibration
     assert (plain.max_error, plain.min_recall) == (None, {"tern": 0.95})
+
+
+def test_a_row_with_a_broken_view_is_referred_like_one_that_lacks_it(model, tmp_path):
+    child = calibrated(model, blobs(300, seed=1), tmp_path, max_error=0.02)
+    predictor, views = Predictor.load(child.path), arrays(blobs(300, seed=2))
+    weak = {"sound": views["sound"]}
+    alone = predictor.predict(weak)
+    broken = predictor.predict({name: 1000 * values for name, values in views.items()} | weak)
+    doubted = alone.refer & ~alone.ood & ~broken.ood
+    assert (doubted & ~predictor.predict(views).refer).sum() > 10
+    assert broken.refer[doubted].all()
 
 
 def test_balanced_costs_do_not_favour_a_class_that_the_new_rows_lack(model, tmp_path):

@@ -10,7 +10,7 @@ from torch import Tensor
 from viewfuse.artifact.manifest import Calibration, Label
 from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
-from viewfuse_training.calibration.policy import Wishes, decide
+from viewfuse_training.calibration.policy import NEVER, Wishes, decide
 from viewfuse_training.calibration.promises import report_decisions, report_rates
 from viewfuse_training.calibration.sets import rows_needed, set_floors
 from viewfuse_training.calibration.signals import LEAST_CONFLICT_ODDS, Measures, Signals
@@ -100,8 +100,10 @@ def fit_head(
         **settings.model_dump(include=set(Calibration.model_fields) - {"min_recall"}),
     )
     # A row with no view is refused before the graph runs, but it may have no trusted one. It is
-    # then compared with whole rows, and its set holds every class.
-    untrusted = tables[-1]._replace(usual=usual[0], floors=torch.zeros(len(classes)))
+    # then compared with whole rows, its set holds every class, and it is referred.
+    untrusted = tables[-1]._replace(
+        usual=usual[0], floors=torch.zeros(len(classes)), least_chance=torch.tensor(NEVER)
+    )
     return Head(patterns.code, [untrusted, *tables], promises, wishes.costs is not None)
 
 

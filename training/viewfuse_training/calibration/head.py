@@ -67,7 +67,8 @@ class Head(nn.Module):
             doubtful = in_set.float().sum(1) > 1
         else:
             chance = probabilities.gather(1, label.unsqueeze(1))[:, 0]
-            doubtful = chance < table.least_chance[pattern]
+            # A broken view spares the row's `ood`, so the other views must earn the answer alone.
+            doubtful = chance < table.least_chance[pattern].maximum(table.least_chance[sound])
         return {
             "label": label,
             "ood": ood,
