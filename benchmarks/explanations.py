@@ -21,12 +21,13 @@ from viewfuse.explain.explainer import class_prior
 from viewfuse.inputs.batch import Batch
 
 RESULTS = Path("benchmarks/results/explanations")
-SETS = {"Handwritten": "handwritten.mat", "Adult": "adult.csv"}
-PAIR = {("a", "3"), ("b", "11")}
+SETS = {"Handwritten": ("handwritten.mat", 1600), "Adult": ("adult.csv", 1000)}
+"""Each with its file and its number of training rows."""
 RULES = {
-    "Each is shifted by ±1.5 with the class": None,
-    "The class is the sign of their sum": np.add,
-    "The class is the sign of their product": np.multiply,
+    "Each is shifted by ±1.5 with the class": (None, [3, 31]),
+    "The class is the sign of their sum": (np.add, [3, 31]),
+    "The class is the sign of their product": (np.multiply, [3, 31]),
+    "The same, with both in one view": (np.multiply, [3, 11]),
 }
 HEADERS = {
     "planted": ["The planted pair", "Accuracy", "One is first", "They are the first two"],
@@ -62,25 +63,27 @@ def explain(predictor, batch, top=10):
     return list(predictor.explainer.explain(predictor.run, batch, top))
 
 
-def planted(rule):
+def planted(rule, pair):
     """Three views of 20 standard normal features, of which two tell the class."""
     random = np.random.default_rng(0)
     values = random.normal(size=(1000, 60))
     if rule is None:
         labels = random.integers(2, size=len(values))
-        values[:, [3, 31]] += 3 * labels[:, None] - 1.5
+        values[:, pair] += 3 * labels[:, None] - 1.5
     else:
-        labels = (rule(values[:, 3], values[:, 31]) > 0).astype(int)
+        labels = (rule(*values[:, pair].T) > 0).astype(int)
     return Dataset(
         dict(zip("abc", map(ViewData, np.split(values, 3, axis=1)), strict=True)), labels
     )
 
 
 def find_pair(number, title):
-    training, test = split(planted(RULES[title]))
+    rule, pair = RULES[title]
+    names = {("abc"[column // 20], str(column % 20)) for column in pair}
+    training, test = split(planted(rule, pair))
     predictor = trained(f"planted{number}", training)
     found = explain(predictor, decode(predictor, test), top=2)
-    firsts = [[(f["view"], f["feature"]) in PAIR for f in row["features"]] for row in found]
+    firsts = [[(f["view"], f["feature"]) in names for f in row["features"]] for row in found]
     right = [row["label"] for row in found] == test.labels
     shares = (right, [row[0] for row in firsts], [all(row) for row in firsts])
     return {"planted": [[title, *(f"{np.mean(share):.1%}" for share in shares)]]}
@@ -136,7 +139,8 @@ def falls(predictor, batch, found, stand_ins):
     drawn = ([random.permutation(len(names))[:REPLACED] for _ in rows] for _ in range(RANDOM_DRAWS))
     by_chance = whole - np.mean([chance(columns) for columns in drawn])
     tops = [whole - chance(first(wanted)) for wanted in (bool, lambda f: f["effect"] > 0)]
-    return [f"{by_chance:.5f}", *(f"{top:.5f} ({top / by_chance:.1f}×)" for top in tops)]
+    ratios = [f" ({top / by_chance:.1f}×)" if by_chance > 0 else "" for top in tops]
+    return [f"{by_chance:.5f}", *map("{:.5f}{}".format, tops, ratios)]
 
 
 def cost(predictor, batch):
@@ -153,8 +157,9 @@ def cost(predictor, batch):
 
 
 def public_set(folder, title, rows):
-    training, test = split(read_dataset(folder / SETS[title]))
-    predictor = trained(title.lower(), training)
+    file, learnt = SETS[title]
+    training, test = split(read_dataset(folder / file))
+    predictor = trained(title.lower(), training.take(slice(learnt)))
     batch = decode(predictor, test.take(slice(rows)))
     found = explain(predictor, batch, top=50)
     typical = np.hstack([spec.fill for spec in predictor.manifest.views])
