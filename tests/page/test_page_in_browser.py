@@ -282,7 +282,10 @@ def test_docs_lists_every_route_and_each_can_be_sent(page, server):
     fields = page.locator("main :is(input, textarea)")
     wait_until(lambda: fields.evaluate_all("nodes => nodes.every(node => node.value)"))
     page.locator("main button").evaluate_all("nodes => nodes.forEach(node => node.click())")
-    expect(page.locator("details pre")).to_have_text([re.compile("^200 OK")] * len(paths))
+    no_store = "^404 Not Found[^}]*start it with --store"
+    shown = page.locator("summary code").all_text_contents()
+    answers = [no_store if re.search("/rows|:feedback", path) else "^200 OK" for path in shown]
+    expect(page.locator("details pre")).to_have_text([*map(re.compile, answers)])
     assert page.evaluate("document.documentElement.scrollWidth") == 340
 
     predict = page.locator("details", has_text=":predict").first

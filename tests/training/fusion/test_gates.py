@@ -56,7 +56,7 @@ def test_the_gates_follow_their_formula():
     c = gates.coefficients()._make(value.numpy() for value in gates.coefficients())
     scores, distance, informed = (part[0].numpy() for part in opinions)
     prior = np.log(CLASSES * (np.bincount(labels) + 1) / (ROWS + CLASSES))
-    e = scores - informed[:, None] * prior
+    e = scores - c.prior_power * informed[:, None] * prior
     z = (distance - gates.centre.numpy()) * gates.gain.numpy()
     near = expit(c.distance_slope * (c.distance_threshold - z))
     own = (c.sharpness * near)[:, None] * e[:3]
@@ -69,7 +69,7 @@ def test_the_gates_follow_their_formula():
     )
     w = np.append(w, np.exp(c.joint_log_reliability) * read[:2].prod())
     gamma = w / (c.prior_weight + w.sum()) ** c.redundancy
-    logits = gamma @ e + c.prior_power * prior * w.sum() / (c.prior_weight + w.sum())
+    logits = gamma @ e + prior * near.max()
     assert found.exponents[0].numpy() == pytest.approx(gamma, rel=1e-5)
     assert found.logits[0].numpy() == pytest.approx(logits, abs=1e-5)
     assert_close(found.view_weights.sum(1), torch.ones(ROWS).double())

@@ -12,7 +12,7 @@ from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
 from viewfuse_training.calibration.policy import NEVER, Wishes, decide
 from viewfuse_training.calibration.promises import report_decisions, report_rates
-from viewfuse_training.calibration.sets import rows_needed, set_floors
+from viewfuse_training.calibration.sets import BELOW_TIES, rows_needed, set_floors
 from viewfuse_training.calibration.signals import LEAST_CONFLICT_ODDS, Measures, Signals
 from viewfuse_training.calibration.tails import fit_tail, tail_score
 from viewfuse_training.method import HeldOut
@@ -128,4 +128,4 @@ def _conflict_thresholds(found: Measures, alone: bool, rate: float) -> tuple[Ten
         tail[1:] = 0
     odds = found.conflict_odds.masked_fill((found.given == 0) | ~several[:, None], torch.nan)
     limits = odds.nanquantile(1 - rate, dim=0, interpolation="higher")
-    return tail, limits.nan_to_num().clamp(min=LEAST_CONFLICT_ODDS)
+    return tail, (limits.nan_to_num() / BELOW_TIES).clamp(min=LEAST_CONFLICT_ODDS)

@@ -189,4 +189,5 @@ def referral(
     if not passed:
         return NEVER, math.ceil(1000 * bounds[first]) / 1000
     rows = int(counts[first + passed - 1])
-    return float(ordered[rows - 1]) if rows < len(ordered) else 0.0, max_error
+    # Halfway to the next row, so that rounding cannot split rows that are equal.
+    return float(ordered[rows - 1 : rows + 1].mean()) if rows < len(ordered) else 0.0, max_error

@@ -8,6 +8,8 @@ from torch import Tensor
 RIVAL = 0.5
 """A class at least this likely, relative to the top one, is in the set whatever the threshold.
 Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
+BELOW_TIES = 1 - 1e-3
+"""Equal rows have equal ratios. A threshold stays just below them, out of rounding's reach."""
 
 
 def rows_needed(rate: float) -> int:
@@ -20,8 +22,8 @@ def set_floors(
 ) -> Tensor:
     """For each class, the least p_c / max p that puts it in the set. 0 always does.
 
-    A class with too few rows takes the pooled threshold. One with enough rows from too few groups
-    takes the lower of the two, since those rows say little about a new group.
+    A class with enough rows takes the lower of its own threshold and the pooled one. Its own rests
+    on fewer rows, or on few groups, and has no margin, so alone it would cover too little.
     """
     ratios = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
     rate, needed = _safe_rate(ratios, groups, 1 - coverage), rows_needed(1 - coverage)
@@ -29,10 +31,8 @@ def set_floors(
     floors = torch.full(probabilities.shape[1:], pooled)
     enough = (labels.bincount() >= needed).nonzero()[:, 0].tolist()
     for label in enough if coverage_by == "class" else ():
-        rows = labels == label
-        own = _threshold(ratios[rows], 1 - coverage)
-        floors[label] = own if len(groups[rows].unique()) >= needed else min(own, pooled)
-    return floors
+        floors[label] = min(_threshold(ratios[labels == label], 1 - coverage), pooled)
+    return floors * BELOW_TIES
 
 
 def _threshold(ratios: Tensor, rate: float) -> float:

@@ -90,16 +90,16 @@ class Weights(NamedTuple):
 class Gates(nn.Module):
     """A weighted product of experts, with weights that depend on the row. See `Coefficients`.
 
-        e_v     = scores_v − informed_v·log p       p: how common each class is
+        e_v     = scores_v − β·informed_v·log p     p: how common each class is
         near_v  = σ(k·(z₀ − z_v))                   z_v: the view's standardised distance
         agree_v = σ(b − a·D_v)                      D_v: log `disagreement` of t·near·e
         w_v     = r_v·near_v·agree_v
         w_J     = r_J·Π_v near_v^f·σ(b_J − a_J·D_v)     over the views that the joint expert reads
         γ       = w / (c + Σ w)^κ
-        logits  = Σ γ·e + β·log p·Σ w / (c + Σ w)
+        logits  = Σ γ·e + log p·max near
 
     Every expert has learnt p, and it counts once. With κ = 0 the experts count as independent,
-    and with κ = 1 as copies of one another. Where every gate is closed the logits return to 0.
+    and with κ = 1 as copies of one another. Where every view is far the logits return to 0.
     """
 
     centre: Tensor
@@ -155,7 +155,7 @@ class Gates(nn.Module):
     def forward(self, opinions: Opinions, present: Tensor) -> Weights:
         scores, distance, informed = opinions
         c = self.coefficients()
-        evidence = scores - informed.unsqueeze(2) * self.log_prior
+        evidence = scores - informed.unsqueeze(2) * (c.prior_power * self.log_prior)
         # Gates are kept as −log σ(x) = softplus(−x), which stays finite however far a view lies.
         slope = self.gain * c.distance_slope
         start = self.centre * slope + c.distance_threshold * c.distance_slope
@@ -175,15 +175,14 @@ class Gates(nn.Module):
             joint = (c.joint_log_reliability - faults @ self.reads[:, None]).exp()
             weights = torch.cat([weights, joint], dim=1)
         total = weights.sum(1, keepdim=True)
-        padded = c.prior_weight + total
-        exponents = weights / padded**c.redundancy
+        exponents = weights / (c.prior_weight + total) ** c.redundancy
         pooled = (exponents.unsqueeze(2) * evidence).sum(1)
         shares = weights * informed
         shares = shares / shares.sum(1, keepdim=True)
         # A view can only conflict if it is near its data, and so is another.
         others = (near @ self.others).clamp(max=1)
         return Weights(
-            logits=pooled + total / padded * (c.prior_power * self.log_prior),
+            logits=pooled + near.amax(1, keepdim=True) * self.log_prior,
             exponents=exponents,
             shares=shares,
             view_weights=self._by_view(shares),

@@ -47,8 +47,8 @@ class PaperMGP(nn.Module):
         self.encoders, self.experts = nn.ModuleList(encoders), nn.ModuleList(experts)
         self.moments, self.rule = moments, rule
         self.register_buffer("amplitudes", amplitudes[:, None])
-        self.register_buffer("others", 1 - torch.eye(len(experts)))
-        self.classes = experts[0].classes
+        self.register_buffer("others", 1 - torch.eye(len(amplitudes)))
+        self.classes = len(moments.draws)
 
     def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
