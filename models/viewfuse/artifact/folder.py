@@ -33,7 +33,10 @@ def locked(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout  # It loads asyncio, which a reader can do without.
 
     try:
+        missing = [path for path in (folder, *folder.absolute().parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
+        for path in missing:
+            _sync_names(path.parent)
         with FileLock(folder / LOCK, timeout=_LOCK_SECONDS):
             yield
     except Timeout as error:
@@ -63,7 +66,8 @@ def commit(folder: Path, history: History, manifest: bytes, files: Mapping[str, 
     """Make `manifest` current, and keep just the versions of `history`. Hold the lock for this.
 
     The last rename is the only step that a reader of the current version can notice, so a writer
-    that is killed at any point leaves the folder whole.
+    that is killed at any point leaves the folder whole. So does a power cut: each rename is on disk
+    before the next, and the last before anything is deleted.
     """
     contents = dict(files)
     outgoing = history.find(current_version(folder))
@@ -75,6 +79,7 @@ def commit(folder: Path, history: History, manifest: bytes, files: Mapping[str, 
             _write_durably(Path(staging, name), content)
         for name in contents:
             Path(staging, name).replace(folder / name)
+            _sync_names(folder)
     # The new version is whole by now, so a file that will not go is no reason to fail.
     with suppress(OSError):
         remove_outdated(folder, history)
@@ -149,3 +154,13 @@ def _write_durably(path: Path, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _sync_names(folder: Path) -> None:
+    """Syncing a file does not sync its name. Windows and some mounts cannot sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -17,7 +17,7 @@ CONNECTIONS = 4
 WAIT_SECONDS = 5
 """How long a connection, a lock or a silent network is waited for."""
 
-_MIGRATION_LOCK = int.from_bytes(b"viewfuse")
+_ADVISORY_LOCK = int.from_bytes(b"viewfuse")
 _EXPECTED = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 
 
@@ -94,11 +94,16 @@ class Database:
         from alembic import command, config
 
         # Replicas start together. The second waits here, and then finds nothing left to do.
-        lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self._embedded else lock)
+        take_turn(connection)
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "viewfuse_service.store:migrations")
         command.upgrade(settings, REVISION)
+
+
+def take_turn(connection: Connection) -> None:
+    """Wait for the other transactions that called this. It must come before any write."""
+    lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else lock)
 
 
 def insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

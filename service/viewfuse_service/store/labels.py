@@ -8,7 +8,9 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from viewfuse.artifact.manifest import Label
 from viewfuse.errors import InputError
+from viewfuse.inputs.numerals import TRUTH_WORDS
 from viewfuse.inputs.spelling import Spellings
+from viewfuse_service.store.database import take_turn
 from viewfuse_service.store.schema import NEW_CLASS, key_of, rows
 
 _MOST_NEW_CLASSES = 1000
@@ -22,13 +24,14 @@ def store_labels(
     connection: Connection, model: str, classes: Sequence[Label], given: Sequence[GivenLabel]
 ) -> set[str]:
     """Store all of the labels, or none if one is no class. Returns the keys that have a row."""
+    # Two people who add "Wren" and "wren" at once must see each other's. SQLite has no row locks.
+    if connection.dialect.name == "sqlite" or any(may_be_new for *_, may_be_new in given):
+        take_turn(connection)
     names = _class_names(given, classes, new_classes(connection, model))
     labels = {key_of(item[0]): name for item, name in zip(given, names, strict=True)}
     # The lock keeps PostgreSQL from evicting a row between the two statements.
     found = select(rows.c.number, rows.c.id, rows.c.label, rows.c.prediction)
     found = found.where(rows.c.model == model, rows.c.id.in_(labels))
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
     stored = connection.execute(found.order_by(rows.c.number).with_for_update()).all()
     known, changes, now = set(map(str, classes)), [], time.time()
     for row in stored:
@@ -77,6 +80,10 @@ def _class_names(
             continue
         text = " ".join(label.split())
         position = max(spellings.find(label), spellings.find(text))
+        # Unless the classes are 0 and 1, `true` more likely means "the answer was right" than 1.
+        as_number = position >= 0 and TRUTH_WORDS.get(text.lower()) == names[position]
+        if as_number and {*map(str, classes)} != {*TRUTH_WORDS.values()}:
+            position = -1
         if not 0 <= position < len(classes) and not may_be_new:
             raise InputError(
                 f"labels.{index}.label: expected a class of the model, got another label. If it "

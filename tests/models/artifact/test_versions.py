@@ -1,8 +1,9 @@
 """A folder keeps its last versions, and any number of writers and readers can share it."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import pytest
@@ -121,6 +122,26 @@ def test_of_two_children_of_one_parent_the_second_is_refused(tmp_path, folder, s
     elsewhere = shutil.copytree(folder, tmp_path / "candidate")
     write_artifact(elsewhere, parent.manifest, {GRAPH: b"graph 3"}, parent=parent)
     assert current(elsewhere) == 3
+
+
+def test_each_step_is_on_disk_before_the_next(folder, save, monkeypatch):
+    """After a power cut, the folder may be as it was when it was last synced."""
+    synced = []
+
+    def note(descriptor):
+        if os.path.samestat(os.fstat(descriptor), folder.parent.stat()):
+            synced.append("the folder's name")
+        elif os.path.samestat(os.fstat(descriptor), folder.stat()):
+            synced.append(
+                (graphs(folder), current(folder) if (folder / MANIFEST).exists() else None)
+            )
+
+    monkeypatch.setattr(os, "fsync", note)
+    save(0)
+    keep_versions(folder, 1)
+    save(1)
+    steps = ["the folder's name", ([0], None), ([0], 0), ([0, 1], 0), ([0, 1], 1)]
+    assert [step for step, _ in groupby(synced)] == steps
 
 
 def test_a_reader_outlives_the_deletion_of_its_version(folder, save):

@@ -7,7 +7,7 @@ from tests.service.store.asking import Asker
 from tests.support.postgres import programs, running_postgres
 from tests.support.server import serving
 
-COPIES = 12
+COPIES = 14
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from tests.service.wire import assert_error, at_once, post, roughly, scrape
 from tests.support.server import wait_until
 from viewfuse import ViewfuseError
 from viewfuse.client import Client
+from viewfuse_service.store.database import Database
+from viewfuse_service.store.labels import store_labels
 
 
 def named(count, row=ROW):
@@ -68,8 +70,30 @@ def test_a_new_class_must_be_meant(storing, asker):
     with Asker(storing, "numbered") as numbered:
         numbered.predict(named(2))
         assert_error(numbered.label({"r0": "wren"}, new_class=True), 422, "bad_label", "whole")
+        for truth in (True, "true"):
+            assert_error(numbered.label({"r0": truth}), 422, "unknown_class")
+            assert_error(numbered.label({"r0": truth}, new_class=True), 422, "bad_label")
         numbered.label({"r0": 5.0, "r1": "0"}, new_class=True)
         assert numbered.labels() == {"r0": 5, "r1": 0}
+
+
+def test_a_truth_value_is_the_label_of_a_model_of_two_classes(storing, asker):
+    asker.predict(named(1))
+    asker.page()
+    for classes, kept in (((0, 1), "1"), (("False", "True"), "True")):
+        with Database(storing.store).transaction() as connection:
+            store_labels(connection, asker.model, classes, [("r0", "True", False)])
+        assert asker.labels() == {"r0": kept}
+
+
+def test_two_spellings_that_are_added_at_once_make_one_class(storing, asker):
+    asker.predict(named(2))
+    asker.page()
+    with ThreadPoolExecutor(1) as pool, Database(storing.store).transaction() as connection:
+        store_labels(connection, asker.model, "xyz", [("r0", "Wren", True)])
+        second = pool.submit(asker.label, {"r1": "wren"}, new_class=True)
+        wait([second], timeout=0.3)  # Time to read the classes, unless it waits for this one.
+    assert asker.labels() == {"r0": "Wren", "r1": "Wren"}
 
 
 def test_texts_images_and_empty_cells_are_kept_as_they_came(storing):
