@@ -31,6 +31,7 @@ MEDIA_COST = 16
 """A row of a model with an image or a text counts as this many rows of vectors."""
 LEAST_EFFECT = 1e-5
 """Below this, an effect cannot be told from the rounding of float32."""
+_FLAGS = ("ood", "view_ood", "conflict", "view_conflict")
 
 
 class Effects(NamedTuple):
@@ -89,7 +90,7 @@ class Explainer:
             found["label"] = self._classes[trials.label]
             found["views"] = dict(zip(self._decoder.by_view, shares.tolist(), strict=True))
             found["features"] = _largest(effects, [e.on_label for e in effects], top)
-            if any(trials.answer[flag].any() for flag in ("ood", "view_ood", "conflict")):
+            if any(trials.answer[flag].any() for flag in _FLAGS):
                 found["strange"] = _largest(effects, [e.on_flags.clip(0) for e in effects], top)
             yield found
 
@@ -128,7 +129,8 @@ def _falls(trials: Trials, view: int, found: Readings) -> tuple[Array, Array]:
     elif answer["ood"]:
         flag = own.ood_score - found.ood_score
     else:
-        flag = (own.conflict_score - found.conflict_score) * answer["conflict"]
+        disputed = answer["conflict"] or answer["view_conflict"].any()
+        flag = (own.conflict_score - found.conflict_score) * disputed
     return own.evidence - found.evidence, flag
 
 

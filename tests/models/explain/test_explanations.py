@@ -76,7 +76,7 @@ def test_shares_add_up_to_the_log_odds_less_those_of_the_training_rows(tmp_path)
 def test_every_row_gets_its_label_and_only_flagged_rows_are_strange(name):
     predictor, instances = stored(name)
     answers, found = predictor.predict(instances), predictor.explain(instances, top=4)
-    flagged = answers.ood | answers.conflict | answers.view_ood.any(axis=1)
+    flagged = answers.ood | answers.conflict | (answers.view_ood | answers.view_conflict).any(1)
     assert [row["label"] for row in found] == answers.label.tolist()
     assert ["strange" in row for row in found] == flagged.tolist()
     for row, instance in zip(found, instances, strict=True):
@@ -138,6 +138,22 @@ def test_two_wild_cells_are_both_named_as_strange(name):
     assert first == {("caption", "2", 900), ("caption", "4", -900)}
 
 
+def test_a_row_whose_only_flag_is_a_views_conflict_is_strange():
+    predictor, (instance, *_) = stored("2/mgp")
+    batch = predictor.decoder.from_views({view: [value] for view, value in instance.items()})
+
+    def strange(raised):
+        def graph(copies):
+            outputs = predictor.run(copies)
+            flags = ("ood", "view_ood", "conflict", "view_conflict")
+            return outputs | {flag: np.full_like(outputs[flag], flag == raised) for flag in flags}
+
+        return next(predictor.explainer.explain(graph, batch)).get("strange")
+
+    assert strange("view_conflict")
+    assert (strange("view_conflict"), strange(None)) == (strange("conflict"), None)
+
+
 def test_a_very_wide_view_is_searched_in_blocks_within_the_stated_cost():
     spec, rows = ViewSpec(name="genes", width=6000), []
     manifest = stored("1/mgp")[0].manifest.model_copy(update={"views": (spec,), "classes": (0, 1)})
@@ -148,7 +164,7 @@ def test_a_very_wide_view_is_searched_in_blocks_within_the_stated_cost():
         rows.append(len(batch))
         chance, zeros = 1 / (1 + np.exp(-batch.inputs[0] @ slopes)), np.zeros(len(batch))
         outputs = dict.fromkeys(("label", "ood", "ood_score", "conflict", "conflict_score"), zeros)
-        outputs |= dict.fromkeys(("view_ood", "view_ood_score"), zeros[:, None])
+        outputs |= dict.fromkeys(("view_ood", "view_ood_score", "view_conflict"), zeros[:, None])
         return outputs | {"probabilities": np.column_stack([chance, 1 - chance])}
 
     decoder = Decoder([spec], {})
