@@ -6,9 +6,12 @@ from scipy import stats
 from sklearn import metrics
 
 from tests.support.scored import scored_rows
+from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data import ReadOptions
+from viewfuse.errors import DataError
 from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
 from viewfuse_training.evaluation.intervals import Jackknife
-from viewfuse_training.evaluation.slices import make_slices
+from viewfuse_training.evaluation.slices import make_slices, read_slices
 
 ROWS = scored_rows(400, np.random.default_rng(0))
 CLASSES = ("a", "b", "c")
@@ -115,6 +118,18 @@ def test_the_least_accurate_slice_comes_first():
     found = slice_findings(rows, ["x", "y", "bad", "absent"], CLASSES, Jackknife.of(400))
     assert [part.name for part in found] == ["bad", "x", "y"]
     assert found[1].figures["accuracy"].value == rows.right[slices == 0].mean()
+
+
+@pytest.mark.parametrize("dotted", [True, False])
+def test_a_models_own_feature_can_slice_its_rows(tmp_path, dotted):
+    header = "person.sex,person.age" if dotted else "sex,age"
+    (path := tmp_path / "rows.csv").write_text(f"{header},label\nm,7,a\nf,0.1,b\nm,,a\n")
+    views = (ViewSpec(name="person", width=2, features=("sex", "age"), categories={0: ("f", "m")}),)
+    for column, cells in (("person.sex", ["m", "f", "m"]), ("Age", ["7", "0.1", "(empty)"])):
+        found = read_slices(path, column, ReadOptions(), views=views)
+        assert [found.names[position] for position in found.positions] == cells
+    with pytest.raises(DataError, match=r"--by: .* has no column 'town'"):
+        read_slices(path, "town", ReadOptions(), views=views)
 
 
 def test_many_numbers_are_cut_into_quarters_and_rare_words_are_put_together():

@@ -1,12 +1,16 @@
 """Split the rows of a data set by one of its columns."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data import Purpose, ReadOptions, open_source
+from viewfuse.data.dataset import Dataset
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
 from viewfuse.inputs.spelling import fold
@@ -32,20 +36,47 @@ def read_slices(
     columns: ColumnRoles | None = None,
 ) -> Slices:
     """Read the data a second time, for `column` alone. Every reader can give a column as groups."""
-    known, positions = dict[str, int](), []
-    by_label = fold(column) == fold(options.label or (columns and columns.label) or "label")
-    options = options if by_label else replace(options, group=column)
-    try:
+
+    def read(options: ReadOptions, cells_of: Callable[[Dataset], Array | None]) -> Slices:
+        known, positions = dict[str, int](), []
         source = open_source(path, options, purpose=purpose, views=views, columns=columns)
         for chunk in source.chunks():
-            if (cells := chunk.labels if by_label else chunk.groups) is None:
+            if (cells := cells_of(chunk)) is None:
                 raise DataError(f"{path} has no column {column!r}")
             words, index = np.unique(cells.astype(str), return_inverse=True)
             codes = [known.setdefault(word, len(known)) for word in words.tolist()]
             positions.append(np.array(codes, dtype=np.int32)[index])
+        return make_slices(column, list(known), np.concatenate(positions))
+
+    if fold(column) == fold(options.label or (columns and columns.label) or "label"):
+        return read(options, lambda chunk: chunk.labels)
+    try:
+        return read(replace(options, group=column), lambda chunk: chunk.groups)
     except DataError as error:
+        # A column that is read as groups leaves its view, and a model cannot do without it.
+        with suppress(DataError):
+            return read(options, partial(_feature_cells, column))
         raise DataError(f"--by: {error}".replace("--group", "--by"), code=error.code) from error
-    return make_slices(column, list(known), np.concatenate(positions))
+
+
+def _feature_cells(column: str, rows: Dataset) -> Array | None:
+    """As words, the cells of the one feature that goes by this name, with or without its view."""
+    named = [
+        (view, place)
+        for name, view in rows.views.items()
+        for place, feature in enumerate(view.features or ())
+        if fold(column) in (fold(feature), fold(f"{name}.{feature}"))
+    ]
+    if len(named) != 1:
+        return None
+    view, place = named[0]
+    values, index = np.unique(view.values[:, place], return_inverse=True)
+    names = view.categories.get(place)
+    words = (
+        "" if np.isnan(value) else names[int(value)] if names else str(value).removesuffix(".0")
+        for value in values
+    )
+    return np.array(list(words))[index]
 
 
 def make_slices(column: str, words: list[str], positions: Array) -> Slices:
