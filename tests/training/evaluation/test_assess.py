@@ -20,6 +20,7 @@ from viewfuse_training.evaluation import scan
 from viewfuse_training.evaluation.assess import assess
 from viewfuse_training.evaluation.figures import SliceFindings
 from viewfuse_training.evaluation.findings import Slicing
+from viewfuse_training.evaluation.promises import calibration_counts
 from viewfuse_training.evaluation.report.page import check_destination, render, write_report
 from viewfuse_training.evaluation.report.tables import summarise
 from viewfuse_training.evaluation.slices import Slices
@@ -136,6 +137,19 @@ def test_a_broken_view_is_named_in_a_note_and_in_the_advice(predictor):
     assert "check the view 'image': it is flagged in 100%" in found.notes[0]
     assert "Check the view 'image'" in found.promises[0].advice
     assert found.to_json()["verdict"] == summarise(found)[0].rows[0][1] == "broken"
+
+
+def test_a_class_with_too_few_calibration_rows_is_shown_as_promised_nothing(predictor, monkeypatch):
+    figures = predictor.manifest.figures
+    assert sum(figures["held_out_counts"]) == predictor.manifest.calibration.rows
+    monkeypatch.setitem(figures, "held_out_counts", [90, 90, 5])
+    rows = blobs(300, seed=1)
+    mislabelled = replace(rows, labels=np.where(np.arange(300) < 100, "wren", rows.labels))
+    verdict, advice, *_ = summarise(assess(predictor, Source.of(mislabelled), sample_rows=0))
+    assert ["Set coverage of wren", "unclear", "nothing"] in [row[:3] for row in verdict.rows]
+    assert "Label more rows" in dict(advice.rows)["Set coverage of wren"]
+    monkeypatch.delitem(figures, "held_out_counts")
+    assert list(calibration_counts(predictor.manifest).values()) == figures["class_counts"]
 
 
 @pytest.mark.parametrize("artifact", ["mgp_artifact", "etp_artifact"])

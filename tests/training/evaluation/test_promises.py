@@ -7,15 +7,17 @@ import pytest
 
 from tests.support.scored import scored_rows
 from viewfuse.artifact.manifest import Calibration
+from viewfuse_training.calibration.sets import rows_needed
 from viewfuse_training.evaluation.intervals import Jackknife
 from viewfuse_training.evaluation.promises import advise, judge, suspect_view
 
 
-def verdicts(rows, calibration_rows=600, **promised):
+def verdicts(rows, calibration_rows=600, counts=(), **promised):
     rates = {"ood_rate": 0.05, "conflict_rate": 0.05, "coverage": 0.95}
     calibration = Calibration(rows=calibration_rows, **rates | {"coverage_by": "class"} | promised)
     classes = range(rows.probabilities.shape[1])
-    found = judge(rows, classes, calibration, Jackknife.of(len(rows), rows.groups))
+    counts = dict.fromkeys(classes, calibration_rows / len(classes)) | dict(counts)
+    found = judge(rows, counts, calibration, Jackknife.of(len(rows), rows.groups))
     return {promise.name: promise for promise in found}
 
 
@@ -56,6 +58,19 @@ def test_a_class_that_is_not_covered_breaks_its_own_promise_only_if_one_was_made
     assert [promise.name for promise in broken] == ["coverage.7"]
     assert "Label more rows of the class '7'" in advise(broken[0], None, False).advice
     assert not any_broken(verdicts(rows, coverage_by="all"))
+
+
+@pytest.mark.parametrize("coverage", [0.9, 0.95, 0.97])
+def test_a_class_that_training_could_promise_nothing_shows_its_figure_and_breaks_nothing(coverage):
+    rows = scored_rows(900, np.random.default_rng(0))
+    rows, needed = replace(rows, covered=rows.truth != 2), rows_needed(1 - coverage)
+    enough, few = (
+        verdicts(rows, counts={2: count}, coverage=coverage)["coverage.2"]
+        for count in (needed, needed - 1)
+    )
+    assert (enough.verdict, enough.made) == ("broken", True)
+    assert (few.verdict, few.made, few.measured) == ("unclear", False, 0)
+    assert "too few calibration rows" in advise(few, "sound", False).advice
 
 
 def test_the_promises_of_a_decision_are_held_to_the_letter():

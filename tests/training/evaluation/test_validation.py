@@ -1,13 +1,16 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.support.synthetic import blobs
+from viewfuse import Predictor
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
 from viewfuse_training.evaluation.validation.baseline import logistic_probabilities
 from viewfuse_training.evaluation.validation.folds import group_keys, held_out_rows
+from viewfuse_training.evaluation.validation.run import validate
 from viewfuse_training.settings import Settings
 
 
@@ -34,6 +37,25 @@ def test_a_named_group_and_the_copies_of_a_row_stay_in_one_fold():
 def test_more_folds_than_groups_are_refused():
     with pytest.raises(DataError, match="cannot make 4 folds: the data has 3 groups"):
         folds_of(replace(blobs(120), groups=np.arange(120) % 3))
+
+
+def test_rows_that_were_kept_for_their_flag_are_learnt_and_not_measured(mgp_artifact, monkeypatch):
+    predictor, learnt = Predictor.load(mgp_artifact, device="cpu", threads=1), []
+
+    def train(rows, *_, **__):
+        learnt.append((~rows.sampled).sum())
+        return SimpleNamespace(predictor=lambda: predictor)
+
+    monkeypatch.setattr("viewfuse_training.pipeline.train", train)
+    rows = Dataset.join([blobs(40, seed=2, spread=6), blobs(60, seed=1)])
+    found, answers = validate(replace(rows, sampled=np.arange(100) >= 40), Settings(), 2)
+    assert (sum(learnt), len(answers), found.clean.rows) == (40, 100, 60)
+    assert found.clean.ood_rate == answers.ood[40:].mean() < answers.ood.mean()
+    assert found.protocols.clean.ood_rate < 0.2
+    assert found.validation.baseline["accuracy"].new == found.clean.accuracy
+    assert found.validation.baseline["balanced_accuracy"].new == pytest.approx(found.clean.accuracy)
+    assert min(found.validation.fold_accuracy) > 0.9
+    assert "40 rows were kept for their flag" in found.notes[-1]
 
 
 @pytest.mark.parametrize("kind", ["number", "category", "text"])

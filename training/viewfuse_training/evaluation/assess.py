@@ -18,6 +18,7 @@ from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
 from viewfuse_training.evaluation.metrics import Tally
 from viewfuse_training.evaluation.promises import (
     advise,
+    calibration_counts,
     judge,
     suspect_view,
     worst_first,
@@ -56,12 +57,12 @@ def assess(
     progress, manifest = progress or Progress(), predictor.manifest
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
     scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), Strangeness()
-    notes, fairness = list[str](), Fairness(source, manifest, learnt)
+    notes, fairness = list[str](), Fairness(source, learnt, manifest.figures["rows"])
     drivers, start = Drivers(predictor, sample_rows, seed), 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
         places, start = np.arange(start, start + len(rows)), start + len(rows)
         drivers.add(batch, fair := fairness.select(rows))
-        if fair is not None:
+        if not fair.all():
             rows, batch, places = rows.take(fair), batch.take(fair), places[fair]
         if len(rows):
             fairness.add(batch)
@@ -121,7 +122,8 @@ def conclude(
             f"check the view '{suspect}': it is flagged in {rates[suspect]:.0%} of its rows, far "
             "more often than the others",
         ]
-    promises = judge(rows, classes, manifest.calibration, jackknife)
+    counts = dict.fromkeys(classes, 0.0) | calibration_counts(manifest)
+    promises = judge(rows, counts, manifest.calibration, jackknife)
     grouped = manifest.columns.group is not None
     risk = risk_at(scan.tally.right, scan.tally.wrong, COVERAGES)
     return findings.Evaluation(

@@ -28,14 +28,14 @@ class Drivers:
             min(most_rows, affordable, rows_that_fit(predictor.manifest.views)), seed
         )
 
-    def add(self, batch: Batch, chosen: Array | None) -> None:
+    def add(self, batch: Batch, chosen: Array) -> None:
         columns = {"present": batch.present}
         for view, spec in enumerate(self._predictor.manifest.views):
             columns[f"view {view}"] = batch.inputs[view]
             if spec.kind == "text":
                 texts = batch.originals.get(spec.name, [None] * len(batch))
                 columns[f"text {spec.name}"] = np.array(texts, dtype=object)
-        self._sample.add(columns if chosen is None else {n: c[chosen] for n, c in columns.items()})
+        self._sample.add({name: values[chosen] for name, values in columns.items()})
 
     def ranking(self, progress: Progress) -> dict[str, Any] | None:
         predictor, columns = self._predictor, self._sample.columns

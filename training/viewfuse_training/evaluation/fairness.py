@@ -5,7 +5,6 @@ from itertools import islice
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Manifest
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.inputs.batch import Array, Batch
@@ -20,21 +19,23 @@ FEWEST_DRAWN = 30
 
 
 class Fairness:
-    """`learnt` holds the digests of the model's training rows, if it keeps them."""
+    """`learnt` holds the digests of the rows that the model was `trained_on`, if it keeps them."""
 
-    def __init__(self, source: Source, manifest: Manifest, learnt: Array | None) -> None:
-        self._learnt, self._trained_on = learnt, manifest.figures["rows"]
+    def __init__(self, source: Source, learnt: Array | None = None, trained_on: int = 0) -> None:
+        self._learnt, self._trained_on = learnt, trained_on
         self._total = self._drawn = source.rows
         if any(chunk.sampled is not None for chunk in islice(source.chunks(), 1)):
             self._drawn = sum(map(_count_drawn, source.chunks()))
-        self._rows = self._learnt_rows = 0
+        self._rows = self._drawn if self._drawn >= FEWEST_DRAWN else self._total
+        self._learnt_rows = 0
 
-    def select(self, rows: Dataset) -> Array | None:
-        """A mask of the rows that count, or None for all."""
-        return rows.sampled if self._drawn >= FEWEST_DRAWN else None
+    def select(self, rows: Dataset) -> Array:
+        """A mask of the rows that count."""
+        if rows.sampled is None or self._rows == self._total:
+            return np.ones(len(rows), dtype=bool)
+        return rows.sampled
 
     def add(self, batch: Batch) -> None:
-        self._rows += len(batch)
         if self._learnt is not None:
             self._learnt_rows += int(np.isin(row_digests(batch), self._learnt).sum())
 

@@ -74,7 +74,8 @@ class Slicing:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    fold_accuracy: list[float]
+    fold_accuracy: list[float | None]
+    """None for a fold that holds no row that counts."""
     baseline: dict[str, Change] | None
     """From logistic regression (`old`) to the model (`new`). None if every view is an image."""
 

@@ -1,12 +1,13 @@
 """Judge what training promised by what labelled rows show, and say what to do about it."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Calibration, Label
+from viewfuse.artifact.manifest import Calibration, Label, Manifest
+from viewfuse.explain.explainer import class_prior
 from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.intervals import Jackknife
@@ -38,6 +39,8 @@ class Promise:
     """The promise, less the error with which its threshold could be set."""
     rows: int
     advice: str = ""
+    made: bool = True
+    """False for the coverage of a class that had too few calibration rows to be promised it."""
 
     @property
     def kind(self) -> str:
@@ -57,15 +60,24 @@ class _Claim(NamedTuple):
     """In standard errors of a rate on `calibration_rows`."""
     calibration_rows: float = 1.0
     level: float = PROMISE_LEVEL
+    made: bool = True
 
 
 _FLOORS = ("coverage", "min_recall")
 """These promise at least a share of successes, and the others at most a share of failures."""
 
 
+def calibration_counts(manifest: Manifest) -> dict[Label, float]:
+    """Each class's calibration rows. Where they were not counted, its share of training tells."""
+    estimate = (class_prior(manifest) * manifest.calibration.rows).round().tolist()
+    counts = manifest.figures.get("held_out_counts", estimate)
+    return dict(zip(manifest.classes, counts, strict=True))
+
+
 def judge(
-    rows: ScoredRows, classes: Sequence[Label], promised: Calibration, jackknife: Jackknife
+    rows: ScoredRows, classes: Mapping[Label, float], promised: Calibration, jackknife: Jackknife
 ) -> list[Promise]:
+    """`classes` gives the number of calibration rows of each class, in their order."""
     return [_verdict(claim, jackknife) for claim in _claims(rows, classes, promised)]
 
 
@@ -75,7 +87,12 @@ def advise(promise: Promise, suspect: str | None, trained_with_groups: bool) -> 
         return promise
     label = promise.name.partition(".")[2]
     recalibrate = "fit the thresholds on rows like these with `viewfuse calibrate`"
-    if promise.verdict == "unclear":
+    if not promise.made:
+        advice = (
+            "The class had too few calibration rows to be promised any coverage, so its sets may "
+            "often miss it. Label more rows of it, and train again."
+        )
+    elif promise.verdict == "unclear":
         advice = f"Evaluate on more rows{' of the class' if label else ''}, or on more groups."
     elif suspect:
         advice = f"Check the view '{suspect}', which is flagged far more often than the others."
@@ -94,7 +111,7 @@ def advise(promise: Promise, suspect: str | None, trained_with_groups: bool) -> 
 def doubt(promises: Iterable[Promise], verdicts: Container[Verdict], advice: str) -> list[Promise]:
     """Make these `verdicts` unclear, since the rows are no fair test of them."""
     return worst_first(
-        replace(p, verdict="unclear", advice=advice) if p.verdict in verdicts else p
+        replace(p, verdict="unclear", advice=advice) if p.made and p.verdict in verdicts else p
         for p in promises
     )
 
@@ -111,7 +128,9 @@ def suspect_view(flag_rates: Mapping[str, float], expected: float) -> str | None
     return ranked[0] if first > STANDS_OUT * max(second, expected) else None
 
 
-def _claims(rows: ScoredRows, classes: Sequence[Label], promised: Calibration) -> Iterator[_Claim]:
+def _claims(
+    rows: ScoredRows, classes: Mapping[Label, float], promised: Calibration
+) -> Iterator[_Claim]:
     every, missed, known = np.ones(len(rows), dtype=bool), ~rows.covered, promised.rows
     yield _Claim("coverage", promised.coverage, missed, every, COVERAGE_ALLOWANCE, known)
     yield _Claim("ood_rate", promised.ood_rate, rows.ood, every, FLAG_ALLOWANCE, known)
@@ -120,16 +139,19 @@ def _claims(rows: ScoredRows, classes: Sequence[Label], promised: Calibration) -
         yield _Claim("conflict_rate", rate, rows.conflict, several, FLAG_ALLOWANCE, known)
     if promised.max_error is not None:
         yield _Claim("max_error", promised.max_error, ~rows.right, ~rows.refer)
-    for position, label in enumerate(classes):
+    for position, (label, behind) in enumerate(classes.items()):
         own = rows.truth == position
         if (recall := promised.min_recall.get(str(label))) is not None:
             level = _shared(len(promised.min_recall))
             yield _Claim(f"min_recall.{label}", recall, ~rows.right, own, level=level)
         if promised.coverage_by == "class":
-            # The manifest does not count each class, so take it to be as common as it is here.
-            behind = max(known * float(own.mean()), 1)
-            claim = _Claim(f"coverage.{label}", promised.coverage, missed, own, COVERAGE_ALLOWANCE)
-            yield claim._replace(calibration_rows=behind, level=_shared(len(classes)))
+            # The lowest threshold that n rows can set still misses 1 in n + 1 new rows.
+            made = (behind + 1) * (1 - promised.coverage) > 1 - 1e-9
+            allowance = COVERAGE_ALLOWANCE if made else 0
+            claim = _Claim(f"coverage.{label}", promised.coverage, missed, own, allowance)
+            yield claim._replace(
+                calibration_rows=max(behind, 1), level=_shared(len(classes)), made=made
+            )
 
 
 def _shared(promises: int) -> float:
@@ -148,7 +170,7 @@ def _verdict(claim: _Claim, jackknife: Jackknife) -> Promise:
     failures = jackknife.share(claim.failed, claim.among, claim.level)
     low, high = failures.interval if failures else (0.0, 1.0)
     verdict: Verdict = "unclear"
-    if low > limit:
+    if claim.made and low > limit:
         verdict = "broken"
     elif failures and failures.value <= limit and high <= min(KEPT_FACTOR * limit, (1 + limit) / 2):
         verdict = "kept"
@@ -160,4 +182,5 @@ def _verdict(claim: _Claim, jackknife: Jackknife) -> Promise:
         verdict=verdict,
         tolerated=turned(limit),
         rows=int(claim.among.sum()),
+        made=claim.made,
     )

@@ -133,11 +133,14 @@ def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
         )
 
 
-def held_out_figures(head: Head, measures: Measures, labels: Tensor) -> dict[str, float]:
+def held_out_figures(
+    head: Head, measures: Measures, labels: Tensor
+) -> dict[str, float | list[int]]:
     """The accuracy is that of `label`, which costs and recalls move off the likeliest class."""
     right = head(*measures)["label"] == labels
     truth = measures.probabilities.gather(1, labels[:, None]).clamp(min=1e-12)
     return {
         "held_out_accuracy": round(float(right.float().mean()), 4),
         "held_out_nll": round(float(-truth.log().mean()), 4),
+        "held_out_counts": labels.bincount(minlength=measures.probabilities.shape[1]).tolist(),
     }

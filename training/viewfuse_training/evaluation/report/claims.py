@@ -129,11 +129,11 @@ def _classes(classes: Sequence[ClassFindings], figures: Sequence[str]) -> TextTa
 
 
 def _verdict(found: Evaluation) -> TextTable:
-    alike: dict[tuple[str, str, bool], list[Promise]] = {}
-    for promise in found.promises:
-        alike.setdefault((promise.verdict, promise.kind, "." in promise.name), []).append(promise)
+    alike: dict[tuple[str, str, bool, bool], list[Promise]] = {}
+    for p in found.promises:
+        alike.setdefault((p.verdict, p.kind, "." in p.name, p.made), []).append(p)
     rows: list[list[str]] = []
-    for (verdict, kind, _), promises in alike.items():
+    for (verdict, kind, *_), promises in alike.items():
         if verdict == "broken" or len(promises) <= LISTED_PROMISES:
             rows += map(_promise_row, promises)
         else:
@@ -164,14 +164,15 @@ def _title(promise: Promise) -> str:
 
 
 def _bound(promise: Promise) -> str:
-    return f"at {'least' if promise.is_floor else 'most'} {100 * promise.promised:g}%"
+    bound = f"at {'least' if promise.is_floor else 'most'} {100 * promise.promised:g}%"
+    return bound if promise.made else "nothing"
 
 
 def _advice(found: Evaluation) -> TextTable:
-    """Only for the worst verdict: once a promise is broken, more test rows are not the point."""
+    """Once a promise is broken, more test rows for the unclear ones are not the point."""
     by_advice: dict[str, list[str]] = {}
     for promise in found.promises:
-        if promise.advice and promise.verdict == found.verdict:
+        if promise.advice and (promise.verdict == found.verdict or not promise.made):
             by_advice.setdefault(promise.advice, []).append(_title(promise))
     rows = [[_some(titles), printable(advice)] for advice, titles in by_advice.items()]
     return TextTable("What to do", ["For", "Step"], rows, prose=("Step",))

@@ -16,6 +16,7 @@ from viewfuse.predictions import FIELDS, LABELS
 from viewfuse_training import pipeline
 from viewfuse_training.evaluation.answers import true_class_chance
 from viewfuse_training.evaluation.assess import conclude, default_sample
+from viewfuse_training.evaluation.fairness import Fairness
 from viewfuse_training.evaluation.findings import CrossValidation, Evaluation
 from viewfuse_training.evaluation.intervals import Change, Jackknife
 from viewfuse_training.evaluation.protocols import Protocols
@@ -63,6 +64,8 @@ def validate(
     classes, keys = tuple(distinct.tolist()), group_keys(rows, truth, settings)
     held, quiet = held_out_rows(truth, keys, folds, seed), _OnceEach(progress)
     rows = replace(rows, notes=())
+    fairness = Fairness(Source.of(rows))
+    fair = fairness.select(rows)
     scan, protocols, pieces, unlearnt = None, None, [], set[Label]()
     for test in progress.track(held, f"training {folds} folds"):
         training = rows.take(np.setdiff1d(np.arange(len(rows)), test))
@@ -73,13 +76,16 @@ def validate(
             manifest = predictor.manifest
             scan = Scan(classes, manifest.views, 0, seed)
             size = default_sample(manifest) if sample_rows is None else sample_rows
-            protocols = _protocols(predictor, own, size, seed, progress)
+            protocols = _protocols(predictor, own.take(fair[test]), size, seed, progress)
         start = 0
         for part, batch in read_pieces(predictor, Source.of(own), "a fold", quiet, []):
             outputs = _for_all_classes(predictor.run(batch), predictor.classes, classes)
             places, start = test[start : start + len(part)], start + len(part)
-            scan.add(part, batch, outputs, slices.positions[places] if slices else None)
             pieces.append(outputs | {"present": batch.present})
+            if (kept := fair[places]).any():
+                counted = {name: values[kept] for name, values in outputs.items()}
+                within = slices.positions[places[kept]] if slices else None
+                scan.add(part.take(kept), batch.take(kept), counted, within)
     assert scan is not None
     order = np.concatenate(held).argsort()
     outputs = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in pieces[0]}
@@ -94,12 +100,12 @@ def validate(
         notes.append("the robustness protocols and the faults were tried on the first fold alone")
     if keys is not None and rows.groups is None:
         notes.append("some rows are copies or near copies of others, and share their fold")
-    found = conclude(scan, manifest, protocols, notes, slices=slices, seed=seed)
+    found = fairness.qualify(conclude(scan, manifest, protocols, notes, slices=slices, seed=seed))
     right = outputs["label"] == truth
     baseline = logistic_probabilities(rows, truth, held)
     summary = CrossValidation(
-        [float(right[test].mean()) for test in held],
-        _against(baseline, outputs, truth, Jackknife.of(len(rows), keys, seed)),
+        [float(right[test][fair[test]].mean()) if fair[test].any() else None for test in held],
+        _against(baseline, outputs, truth, fair, Jackknife.of(len(rows), keys, seed)),
     )
     views = [spec.name for spec in manifest.views]
     answers = Predictions.from_outputs(outputs, present, classes, views)
@@ -130,16 +136,22 @@ def _for_all_classes(
 
 
 def _against(
-    baseline: Array | None, outputs: Mapping[str, Array], truth: Array, jackknife: Jackknife
+    baseline: Array | None,
+    outputs: Mapping[str, Array],
+    truth: Array,
+    fair: Array,
+    jackknife: Jackknife,
 ) -> dict[str, Change] | None:
     if baseline is None:
         return None
     right = baseline.argmax(axis=1) == truth, outputs["label"] == truth
     # With each row weighed by how rare its class is, the mean of `right` is the mean recall.
-    weights = len(truth) / (truth.max() + 1) / np.bincount(truth)[truth]
+    counts = np.bincount(truth, fair)
+    weights = fair.sum() / np.count_nonzero(counts) / counts[truth].clip(1)
     values = {
         "accuracy": right,
         "balanced_accuracy": [weights * hits for hits in right],
         "nll": [-np.log(true_class_chance(p, truth)) for p in (baseline, outputs["probabilities"])],
     }
-    return {name: c for name, (old, new) in values.items() if (c := jackknife.change(old, new))}
+    change = jackknife.take(fair).change
+    return {name: c for name, (old, new) in values.items() if (c := change(old[fair], new[fair]))}
