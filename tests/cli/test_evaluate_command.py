@@ -1,14 +1,32 @@
 import json
 import os
+import sys
 from dataclasses import replace
+from subprocess import CompletedProcess
 
 import numpy as np
 import pandas
 import pytest
 
-from tests.support.command import assert_refused, viewfuse
+from tests.support import command
+from tests.support.command import assert_refused
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
+from viewfuse_cli.main import main
+
+
+@pytest.fixture
+def viewfuse(monkeypatch, capsys):
+    """The command in this process, which has already paid for its imports."""
+    monkeypatch.setattr("viewfuse_cli.main._size_thread_pools", lambda: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["viewfuse", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return CompletedProcess(sys.argv, ended.value.code, *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture
@@ -19,7 +37,7 @@ def data(tmp_path):
     return tmp_path / "test.npz"
 
 
-def test_json_with_ood_rows_and_a_report(mgp_artifact, data):
+def test_json_with_ood_rows_and_a_report(viewfuse, mgp_artifact, data):
     report, strange = data.with_name("report.html"), data.with_name("strange.npz")
     result = viewfuse(
         "evaluate", mgp_artifact, data, "--json", "--ood", strange, "--report", report
@@ -35,7 +53,7 @@ def test_json_with_ood_rows_and_a_report(mgp_artifact, data):
 
 def test_tables_need_no_torch_and_no_unicode_terminal(mgp_artifact, data):
     environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
-    result = viewfuse("evaluate", mgp_artifact, data, env=environment)
+    result = command.viewfuse("evaluate", mgp_artifact, data, env=environment)
     assert result.returncode == 0, result.stderr
     for phrase in (
         "on 90 rows",
@@ -52,11 +70,13 @@ def test_tables_need_no_torch_and_no_unicode_terminal(mgp_artifact, data):
     assert not imported & {"torch", "sklearn", "matplotlib"}
 
 
-def test_data_without_labels_is_refused(mgp_artifact, data):
+def test_data_without_labels_is_refused(viewfuse, mgp_artifact, data):
     assert_refused(viewfuse("evaluate", mgp_artifact, data.with_name("strange.npz")), "label")
 
 
-def test_the_ood_data_needs_neither_the_split_nor_the_label_of_the_data(mgp_artifact, data):
+def test_the_ood_data_needs_neither_the_split_nor_the_label_of_the_data(
+    viewfuse, mgp_artifact, data
+):
     parts = {"train": blobs(30, seed=3), "test": blobs(20, seed=4)}
     named = {
         f"{name}_{part}": values
@@ -78,7 +98,9 @@ def write_table(path, rows, **columns):
     return path
 
 
-def test_strict_fails_on_a_broken_promise_and_the_worst_site_comes_first(mgp_artifact, tmp_path):
+def test_strict_fails_on_a_broken_promise_and_the_worst_site_comes_first(
+    viewfuse, mgp_artifact, tmp_path
+):
     rows, sites = blobs(300, seed=1), np.array(["east", "west", "north"])[np.arange(300) % 3]
     mislabelled = replace(rows, labels=np.where(sites == "west", "gull", rows.labels))
     for own, status in ((rows, 0), (mislabelled, 1)):
@@ -95,14 +117,16 @@ def test_strict_fails_on_a_broken_promise_and_the_worst_site_comes_first(mgp_art
     assert_refused(viewfuse("evaluate", mgp_artifact, data, "--by", "town"), "--by", "'town'")
 
 
-def test_compare_prints_a_verdict_and_passes_strict_for_the_same_model(mgp_artifact, data):
+def test_compare_prints_a_verdict_and_passes_strict_for_the_same_model(
+    viewfuse, mgp_artifact, data
+):
     version = Predictor.load(mgp_artifact, device="cpu").version
     result = viewfuse("compare", f"{mgp_artifact}@{version}", mgp_artifact, data, "--strict")
     assert result.returncode == 0, result.stderr
     assert "Neither model is clearly better" in result.stdout
 
 
-def test_validate_answers_each_row_by_a_model_that_never_saw_its_group(tmp_path):
+def test_validate_answers_each_row_by_a_model_that_never_saw_its_group(viewfuse, tmp_path):
     rows, ids = blobs(150), [f"r{row}" for row in range(150)]
     subjects = np.arange(150) % 6
     labels = np.where((subjects == 0) & (rows.labels == "wren"), "kiwi", rows.labels)

@@ -19,6 +19,8 @@ def scored_rows(count, random, *, classes=3, coverage=0.95, flags=0.05, **column
         "ood": random.random(count) < flags,
         "conflict": random.random(count) < flags,
         "refer": random.random(count) < 0.2,
-        "several_views": np.ones(count, dtype=bool),
+        "present": np.ones((count, 2), dtype=bool),
+        **dict.fromkeys(("view_weights", "view_ood", "view_conflict"), np.zeros((count, 2))),
+        "ood_score": np.zeros(count),
     }
     return ScoredRows(**drawn | columns)

@@ -72,6 +72,40 @@ def test_figures_agree_with_scikit_learn_on_the_predictions(predictor, rows, fou
     assert {kind: sum(c) for kind, c in counts.items()} == {"data": 300, "ood": 80, "far_ood": 60}
 
 
+def parts_with_figures(found):
+    run, views = found.protocols, found.views.values()
+    ablations = [part for view in views for part in (view.alone, view.left_out)]
+    protocols = [run.clean, run.noise, run.missing_views, run.conflict, run.far_ood]
+    return [*views, *ablations, *protocols, *run.faults.values(), found.ood]
+
+
+def test_the_figures_of_views_protocols_and_faults_come_again_with_intervals(found):
+    for part in parts_with_figures(found):
+        plain = {name: v for name, v in vars(part).items() if isinstance(v, float)}
+        assert plain.keys() - {"ece_floor"} <= part.figures.keys()
+        for name in plain.keys() & part.figures.keys():
+            value, (low, high) = part.figures[name].value, part.figures[name].interval
+            assert low <= value == pytest.approx(plain[name], abs=1e-5), (part, name)
+            assert value <= high > low
+    risks = [estimate.value for estimate in found.risk_coverage.figures.values()]
+    assert risks == pytest.approx(np.take(found.risk_coverage.risk, [99, 94, 89, 79, 69, 49]))
+
+
+def test_their_intervals_are_wider_where_the_rows_of_a_group_are_alike(predictor, rows):
+    owners = np.arange(120) % 12
+    alone, grouped = (
+        assess(predictor, Source.of(replace(rows.take(owners), groups=groups)), sample_rows=100)
+        for groups in (None, owners)
+    )
+
+    def widths(found):
+        view, run = found.views["sound"], found.protocols
+        figures = view.figures["weight"], view.alone.figures["nll"], run.clean.figures["nll"]
+        return np.array([np.ptp(estimate.interval) for estimate in figures])
+
+    assert (widths(grouped) > 2 * widths(alone)).all()
+
+
 def test_the_sample_is_stated(found):
     assert (found.clean.rows, found.protocols.clean.rows) == (300, 60)
     assert "sample of 60 of the 300 rows" in text_of(found)
@@ -124,6 +158,7 @@ def test_unseen_classes_are_counted_apart_and_named(predictor):
     labels = np.char.upper(rows.labels)
     found = assess(predictor, Source.of(replace(rows, labels=labels)), sample_rows=0)
     assert (found.clean.rows, found.unseen_classes.rows, found.protocols) == (90, 30, None)
+    assert found.unseen_classes.figures["auroc"].value == pytest.approx(found.unseen_classes.auroc)
     assert "30 of 120 rows" in found.notes[0]
     assert "'KIWI'" in found.notes[0]
     assert f"{found.clean.accuracy * 0.75:.2%}" in found.notes[0]

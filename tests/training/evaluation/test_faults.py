@@ -3,7 +3,7 @@ import pytest
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.inputs.batch import Batch
-from viewfuse_training.evaluation.faults import FAULTS, UNIT_FACTORS
+from viewfuse_training.evaluation.damage.faults import FAULTS, UNIT_FACTORS
 from viewfuse_training.evaluation.protocols import Protocols
 
 ROWS = 300

@@ -9,7 +9,12 @@ from tests.support.scored import scored_rows
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import ReadOptions
 from viewfuse.errors import DataError
-from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
+from viewfuse_training.evaluation.figures import (
+    class_findings,
+    detection_figures,
+    overall_figures,
+    slice_findings,
+)
 from viewfuse_training.evaluation.intervals import Jackknife
 from viewfuse_training.evaluation.slices import make_slices, read_slices
 
@@ -82,6 +87,25 @@ def test_intervals_hold_the_truth_when_groups_differ_and_only_if_the_groups_are_
     with_groups, without = np.mean(held, axis=0)
     assert 0.91 < with_groups < 0.99
     assert without < 0.75
+
+
+def test_the_views_of_a_row_count_as_one_row_if_they_go_together():
+    hits, jackknife = np.arange(100) < 30, Jackknife.of(100)
+    cells = jackknife.share(np.tile(hits[:, None], 4), np.ones((100, 4), dtype=bool))
+    assert cells.interval == pytest.approx(jackknife.share(hits).interval, abs=0.002)
+
+
+def test_the_interval_of_fpr95_allows_for_the_error_of_its_threshold():
+    random, truth = np.random.default_rng(0), stats.norm.cdf(stats.norm.ppf(0.95) - 2)
+
+    def rows(count, mean):
+        scores = random.normal(mean, size=count)
+        return {"ood": scores > 2, "ood_score": scores, "uncertainty": scores}
+
+    trials = (detection_figures(rows(200, 0), rows(400, 2), Jackknife.of(600)) for _ in range(100))
+    low, high = np.array([trial["fpr95"].interval for trial in trials]).T
+    assert ((low <= truth) & (truth <= high)).sum() >= stats.binom.ppf(0.001, 100, 0.95)
+    assert (high - low).mean() < 0.35
 
 
 def test_every_interval_holds_the_figure_of_endless_rows():

@@ -71,6 +71,7 @@ def test_chunks_add_up_to_the_whole():
         tally.add({name: values[rows] for name, values in outputs.items()}, labels[rows])
     chunked, whole = asdict(tally.metrics()), asdict(measure(outputs, labels))
     assert chunked.pop("ece_floor") == pytest.approx(whole.pop("ece_floor"), rel=0.1)
+    assert chunked.pop("figures") == whole.pop("figures") == {}
     assert chunked == pytest.approx(whole)
 
 

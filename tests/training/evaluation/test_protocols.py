@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.inputs.batch import Batch
-from viewfuse_training.evaluation.perturbations import add_noise, drop_views, make_conflict
+from viewfuse_training.evaluation.damage.perturbations import add_noise, drop_views, make_conflict
 from viewfuse_training.evaluation.protocols import Protocols
 
 CLASSES = 4

@@ -1,6 +1,6 @@
 """What a model answered for each of some labelled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -21,8 +21,11 @@ class ScoredRows:
     ood: Array
     conflict: Array
     refer: Array
-    several_views: Array
-    """Only such a row can raise `conflict`."""
+    ood_score: Array
+    present: Array
+    view_weights: Array
+    view_ood: Array
+    view_conflict: Array
     groups: Array | None = None
     slices: Array | None = None
 
@@ -36,15 +39,14 @@ class ScoredRows:
         slices: Array | None = None,
     ) -> "ScoredRows":
         sets = outputs["prediction_set"]
-        copied = ("label", "probabilities", "uncertainty", "ood", "conflict", "refer")
         return cls(
             truth=truth,
             covered=sets[np.arange(len(truth)), truth],
             set_size=sets.sum(axis=1),
-            several_views=present.sum(axis=1) > 1,
+            present=present,
             groups=groups,
             slices=slices,
-            **{name: outputs[name] for name in copied},
+            **{field.name: outputs[field.name] for field in fields(cls) if field.name in outputs},
         )
 
     def __len__(self) -> int:
@@ -57,6 +59,11 @@ class ScoredRows:
     @property
     def right(self) -> Array:
         return self.label == self.truth
+
+    @property
+    def several_views(self) -> Array:
+        """Only such a row can raise `conflict`."""
+        return self.present.sum(axis=1) > 1
 
     def take(self, rows: Array) -> "ScoredRows":
         return ScoredRows(**{name: values[rows] for name, values in self.columns.items()})

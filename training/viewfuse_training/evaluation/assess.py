@@ -13,8 +13,14 @@ from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation import findings
 from viewfuse_training.evaluation.drivers import Drivers
 from viewfuse_training.evaluation.fairness import Fairness
-from viewfuse_training.evaluation.figures import class_findings, overall_figures, slice_findings
-from viewfuse_training.evaluation.intervals import FEW_GROUPS, Jackknife
+from viewfuse_training.evaluation.figures import (
+    class_findings,
+    overall_figures,
+    risk_figures,
+    slice_findings,
+    view_figures,
+)
+from viewfuse_training.evaluation.intervals import FEW_GROUPS, Figures, Jackknife
 from viewfuse_training.evaluation.metrics import Tally
 from viewfuse_training.evaluation.promises import (
     advise,
@@ -25,7 +31,7 @@ from viewfuse_training.evaluation.promises import (
 )
 from viewfuse_training.evaluation.protocols import MOST_CHOICES, Ablation, Protocols, Strangeness
 from viewfuse_training.evaluation.ranking import risk_at
-from viewfuse_training.evaluation.scan import Scan, read_pieces, some
+from viewfuse_training.evaluation.scan import Scan, StrangeRows, read_pieces, some
 from viewfuse_training.evaluation.slices import Slices
 from viewfuse_training.progress import Progress
 
@@ -56,7 +62,7 @@ def assess(
     """
     progress, manifest = progress or Progress(), predictor.manifest
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
-    scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), Strangeness()
+    scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), StrangeRows(seed)
     notes, fairness = list[str](), Fairness(source, learnt, manifest.figures["rows"])
     drivers, start = Drivers(predictor, sample_rows, seed), 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
@@ -74,8 +80,7 @@ def assess(
         for _, batch in read_pieces(predictor, ood, "the OOD data", progress, notes):
             strange.add(predictor.run(batch))
 
-    sample = scan.inputs()
-    protocols = sample and Protocols(predictor.run, manifest.views, *sample, seed, progress)
+    protocols = scan.protocols(predictor, seed, progress)
     found = conclude(scan, manifest, protocols, notes, strange=strange, slices=slices, seed=seed)
     return fairness.qualify(replace(found, drivers=drivers.ranking(progress)))
 
@@ -90,12 +95,12 @@ def conclude(
     protocols: Protocols | None,
     notes: list[str],
     *,
-    strange: Strangeness | None = None,
+    strange: StrangeRows | None = None,
     slices: Slices | None = None,
     seed: int = 0,
 ) -> findings.Evaluation:
     """The findings of a finished scan, and of the protocols, which are run here."""
-    strange = strange or Strangeness()
+    strange = strange or StrangeRows(seed)
     kinds = {"data": scan.known, "unseen_classes": scan.unseen, "ood": strange}
     robustness, ablations = None, [Ablation(None, None)] * len(manifest.views)
     if protocols is not None:
@@ -105,13 +110,13 @@ def conclude(
         each_view = protocols.progress.track(range(len(ablations)), "each view")
         ablations = list(map(protocols.ablation, each_view))
         kinds["far_ood"] = Strangeness(protocols.far_outputs)
-    views = {
-        spec.name: _view_findings(scan, view, ablations[view])
-        for view, spec in enumerate(manifest.views)
-    }
 
     rows, classes = scan.answers(), tuple(scan.classes)
     jackknife = Jackknife.of(len(rows), rows.groups, seed)
+    views = {
+        spec.name: _view_findings(scan, view, ablations[view], view_figures(rows, view, jackknife))
+        for view, spec in enumerate(manifest.views)
+    }
     by = None
     if slices is not None:
         by = findings.Slicing(slices.column, slice_findings(rows, slices.names, classes, jackknife))
@@ -139,11 +144,13 @@ def conclude(
         by=by,
         reliability=_reliability(scan.tally),
         confusion=scan.confusion.tolist(),
-        risk_coverage=findings.RiskCoverage(COVERAGES.tolist(), risk.tolist(), float(risk.mean())),
+        risk_coverage=findings.RiskCoverage(
+            COVERAGES.tolist(), risk.tolist(), float(risk.mean()), risk_figures(rows, jackknife)
+        ),
         views=views,
         protocols=robustness,
-        unseen_classes=scan.unseen.against(scan.known) if scan.unseen.rows else None,
-        ood=strange.against(scan.known) if strange.rows else None,
+        unseen_classes=scan.unseen.detection(scan, jackknife),
+        ood=strange.detection(scan, jackknife),
         ood_histogram=_histogram(kinds),
         notes=notes + _notes_on_intervals(len(rows), scan.known.rows, jackknife),
     )
@@ -202,7 +209,9 @@ def _reliability(tally: Tally) -> list[findings.Bin]:
     return [findings.Bin(int(n), confidence / n, hits / n) for n, confidence, hits in bins if n]
 
 
-def _view_findings(scan: Scan, view: int, ablation: Ablation) -> findings.ViewFindings:
+def _view_findings(
+    scan: Scan, view: int, ablation: Ablation, figures: Figures
+) -> findings.ViewFindings:
     rows = int(scan.view_rows[view])
     return findings.ViewFindings(
         rows=rows,
@@ -211,6 +220,7 @@ def _view_findings(scan: Scan, view: int, ablation: Ablation) -> findings.ViewFi
         conflict_rate=float(scan.view_conflict[view]) / rows if rows else None,
         alone=ablation.alone,
         left_out=ablation.left_out,
+        figures=figures,
     )
 
 

@@ -6,20 +6,20 @@ The definitions are scikit-learn's, and the tests hold them to it. They are work
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from viewfuse.artifact.manifest import Label
 from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation.answers import ScoredRows, true_class_chance
-from viewfuse_training.evaluation.intervals import Estimate, Jackknife, ratio
-from viewfuse_training.evaluation.metrics import BINS, confidence_bins
+from viewfuse_training.evaluation.intervals import Estimate, Figures, Jackknife, ratio
+from viewfuse_training.evaluation.metrics import BINS, Outputs, confidence_bins
 
 CURVE_POINTS = 60
 """Enough for a smooth plot, and few enough for the JSON of a model with many classes."""
-
-Figures = dict[str, Estimate | None]
-"""By name. A figure is None where no row bears on it."""
+KEPT_SHARES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
+"""The points of the curve of risk against coverage that get an interval."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,12 @@ class Curves:
     false_positive_rate: list[float]
     recall: list[float]
     precision: list[float]
+
+
+class Ranked(NamedTuple):
+    auroc: Estimate | None = None
+    average_precision: Estimate | None = None
+    curves: Curves | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def overall_figures(rows: ScoredRows, jackknife: Jackknife) -> Figures:
         "set_size": _not_negative(jackknife.mean(rows.set_size)),
         "refer_rate": jackknife.share(rows.refer),
         "answered_error": jackknife.share(~right, ~rows.refer),
-        "error_auroc": _ranking(rows.uncertainty, ~right, jackknife)[0],
+        "error_auroc": rank(rows.uncertainty, ~right, jackknife).auroc,
     }
 
 
@@ -77,7 +83,7 @@ def class_findings(
     for position, label in enumerate(classes):
         own, chosen = rows.truth == position, rows.label == position
         either, within, mine = int((own | chosen).sum()), jackknife.take(own), rows.take(own)
-        auroc, precision, curves = _ranking(rows.probabilities[:, position], own, jackknife)
+        auroc, precision, curves = rank(rows.probabilities[:, position], own, jackknife)
         figures = {
             "recall": within.share(mine.right),
             "precision": jackknife.share(own, chosen),
@@ -107,6 +113,51 @@ def slice_findings(
     return [findings for _, findings in sorted(found, key=lambda pair: pair[0])]
 
 
+def view_figures(rows: ScoredRows, view: int, jackknife: Jackknife) -> Figures:
+    has = rows.present[:, view]
+    within, weights = jackknife.take(has), rows.view_weights[has, view]
+    return {
+        "weight": _not_negative(within.mean(weights)) if has.any() else None,
+        "ood_rate": within.share(rows.view_ood[has, view]),
+        "conflict_rate": within.share(rows.view_conflict[has, view]),
+    }
+
+
+def risk_figures(rows: ScoredRows, jackknife: Jackknife) -> Figures:
+    """The error rate among each share of the least uncertain rows. Ties fall in a random order."""
+    before = np.lexsort((jackknife.units, rows.uncertainty)).argsort() / len(rows)
+    return {f"{kept:.0%}": jackknife.share(~rows.right, before < kept) for kept in KEPT_SHARES}
+
+
+def detection_figures(ordinary: Outputs, strange: Outputs, jackknife: Jackknife) -> Figures:
+    """`jackknife` has the ordinary rows, and then the strange ones."""
+    is_strange = np.arange(len(jackknife.units)) >= len(ordinary["ood"])
+    scores, uncertainty = (np.append(ordinary[n], strange[n]) for n in ("ood_score", "uncertainty"))
+    return {
+        "flagged": jackknife.take(is_strange).share(strange["ood"]),
+        "auroc": rank(scores, is_strange, jackknife).auroc,
+        "fpr95": _fpr95(scores, is_strange, jackknife),
+        "uncertainty_auroc": rank(uncertainty, is_strange, jackknife).auroc,
+    }
+
+
+def _fpr95(scores: Array, strange: Array, jackknife: Jackknife) -> Estimate | None:
+    """The jackknife fails for a quantile, so the threshold's error is added to the share's own.
+
+    That error is how far the share moves as the 95% goes to either end of its interval.
+    """
+
+    def passing(share: float) -> Array:
+        return scores <= np.quantile(scores[~strange], share, method="inverted_cdf")
+
+    found, level = (jackknife.share(passing(0.95), rows) for rows in (strange, ~strange))
+    if not (found and level):
+        return None
+    moved = [passing(end)[strange].mean() for end in level.interval]
+    below, above = np.hypot(*(np.array([found.interval, moved]) - found.value)).tolist()
+    return Estimate(found.value, (max(found.value - below, 0), min(found.value + above, 1)))
+
+
 def _class_counts(rows: ScoredRows, jackknife: Jackknife) -> tuple[Array, Array, Array]:
     """Each class's right answers, rows and answers."""
     classes = rows.probabilities.shape[1]
@@ -134,17 +185,15 @@ def _ece(rows: ScoredRows, jackknife: Jackknife) -> Estimate:
     return jackknife.number(ratio(gaps, jackknife.sums(bins, BINS).sum(axis=1)))
 
 
-def _ranking(
-    scores: Array, positive: Array, jackknife: Jackknife
-) -> tuple[Estimate, Estimate, Curves] | tuple[None, None, None]:
-    """AUROC, average precision and their curves. None unless there are rows of both kinds.
+def rank(scores: Array, positive: Array, jackknife: Jackknife) -> Ranked:
+    """How well the scores put positive rows first. All are None unless there are both kinds.
 
     Only the scores of positive rows are thresholds that matter, so the rows are counted into bins:
     above the first of them, equal to it, between it and the next, and so on.
     """
     positives = int(positive.sum())
     if positives in (0, len(scores)):
-        return None, None, None
+        return Ranked()
     thresholds = np.unique(-scores[positive])
     bins = thresholds.searchsorted(-scores, "left") + thresholds.searchsorted(-scores, "right")
     found = jackknife.sums(bins, 2 * len(thresholds) + 1, positive)[:, 1::2]
@@ -157,7 +206,7 @@ def _ranking(
     average = ratio((found * precision).sum(axis=1), true[:, -1])
     shown = np.unique(np.linspace(0, len(thresholds) - 1, CURVE_POINTS).round().astype(int))
     curves = (false[0] / negatives[0], true[0] / positives, precision[0])
-    return (
+    return Ranked(
         jackknife.proportion(auroc, min(positives, len(scores) - positives)),
         jackknife.proportion(average, positives),
         Curves(*(curve[shown].round(5).tolist() for curve in curves)),

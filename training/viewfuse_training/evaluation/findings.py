@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from viewfuse.artifact.manifest import Calibration, Label
-from viewfuse_training.evaluation.figures import ClassFindings, Figures, SliceFindings
-from viewfuse_training.evaluation.intervals import Change
+from viewfuse_training.evaluation.figures import ClassFindings, SliceFindings
+from viewfuse_training.evaluation.intervals import Change, Figures
 from viewfuse_training.evaluation.metrics import AnswerMetrics
 from viewfuse_training.evaluation.promises import Promise, Verdict
 from viewfuse_training.evaluation.protocols import (
@@ -31,6 +31,7 @@ class RiskCoverage:
     risk: list[float]
     area: float
     """The mean of `risk`."""
+    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class ViewFindings:
     conflict_rate: float | None
     alone: AnswerMetrics | None
     left_out: AnswerMetrics | None
+    figures: Figures
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ class Estimate:
     interval: tuple[float, float]
 
 
+Figures = dict[str, Estimate | None]
+"""By name. A figure is None where no row bears on it."""
+
+
 @dataclass(frozen=True)
 class Change:
     """One figure of two models on the same rows. The interval is of `new` less `old`."""
@@ -49,18 +53,26 @@ class Jackknife:
         order = np.random.default_rng(seed).permutation(units.max(initial=-1) + 1)
         return cls(order[units], groups is not None)
 
-    def take(self, rows: Array) -> "Jackknife":
+    def take(self, rows: Array | slice) -> "Jackknife":
         return Jackknife(np.unique(self.units[rows], return_inverse=True)[1], self.grouped)
+
+    def join(self, other: "Jackknife") -> "Jackknife":
+        """These rows, and then the other's, with which they share no group."""
+        units = np.concatenate([self.units, other.units + self.count])
+        return Jackknife(units, self.grouped or other.grouped)
 
     def share(
         self, hits: Array, among: Array | None = None, level: float = LEVEL
     ) -> Estimate | None:
-        """The share of the rows `among` that are `hits`, or None if there is no such row."""
+        """The share of the rows `among` that are `hits`, or None if there is no such row.
+
+        A row may be a hit in part. With `among`, both may have a cell for each view of a row.
+        """
         if among is not None:
-            return self.take(among).share(hits[among], level=level)
+            return self.take(among.nonzero()[0]).share(hits[among], level=level)
         if not len(hits):
             return None
-        if not self.grouped:
+        if not self.grouped and self.count == len(hits) and hits.dtype == bool:
             return _clopper_pearson(float(hits.mean()), len(hits), level)
         return self.proportion(self._means(hits), len(hits), level)
 

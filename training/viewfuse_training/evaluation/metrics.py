@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from viewfuse.inputs.batch import Array
+from viewfuse_training.evaluation.intervals import Figures
 from viewfuse_training.evaluation.ranking import Scores, auroc
 
 BINS = 15
@@ -37,6 +38,7 @@ class AnswerMetrics:
     set_size: float | None
     error_auroc: float | None
     """How well `uncertainty` ranks wrong answers above right ones."""
+    figures: Figures = field(default_factory=dict)
 
 
 class Tally:

@@ -1,7 +1,7 @@
 """The robustness protocols, for any model that answers a `Batch`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from math import comb
@@ -11,8 +11,11 @@ from numpy.random import Generator
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.inputs.batch import Array, Batch
-from viewfuse_training.evaluation import perturbations
-from viewfuse_training.evaluation.faults import FAULTS
+from viewfuse_training.evaluation.answers import ScoredRows
+from viewfuse_training.evaluation.damage import perturbations
+from viewfuse_training.evaluation.damage.faults import FAULTS
+from viewfuse_training.evaluation.figures import detection_figures, overall_figures, rank
+from viewfuse_training.evaluation.intervals import Figures, Jackknife
 from viewfuse_training.evaluation.metrics import AnswerMetrics, Outputs, Tally, answers, measure
 from viewfuse_training.evaluation.ranking import Scores, auroc, separation
 from viewfuse_training.progress import Progress
@@ -25,6 +28,7 @@ FAR_NOISE = 1.0
 """Noise as wide as the training range leaves little of a row."""
 _NOISE_STREAM, _MISSING_STREAM, _CONFLICT_STREAM, _FAR_STREAM, _FAULT_STREAM = range(5)
 """Each protocol has its own random numbers, so that none depends on which others ran."""
+_ALL = slice(None)
 
 Model = Callable[[Batch], Outputs]
 """`Predictor.run`, or any function that gives at least `probabilities`."""
@@ -42,6 +46,7 @@ class NoiseResult:
     choices: int
     """How many choices of noisy views each row met, out of `possible_choices`."""
     possible_choices: int
+    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class ConflictResult:
     """Of `conflict_score`, for replaced rows against untouched ones."""
     flagged: float | None
     """The share of replaced rows that raise `conflict`."""
+    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class FaultResult:
     accuracy: float
     undamaged_accuracy: float
     """Of the same rows before the fault."""
+    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Detection:
     auroc: float | None
     fpr95: float | None
     uncertainty_auroc: float | None
+    figures: Figures = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -120,6 +128,8 @@ class Protocols:
     """Labelled rows and a model to try them on. `labels` are positions in the model's classes.
 
     The damage depends on the rows and `seed` alone, so two models meet the same damaged rows.
+    With a `jackknife` of the rows, and a model that gives all of viewfuse's outputs, each result's
+    `figures` has its figures again with their intervals. After repeats, they are of the last draw.
     """
 
     model: Model
@@ -128,6 +138,7 @@ class Protocols:
     labels: Array
     seed: int = 0
     progress: Progress = field(default_factory=Progress)
+    jackknife: Jackknife | None = None
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -140,7 +151,9 @@ class Protocols:
         return self.model(perturbations.add_noise(self.views, self.batch, True, FAR_NOISE, random))
 
     def clean(self) -> AnswerMetrics:
-        return measure(self.outputs, self.labels, self.batch.present)
+        return self._with_figures(
+            measure(self.outputs, self.labels, self.batch.present), self.outputs, self.batch
+        )
 
     def noise(
         self, levels: Sequence[float] = NOISE_LEVELS, most_choices: int = MOST_CHOICES
@@ -154,17 +167,19 @@ class Protocols:
         used = np.asarray(self.batch.present.any(axis=0))
         count = max(int(used.sum()) // 2, 1)
         masks = list(self._choices(used, count, most_choices, random))
-        accuracy = np.zeros(len(levels))
+        accuracy, hits = np.zeros(len(levels)), np.zeros((len(levels), len(self.labels)))
         weight, weighed = np.zeros((2, len(levels), len(used)))
         for step, level in enumerate(self.progress.track(levels, "adding noise")):
             for mask in masks:
                 found = self.model(
                     perturbations.add_noise(self.views, self.batch, mask, level, random)
                 )
-                accuracy[step] += (answers(found) == self.labels).mean() / len(masks)
+                hits[step] += (right := answers(found) == self.labels)
+                accuracy[step] += right.mean() / len(masks)
                 if "view_weights" in found:
                     weight[step] += (found["view_weights"] * mask).sum(axis=0)
                     weighed[step] += (self.batch.present & mask).sum(axis=0)
+        hits /= len(masks)
         return NoiseResult(
             accuracy=float(accuracy.mean()),
             levels=tuple(levels),
@@ -176,6 +191,7 @@ class Protocols:
             noisy_views=count,
             choices=len(masks),
             possible_choices=comb(int(used.sum()), count),
+            figures=self._shares(accuracy=hits.mean(axis=0), strongest_accuracy=hits[-1]),
         )
 
     def missing(self, repeats: int = 1) -> AnswerMetrics | None:
@@ -188,8 +204,8 @@ class Protocols:
         random, tally = self._random(_MISSING_STREAM), Tally()
         for _ in range(repeats):
             batch = perturbations.drop_views(self.batch, random)
-            tally.add(self.model(batch), self.labels, batch.present)
-        return tally.metrics()
+            tally.add(found := self.model(batch), self.labels, batch.present)
+        return self._with_figures(tally.metrics(), found, batch)
 
     def conflict(self, repeats: int = 1) -> ConflictResult | None:
         """Views swapped between classes. None if the rows have one view, or one class."""
@@ -208,7 +224,13 @@ class Protocols:
         if not swaps:
             return None
         flagged = float(np.concatenate(flags).mean()) if flags else None
-        return ConflictResult(float(np.mean(hits)), auroc(untouched, replaced), flagged)
+        figures = self._shares(accuracy=hits[-1])
+        if self.jackknife:
+            either = damaged.replaced | damaged.untouched
+            scores, within = found["conflict_score"][either], self.jackknife.take(either)
+            figures["auroc"] = rank(scores, damaged.replaced[either], within).auroc
+            figures["flagged"] = self.jackknife.share(found["conflict"], damaged.replaced)
+        return ConflictResult(float(np.mean(hits)), auroc(untouched, replaced), flagged, figures)
 
     def faults(self) -> dict[str, FaultResult]:
         """Each of `FAULTS` that these rows can have. The model must give viewfuse's flags."""
@@ -221,7 +243,11 @@ class Protocols:
         return results
 
     def far_ood(self) -> Detection:
-        return Strangeness(self.far_outputs).against(Strangeness(self.outputs))
+        found = Strangeness(self.far_outputs).against(Strangeness(self.outputs))
+        if self.jackknife is None:
+            return found
+        twice = self.jackknife.take(np.tile(np.arange(len(self.labels)), 2))
+        return replace(found, figures=detection_figures(self.outputs, self.far_outputs, twice))
 
     def ablation(self, view: int) -> Ablation:
         """One view alone and left out, each on the rows that have it and can do so."""
@@ -233,20 +259,41 @@ class Protocols:
     def _fault(self, batch: Batch, broken: Array, rows: Array) -> FaultResult:
         found, healthy = self.model(batch), batch.present & ~broken
         named = found["view_ood"] | found["view_conflict"]
+        by_row = {
+            "ood_rate": found["ood"],
+            "accuracy": answers(found) == self.labels[rows],
+            "undamaged_accuracy": (answers(self.outputs) == self.labels)[rows],
+        }
+        figures = self._shares(rows, **by_row)
+        if self.jackknife:
+            share = self.jackknife.take(rows).share
+            figures |= {"named": share(named, broken), "healthy_named": share(named, healthy)}
         return FaultResult(
             rows=len(batch),
             named=float(named[broken].mean()),
             healthy_named=float(named[healthy].mean()) if healthy.any() else None,
-            ood_rate=float(found["ood"].mean()),
-            accuracy=float((answers(found) == self.labels[rows]).mean()),
-            undamaged_accuracy=float((answers(self.outputs) == self.labels)[rows].mean()),
+            figures=figures,
+            **{name: float(hits.mean()) for name, hits in by_row.items()},
         )
 
     def _with_views(self, rows: Array, keep: Array) -> AnswerMetrics | None:
         if not rows.any():
             return None
         batch = perturbations.keep_views(self.batch.take(rows), keep)
-        return measure(self.model(batch), self.labels[rows], batch.present)
+        metrics = measure(found := self.model(batch), self.labels[rows], batch.present)
+        return self._with_figures(metrics, found, batch, rows)
+
+    def _with_figures(
+        self, metrics: AnswerMetrics, found: Outputs, batch: Batch, rows: Array | slice = _ALL
+    ) -> AnswerMetrics:
+        if self.jackknife is None:
+            return metrics
+        scored = ScoredRows.of(found, self.labels[rows], batch.present)
+        return replace(metrics, figures=overall_figures(scored, self.jackknife.take(rows)))
+
+    def _shares(self, rows: Array | slice = _ALL, **hits: Array) -> Figures:
+        within = self.jackknife and self.jackknife.take(rows)
+        return {name: within.share(values) for name, values in hits.items()} if within else {}
 
     def _choices(self, used: Array, count: int, most: int, random: Generator) -> Iterator[Array]:
         if comb(int(used.sum()), count) <= most:

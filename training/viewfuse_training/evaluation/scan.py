@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,15 +16,17 @@ from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.scoring.chunks import decode_chunks, piece_rows
 from viewfuse_training.evaluation.answers import ScoredRows
+from viewfuse_training.evaluation.figures import detection_figures
+from viewfuse_training.evaluation.intervals import Jackknife
 from viewfuse_training.evaluation.metrics import Outputs, Tally
-from viewfuse_training.evaluation.protocols import Strangeness
+from viewfuse_training.evaluation.protocols import Detection, Protocols, Strangeness
 from viewfuse_training.progress import Progress
 
 MOST_BYTES = 64 * 2**20
 """The most decoded input in the sample, and in one piece of the pass."""
 PIECE_ROWS = 8192
 ANSWER_ROWS, ANSWER_CELLS = 100_000, 2**23
-"""The most rows, and probabilities, that are kept for the intervals and the figures by class."""
+"""The most rows, and rows times classes or views, that are kept for the intervals."""
 LISTED_LABELS = 5
 
 
@@ -47,6 +50,27 @@ class Sample:
         self._keys = keys[kept]
 
 
+class StrangeRows(Strangeness):
+    """It also keeps a sample of the rows, for the intervals."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._sample, self._seed = Sample(ANSWER_ROWS, seed), seed
+
+    def add(self, outputs: Outputs) -> None:
+        super().add(outputs)
+        kept = ("ood", "ood_score", "uncertainty", "groups")
+        self._sample.add({name: outputs[name] for name in kept if name in outputs})
+
+    def detection(self, scan: "Scan", ordinary: Jackknife) -> Detection | None:
+        """Against the scan's known rows, of whose answers `ordinary` is the jackknife."""
+        if not (rows := self._sample.columns):
+            return None
+        both = ordinary.join(Jackknife.of(len(rows["ood"]), rows.get("groups"), self._seed))
+        figures = detection_figures(scan.answers().columns, rows, both)
+        return replace(self.against(scan.known), figures=figures)
+
+
 class Scan:
     """What a model makes of labelled rows. Those of a class it lacks count only in `unseen`."""
 
@@ -54,9 +78,11 @@ class Scan:
         self, classes: Sequence[Label], views: Sequence[ViewSpec], sample_rows: int, seed: int
     ) -> None:
         self.classes = classes
-        self.tally, self.known, self.unseen = Tally(seed), Strangeness(), Strangeness()
+        self.tally, self.known, self.unseen = Tally(seed), Strangeness(), StrangeRows(seed)
         self._inputs = Sample(min(sample_rows, rows_that_fit(views)), seed)
-        self._answers = Sample(min(ANSWER_ROWS, ANSWER_CELLS // len(classes)), seed)
+        self._answers = Sample(
+            min(ANSWER_ROWS, ANSWER_CELLS // max(len(classes), len(views))), seed
+        )
         self.confusion = np.zeros((len(classes),) * 2, dtype=np.int64)
         by_view = np.zeros((4, len(views)))
         self.view_rows, self.view_weights, self.view_ood, self.view_conflict = by_view
@@ -69,7 +95,7 @@ class Scan:
         known = truth >= 0
         scored = ScoredRows.of(outputs, truth, batch.present, rows.groups, slices)
         if not known.all():
-            self.unseen.add({name: values[~known] for name, values in outputs.items()})
+            self.unseen.add(scored.take(~known).columns)
             distinct = dict.fromkeys([*self.unseen_labels, *labels[~known].tolist()])
             self.unseen_labels = list(distinct)[: LISTED_LABELS + 1]
             batch, truth, scored = batch.take(known), truth[known], scored.take(known)
@@ -80,7 +106,8 @@ class Scan:
         self.known.add(outputs)
         self._answers.add(scored.columns)
         inputs = {f"view {view}": values for view, values in enumerate(batch.inputs)}
-        self._inputs.add({"truth": truth, "present": batch.present, **inputs})
+        groups = {} if scored.groups is None else {"groups": scored.groups}
+        self._inputs.add({"truth": truth, "present": batch.present, **inputs, **groups})
         np.add.at(self.confusion, (truth, outputs["label"]), 1)
         self.view_rows += batch.present.sum(axis=0)
         self.view_weights += outputs["view_weights"].sum(axis=0, dtype=np.float64)
@@ -91,12 +118,14 @@ class Scan:
         """Those of every row, or of an even sample of very many."""
         return ScoredRows(**self._answers.columns)
 
-    def inputs(self) -> tuple[Batch, Array] | None:
-        """The sample for the protocols to damage, and its classes. None if none was asked for."""
-        if not self._inputs.columns:
+    def protocols(self, predictor: Predictor, seed: int, progress: Progress) -> Protocols | None:
+        """On the sample of the inputs. None if none was asked for."""
+        if not (sample := self._inputs.columns):
             return None
-        truth, present, *views = self._inputs.columns.values()
-        return Batch(tuple(views), present), truth
+        views, truth = predictor.manifest.views, sample["truth"]
+        batch = Batch(tuple(sample[f"view {v}"] for v in range(len(views))), sample["present"])
+        jackknife = Jackknife.of(len(truth), sample.get("groups"), seed)
+        return Protocols(predictor.run, views, batch, truth, seed, progress, jackknife)
 
 
 def labels_of(rows: Dataset) -> Array:

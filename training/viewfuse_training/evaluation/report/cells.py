@@ -44,6 +44,10 @@ def with_interval(estimate: Estimate | None, write: Format = percent) -> str:
     return f"{write(estimate.value)}\n{span(estimate.interval, write)}" if estimate else NOTHING
 
 
+def beside_interval(estimate: Estimate | None, write: Format = percent) -> list[str]:
+    return [write(estimate.value), span(estimate.interval, write)] if estimate else [NOTHING, ""]
+
+
 def printable(name: object) -> str:
     """A name with its control characters spelled out, since terminals obey them and XML balks."""
     return "".join(ascii(c)[1:-1] if _is_control(c) else c for c in str(name))

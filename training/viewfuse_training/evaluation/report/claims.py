@@ -13,6 +13,7 @@ from viewfuse_training.evaluation.report.cells import (
     NOTHING,
     Format,
     TextTable,
+    beside_interval,
     number,
     percent,
     printable,
@@ -81,7 +82,11 @@ def tables(found: Evaluation) -> list[TextTable]:
 def every_class(found: Evaluation) -> TextTable:
     table = _classes(found.by_class, tuple(_CLASS_FIGURES))
     rows = [[*row, _commonest_mistake(found, place)] for place, row in enumerate(table.rows)]
-    return table._replace(header=[*table.header, "Taken for"], rows=rows, prose=("Taken for",))
+    caption = (
+        f"{table.caption} Average precision is the mean precision as the threshold falls past each "
+        "of its rows. OOD and conflict are the shares that are flagged."
+    )
+    return TextTable(table.title, [*table.header, "Taken for"], rows, caption, ("Taken for",))
 
 
 def weakest_classes(found: Evaluation) -> TextTable:
@@ -123,7 +128,8 @@ def _classes(classes: Sequence[ClassFindings], figures: Sequence[str]) -> TextTa
     header = ["Class", "Rows", *(_CLASS_FIGURES[name].title for name in figures)]
     caption = (
         "Recall is the share of a class's rows that get its label, and precision the share of that "
-        "label which is right. AUROC says how well its probability ranks its rows above the others."
+        "label which is right. Coverage is the share whose set holds the class. AUROC says how "
+        "well its probability ranks its rows above the others."
     )
     return TextTable("Classes", header, rows, caption)
 
@@ -185,13 +191,10 @@ def _some(titles: list[str]) -> str:
 
 def _figures(found: Evaluation) -> TextTable:
     context = {"floor": number(found.clean.ece_floor), "classes": f"{len(found.classes):,}"}
-    rows = []
-    for name, (title, write, meaning) in FIGURES.items():
-        estimate = found.figures[name]
-        cells = (
-            [write(estimate.value), span(estimate.interval, write)] if estimate else [NOTHING, ""]
-        )
-        rows.append([title, *cells, meaning.format(**context)])
+    rows = [
+        [title, *beside_interval(found.figures[name], write), meaning.format(**context)]
+        for name, (title, write, meaning) in FIGURES.items()
+    ]
     model = f"{printable(found.method.upper())} {found.version}"
     if found.validation:
         model = f"{printable(found.method.upper())} in {len(found.validation.fold_accuracy)} folds"

@@ -30,7 +30,6 @@ body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
 h1, li, th {{ overflow-wrap: anywhere }}
 h1 {{ font-size: 1.5rem }}
 h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
-.tables {{ columns: 34rem; column-gap: 2.5rem }}
 .plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr));
          column-gap: 2rem }}
 section {{ break-inside: avoid; padding-bottom: 2rem }}
@@ -66,8 +65,7 @@ img {{ width: 100%; max-width: 28rem }}
 <h1>{title}</h1>
 {notes}
 <main>
-{claims}
-<div class="tables">{tables}</div>
+{tables}
 <div class="plots">{plots}</div>
 {classes}
 </main>
@@ -86,8 +84,7 @@ def render(found: Evaluation, title: str) -> str:
     return _PAGE.format(
         title=escape(printable(title)),
         notes=f"<ul>{notes}</ul>" if notes else "",
-        claims="\n".join(map(_section, claims.tables(found))),
-        tables="\n".join(map(_section, details(found))),
+        tables="\n".join(map(_section, claims.tables(found) + details(found))),
         plots="\n".join(plots),
         classes=_section(claims.every_class(found)),
     )

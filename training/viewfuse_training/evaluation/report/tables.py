@@ -3,10 +3,17 @@
 from typing import Any
 
 from viewfuse_training.evaluation.findings import Evaluation, Robustness
+from viewfuse_training.evaluation.intervals import LEVEL
 from viewfuse_training.evaluation.report import claims
-from viewfuse_training.evaluation.report.cells import TextTable, number, percent, printable
+from viewfuse_training.evaluation.report.cells import (
+    TextTable,
+    beside_interval,
+    number,
+    percent,
+    printable,
+    with_interval,
+)
 
-SHOWN_COVERAGES = (1.0, 0.95, 0.9, 0.8, 0.7, 0.5)
 KINDS = {
     "data": "The data",
     "unseen_classes": "Unseen classes",
@@ -37,12 +44,11 @@ def details(found: Evaluation) -> list[TextTable]:
 
 
 def _risk(found: Evaluation) -> TextTable:
-    curve = found.risk_coverage
-    risks = [percent(curve.risk[curve.coverage.index(share)]) for share in SHOWN_COVERAGES]
+    risks = found.risk_coverage.figures
     return TextTable(
         "Risk against coverage",
-        ["Figure", *(f"{share:.0%} kept" for share in SHOWN_COVERAGES)],
-        [["Error rate", *risks]],
+        ["Figure", *(f"{share} kept" for share in risks)],
+        [["Errors", *map(with_interval, risks.values())]],
         "The rows with the highest uncertainty are set aside first.",
     )
 
@@ -52,21 +58,25 @@ def _views(found: Evaluation) -> TextTable:
         [
             printable(name),
             f"{view.rows:,}",
-            number(view.weight),
-            percent(view.ood_rate),
-            percent(view.conflict_rate),
-            percent(view.alone.accuracy if view.alone else None),
-            percent(view.left_out.accuracy if view.left_out else None),
+            with_interval(view.figures["weight"], number),
+            with_interval(view.figures["ood_rate"]),
+            with_interval(view.figures["conflict_rate"]),
+            with_interval(view.alone.figures["accuracy"] if view.alone else None),
+            with_interval(view.left_out.figures["accuracy"] if view.left_out else None),
         ]
         for name, view in found.views.items()
     ]
     header = ["View", "Rows", "Mean weight", "OOD", "Conflict", "Alone", "Left out"]
+    caption = (
+        "The weight is how much the model listens to a view. OOD and conflict are the shares of "
+        "its rows in which it raises its own flags."
+    )
     if found.protocols is None:
-        return TextTable("Views", header[:-2], [row[:-2] for row in rows])
+        return TextTable("Views", header[:-2], [row[:-2] for row in rows], caption)
     sample = found.protocols.clean
     place = f" on a sample of {sample.rows:,} rows" if sample.rows < found.clean.rows else ""
-    caption = (
-        f"Alone and left out are accuracies{place}; all views give {percent(sample.accuracy)}."
+    caption += (
+        f" Alone and left out are accuracies{place}; all views give {percent(sample.accuracy)}."
     )
     return TextTable("Views", header, rows, caption)
 
@@ -88,20 +98,23 @@ def _drivers(ranking: dict[str, Any]) -> TextTable:
 
 def _robustness(run: Robustness, total: int) -> TextTable:
     noise, missing, conflict = run.noise, run.missing_views, run.conflict
-    rows = [
-        ["Undamaged", percent(run.clean.accuracy), ""],
-        [
-            f"Noise on {noise.noisy_views} of the views",
-            percent(noise.accuracy),
-            f"{percent(noise.accuracy_by_level[-1])} at the strongest level",
-        ],
+    noisy = f"Noise on {noise.noisy_views} of the views"
+    lines: list[tuple[Any, str, str, str]] = [
+        (run.clean, "accuracy", "Undamaged", "Accuracy before any damage."),
+        (noise, "accuracy", noisy, "Accuracy, over ten levels of noise."),
+        (noise, "strongest_accuracy", "Strongest noise", "Accuracy at the highest level."),
+        (missing, "accuracy", "Missing views", "Accuracy with about half the views."),
+        (missing, "ood_rate", "Missing: OOD flag", "Such rows that are flagged."),
+        (missing, "set_coverage", "Missing: coverage", "Such rows whose set holds the class."),
+        (conflict, "accuracy", "Conflicting views", "Accuracy if 40% get another class's view."),
+        (conflict, "flagged", "Conflict: flag", "Those 40% that are flagged."),
+        (conflict, "auroc", "Conflict: AUROC", "How well the score marks them; 0.5 is chance."),
     ]
-    if missing:
-        detail = f"OOD flag {percent(missing.ood_rate)}, coverage {percent(missing.set_coverage)}"
-        rows.append(["Missing views", percent(missing.accuracy), detail])
-    if conflict:
-        detail = f"AUROC {number(conflict.auroc)}, flagged {percent(conflict.flagged)}"
-        rows.append(["Conflicting views", percent(conflict.accuracy), detail])
+    rows = [
+        [title, *beside_interval(of.figures[name], number if name == "auroc" else percent), meaning]
+        for of, name, title, meaning in lines
+        if of
+    ]
     captions = []
     if run.clean.rows < total:
         captions.append(f"On a random sample of {run.clean.rows:,} of the {total:,} rows.")
@@ -114,17 +127,14 @@ def _robustness(run: Robustness, total: int) -> TextTable:
         captions.append("Missing and conflicting views need rows with two views or more.")
     elif not conflict:
         captions.append("Conflicting views need rows of two classes or more.")
-    return TextTable("Robustness", ["Protocol", "Accuracy", "Also"], rows, " ".join(captions))
+    header = ["Protocol", "Value", f"{LEVEL:.0%} interval", "Meaning"]
+    return TextTable("Robustness", header, rows, " ".join(captions), prose=("Meaning",))
 
 
 def _faults(run: Robustness) -> TextTable:
+    shown = ("named", "healthy_named", "ood_rate", "accuracy", "undamaged_accuracy")
     rows = [
-        [
-            FAULT_TITLES[name],
-            f"{fault.rows:,}",
-            *map(percent, (fault.named, fault.healthy_named, fault.ood_rate)),
-            *map(percent, (fault.accuracy, fault.undamaged_accuracy)),
-        ]
+        [FAULT_TITLES[name], f"{fault.rows:,}", *(with_interval(fault.figures[n]) for n in shown)]
         for name, fault in run.faults.items()
     ]
     return TextTable(
@@ -139,8 +149,9 @@ def _faults(run: Robustness) -> TextTable:
 def _detection(found: Evaluation) -> TextTable:
     far = found.protocols.far_ood if found.protocols else None
     kinds = {"ood": found.ood, "unseen_classes": found.unseen_classes, "far_ood": far}
+    shown = (("flagged", percent), ("auroc", number), ("fpr95", percent))
     rows = [
-        [KINDS[name], f"{k.rows:,}", percent(k.flagged), number(k.auroc), percent(k.fpr95)]
+        [KINDS[name], f"{k.rows:,}", *(with_interval(k.figures[n], write) for n, write in shown)]
         for name, k in kinds.items()
         if k
     ]
@@ -148,5 +159,6 @@ def _detection(found: Evaluation) -> TextTable:
         "Strange rows",
         ["Kind", "Rows", "Flagged", "AUROC", "FPR95"],
         rows,
-        "FPR95: the strange rows that pass when 95% of the data passes.",
+        "AUROC is the chance that a strange row has a higher OOD score than an ordinary one. FPR95 "
+        "is the share of strange rows that pass when 95% of the data passes.",
     )

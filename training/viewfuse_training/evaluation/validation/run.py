@@ -121,7 +121,9 @@ def _protocols(
         return None
     pieces = read_pieces(predictor, Source.of(rows.take(chosen)), "a sample", Progress(), [])
     batch = Batch.join([batch for _, batch in pieces])
-    return Protocols(predictor.run, predictor.manifest.views, batch, truth[chosen], seed, progress)
+    jackknife = Jackknife.of(len(rows), rows.groups, seed).take(chosen)
+    views = predictor.manifest.views
+    return Protocols(predictor.run, views, batch, truth[chosen], seed, progress, jackknife)
 
 
 def _for_all_classes(

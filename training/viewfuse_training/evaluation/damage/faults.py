@@ -12,7 +12,7 @@ from numpy.random import Generator
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.inputs.batch import Array, Batch
 from viewfuse.inputs.vectors import LARGEST
-from viewfuse_training.evaluation.perturbations import pick_views
+from viewfuse_training.evaluation.damage.perturbations import pick_views
 
 UNIT_FACTORS = (1e-3, 0.1, 10.0, 1e3)
 """The usual slips of a metric prefix, either way. Ten is also close to g against m/s²."""

@@ -1,0 +1,1 @@
+"""The kinds of damage that the protocols do to rows."""
