@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.servers.changes import changes
 from benchmarks.servers.contenders import SETTINGS
+from benchmarks.servers.explaining import explaining
 from benchmarks.servers.fairness import fairness
 from benchmarks.servers.graphs import binary, devices, operators
 from benchmarks.servers.race import one_row, python_servers
@@ -27,7 +28,7 @@ ON_THE_PAGE = (
     fairness,
     changes,
 )
-PARTS = {part.__name__: part for part in (*ON_THE_PAGE, devices)}
+PARTS = {part.__name__: part for part in (*ON_THE_PAGE, devices, explaining)}
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "serving.md"
 
 
