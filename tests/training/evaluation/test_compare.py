@@ -59,6 +59,15 @@ def test_a_recall_on_few_rows_cannot_change_by_more_than_all_of_it(mgp_artifact)
     assert {own.recall.interval for own in compare(model, model).by_class} == {(-1, 1)}
 
 
+def test_groups_count_whichever_model_was_trained_with_them(mgp_artifact):
+    def interval(old_rows, new_rows):
+        swapped = contender(mgp_artifact, ("gull", "wren", "tern"), new_rows)
+        return compare(contender(mgp_artifact, rows=old_rows), swapped).figures["accuracy"].interval
+
+    grouped = replace(ROWS, groups=ROWS.labels)
+    assert interval(grouped, ROWS) == interval(ROWS, grouped) != interval(ROWS, ROWS)
+
+
 def test_labels_that_neither_model_knows_are_refused(mgp_artifact):
     model = contender(mgp_artifact, rows=replace(ROWS, labels=np.arange(300)))
     with pytest.raises(DataError, match="no label is a class of either model"):

@@ -58,6 +58,20 @@ def test_rows_that_were_kept_for_their_flag_are_learnt_and_not_measured(mgp_arti
     assert "40 rows were kept for their flag" in found.notes[-1]
 
 
+def test_the_lowest_recall_that_any_fold_can_back_is_judged(mgp_artifact, monkeypatch):
+    backed = iter((0.9, 0.7))
+
+    def train(*_, **__):
+        predictor = Predictor.load(mgp_artifact, device="cpu", threads=1)
+        predictor.manifest.calibration.min_recall["gull"] = next(backed)
+        return SimpleNamespace(predictor=lambda: predictor)
+
+    monkeypatch.setattr("viewfuse_training.pipeline.train", train)
+    found, _ = validate(blobs(60, seed=1), Settings(min_recall={"gull": 0.9}), 2, sample_rows=0)
+    assert [p.promised for p in found.promises if p.kind == "min_recall"] == [0.7]
+    assert f"likeliest class has an accuracy of {found.clean.accuracy:.2%}" in found.notes[-1]
+
+
 @pytest.mark.parametrize("kind", ["number", "category", "text"])
 def test_the_baseline_learns_from_each_kind_of_column_and_never_from_its_own_fold(kind):
     codes = np.arange(120) % 3

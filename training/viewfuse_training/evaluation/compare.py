@@ -92,7 +92,7 @@ def compare(old: Contender, new: Contender, progress: Progress | None = None) ->
         notes.append(
             "some rows were kept because they were flagged, so these are not ordinary rates"
         )
-    jackknife = Jackknife.of(len(labels), after.get("groups"))
+    jackknife = Jackknife.of(len(labels), (before | after).get("groups"))
 
     def change(name: str, rows: Array, level: float = COMPARE_LEVEL) -> Change | None:
         return jackknife.take(rows).change(before[name][rows], after[name][rows], level)

@@ -66,11 +66,12 @@ def validate(
     rows = replace(rows, notes=())
     fairness = Fairness(Source.of(rows))
     fair = fairness.select(rows)
-    scan, protocols, pieces, unlearnt = None, None, [], set[Label]()
+    scan, protocols, pieces, unlearnt, recalls = None, None, [], set[Label](), []
     for test in progress.track(held, f"training {folds} folds"):
         training = rows.take(np.setdiff1d(np.arange(len(rows)), test))
         predictor = pipeline.train(training, settings, device=device, progress=quiet).predictor()
         unlearnt |= set(classes) - set(predictor.classes)
+        recalls.append(predictor.manifest.calibration.min_recall)
         own = replace(rows.take(test), groups=None if keys is None else keys[test])
         if scan is None:
             manifest = predictor.manifest
@@ -100,6 +101,16 @@ def validate(
         notes.append("the robustness protocols and the faults were tried on the first fold alone")
     if keys is not None and rows.groups is None:
         notes.append("some rows are copies or near copies of others, and share their fold")
+    if settings.costs or settings.min_recall:
+        likeliest = outputs["probabilities"].argmax(axis=1)
+        notes.append(
+            "costs and min_recall move the model's labels, and not the baseline's: the model's "
+            f"likeliest class has an accuracy of {(likeliest == truth)[fair].mean():.2%}"
+        )
+    # Each fold's rows back another recall, and only the lowest is promised by every model.
+    lowest = {label: min(own.get(label, 0) for own in recalls) for label in recalls[0]}
+    promised = manifest.calibration.model_copy(update={"min_recall": lowest})
+    manifest = manifest.model_copy(update={"calibration": promised})
     found = fairness.qualify(conclude(scan, manifest, protocols, notes, slices=slices, seed=seed))
     right = outputs["label"] == truth
     baseline = logistic_probabilities(rows, truth, held)
