@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,7 +43,7 @@ def labelled(
             drawn.extend(table[RANDOM_DRAW].to_pylist())
             yield table
 
-    with Database(store_url, create=False).transaction() as connection:
+    with closing(Database(store_url, create=False)) as store, store.transaction() as connection:
         found = LabelledRows(connection, model, start, lists=suffix == ".parquet")
         if suffix == ".csv" and pa.binary() in found.schema.types:
             raise SettingsError("--out: a CSV file cannot hold images, so write a .parquet file")
@@ -50,8 +51,8 @@ def labelled(
             write = _write_parquet if suffix == ".parquet" else _write_csv
             write(counting(found.chunks()), found.schema, file)
     print(
-        f"wrote {counted(len(drawn), 'labelled row')} to {out}. Thresholds and measured rates "
-        f"will use the {sum(drawn):,} that are a random draw of traffic",
+        f"wrote {counted(len(drawn), 'labelled row')} to {out}, with {sum(drawn):,} marked as a "
+        "random draw of traffic. The others are for learning, not for thresholds or rates",
         file=sys.stderr,
     )
 

@@ -76,7 +76,7 @@ def _most_useful(
     connection: Connection, listing: Listing, cursor: _Cursor
 ) -> tuple[list[int], _Cursor | None]:
     query = select(
-        *rows.c["number", "priority", "size", "usefulness", "flagged", "sketch"],
+        *rows.c["number", "priority", "size", "usefulness", "flagged", "sketch", "correct"],
         _is_free(listing).label("free"),
     ).where(rows.c.model == listing.model, UNLABELLED)
     if cursor.after is not None:
@@ -94,13 +94,14 @@ def _most_useful(
         return _most_useful(connection, listing, _Cursor(cursor.floor))
 
     # Rows that have a label, or are about to get one, make their neighbours less useful.
-    latest = select(rows.c.sketch).where(rows.c.model == listing.model, LABELLED)
+    latest = select(rows.c.sketch, rows.c.correct).where(rows.c.model == listing.model, LABELLED)
     known = connection.execute(latest.order_by(rows.c.labelled_at.desc()).limit(POOL)).all()
     known = [*known, *(row for row in pool if not row.free or row.number in given)]
     useful, flagged = (
         np.array([getattr(r, c) for r in choices]) for c in ("usefulness", "flagged")
     )
-    order = ranking.spread(_sketches(choices), useful, flagged, _sketches(known))
+    mistaken = np.array([row.correct is False for row in known])
+    order = ranking.spread(_sketches(choices), useful, flagged, _sketches(known), mistaken)
     numbers = [row.number for row in _fitting([choices[i] for i in islice(order, listing.limit)])]
     if len(numbers) < len(choices):
         still = [row.number for row in pool if row.number in given]

@@ -16,6 +16,9 @@ _HIGHEST_SCORE = 4.0
 _LEAST_USEFULNESS = 1e-3
 _FADING_SECONDS = 7 * 86400
 """A row that is a week older needs e times the usefulness, since its model may have moved on."""
+_NEAR_A_MISTAKE = 4
+"""How many times as useful a row is if the model got the nearest labelled row wrong. A new class
+that resembles an old one needs many labels, and would lose them to harmless outliers."""
 _FARTHEST = 2.0
 """In training ranges from the middle. One wild cell must not decide all of a row's distances."""
 _GOLDEN_ANGLE = 2.39996
@@ -55,17 +58,22 @@ def sketch(views: Sequence[ViewSpec], batch: Batch) -> Array:
     return total
 
 
-def spread(sketches: Array, useful: Array, flagged: Array, known: Array) -> Iterator[int]:
+def spread(
+    sketches: Array, useful: Array, flagged: Array, known: Array, mistaken: Array
+) -> Iterator[int]:
     """The rows in order. Each is the one that best stands for those that no label is near yet.
 
     This is greedy facility location. Row i gains Σⱼ usefulⱼ · max(0, gapⱼ − dᵢⱼ), where d is the
     distance between sketches, and gapⱼ that from j to the nearest row that is `known` or already
     chosen. So a label in one cluster of strange rows sends the next label to another cluster.
+    `mistaken` marks the `known` rows whose label was not the model's answer.
     """
     distances = _distances(sketches, sketches)
     gaps = np.full(len(sketches), distances.max(initial=0))
     if len(known):
-        gaps = np.minimum(gaps, _distances(sketches, known).min(axis=1))
+        to_known = _distances(sketches, known)
+        gaps = np.minimum(gaps, to_known.min(axis=1))
+        useful = useful * np.where(mistaken[to_known.argmin(axis=1)], _NEAR_A_MISTAKE, 1)
     weights, left = useful.astype(np.float32), np.ones(len(sketches), bool)
     while left.any():
         choices = np.flatnonzero(left & flagged if (left & flagged).any() else left)

@@ -8,13 +8,13 @@ import pytest
 
 from tests.service.store.asking import PLAIN, STRANGE, Asker
 from tests.support.command import assert_refused, viewfuse
-from tests.support.server import serving
-from viewfuse import Predictor
+from viewfuse import ViewfuseError
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import read_dataset
 from viewfuse.data.align import align
 from viewfuse.images import encode_image
 from viewfuse.inputs.batch import Batch
+from viewfuse_cli.labelled import labelled
 from viewfuse_service.store import ranking
 from viewfuse_service.store.database import Database
 from viewfuse_service.store.export import LabelledRows
@@ -36,11 +36,21 @@ def test_the_order_visits_each_kind_of_strange_row_and_leaves_out_a_labelled_kin
     useful = np.array([2, 1, 1, 1, 0.01])[kinds]
 
     def first(count, known):
-        return kinds[list(islice(ranking.spread(sketches, useful, kinds < 4, known), count))]
+        order = ranking.spread(sketches, useful, kinds < 4, known, np.ones(len(known), bool))
+        return kinds[list(islice(order, count))]
 
     assert sorted(first(4, sketches[:0])) == [0, 1, 2, 3]
     assert sorted(first(3, sketches[:1])) == [1, 2, 3]
     assert first(161, sketches[:0]).tolist().index(4) == 160
+
+
+def test_the_queue_returns_to_where_the_model_was_wrong(asker):
+    """All four rows get one answer, and the two kinds mirror each other."""
+    rows = [{"id": k * n, "a": [k, -k, n / 8, -n / 8]} for k in (1, -1) for n in (1, 2)]
+    [answer] = {prediction["label"] for prediction in asker.predict(rows)}
+    for kind in (1, -1):
+        asker.label({kind: "wren", -kind: answer}, new_class=True)
+        assert [row["id"] for row in asker.rows()] == [2 * kind, -2 * kind]
 
 
 def test_the_marked_rows_keep_the_mix_of_traffic(storing, asker):
@@ -57,21 +67,20 @@ def test_the_marked_rows_keep_the_mix_of_traffic(storing, asker):
         assert marked() == expected
 
 
-def test_the_table_is_read_as_the_rows_were_answered(new_store, models_folder, mixed, tmp_path):
-    photo, url = encode_image(np.eye(7, dtype=np.uint8) * 200), new_store()
+def test_the_table_is_read_as_the_rows_were_answered(storing, toy, mixed, tmp_path, capsys):
+    photo, url = encode_image(np.eye(7, dtype=np.uint8) * 200), storing.store
     rows = [
         {"id": "=1+1", "photo": photo, "note": "gull größe", "form": [0.25, "green"]},
         {"id": 2, "note": "=gull", "form": [1e-7, "red"]},
         {"id": 2**70 + 1, "photo": photo},
     ]
-    options = ("--store", url, "--capture-share", 1)
-    with serving(models_folder, *options) as server:
-        for model, own in (("toy", [{"id": "=1+1", **STRANGE}, PLAIN]), ("mixed", rows)):
-            with Asker(server, model) as asker:
-                answers = asker.predict(own)
-                asker.label({a["id"]: "@SUM(A1)" for a in answers}, new_class=True)
+    for model, own in (("toy", [{"id": "=1+1", **STRANGE}, PLAIN]), ("mixed", rows)):
+        with Asker(storing, model) as asker:
+            answers = asker.predict(own)
+            asker.label({a["id"]: "@SUM(A1)" for a in answers}, new_class=True)
     out = tmp_path / "rows.parquet"
-    assert "wrote 3 labelled rows" in viewfuse("labelled", url, "mixed", "--out", out).stderr
+    labelled(url, "mixed", out)
+    assert "wrote 3 labelled rows" in capsys.readouterr().err
     data = read_dataset(out, purpose="update", views=mixed.manifest.views)
     again = mixed.predict_batch(align(data, mixed.decoder).batch)
     assert again.probabilities == pytest.approx(np.array([a["probabilities"] for a in answers]))
@@ -85,13 +94,14 @@ def test_the_table_is_read_as_the_rows_were_answered(new_store, models_folder, m
     assert (list(kinds), kinds["photo"]) == (["photo", "note", "form"], "image")
 
     out = tmp_path / "rows.csv"
-    assert "apostrophe" in viewfuse("labelled", url, "toy", "--out", out).stderr
+    labelled(url, "toy", out)
+    assert "apostrophe" in capsys.readouterr().err
     first = next(csv.DictReader(out.read_text().splitlines()))
     assert (first["id"], first["label"], first["b.0"]) == ("'=1+1", "'@SUM(A1)", "-9")
-    toy = Predictor.load(models_folder / "toy", device="cpu")
     batch = align(read_dataset(out, purpose="update", views=toy.manifest.views), toy.decoder).batch
     assert batch.present.tolist() == [[True, True, False], [False, False, True]]
-    assert_refused(viewfuse("labelled", url, "absent", "--out", out), "mixed")
+    with pytest.raises(ViewfuseError, match=r"it has those of .*mixed"):
+        labelled(url, "absent", out)
 
 
 def test_exporting_makes_no_store(tmp_path):
