@@ -3,21 +3,32 @@
 from urllib.parse import quote
 
 import pytest
+from tokenizers import Tokenizer, models
 
 from tests.service.store.asking import Asker
-from tests.support.mixed_model import CLASSES, NAME, TABLE, mixed_views
+from tests.service.toy import write_toy
+from tests.support.mixed_model import CLASSES, COLOURS, FEATURES, NAME, TABLE, mixed_views
 from tests.support.server import serving
+from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.images import encode_image
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 MARKUP = "<img src=x onerror=alert(3)> sea\n=cliff"
+VIEWS = (
+    ViewSpec(name=TABLE, width=3, features=FEATURES, categories={1: COLOURS}, fill=(0, 0, 0)),
+    ViewSpec(name="__proto__", width=30, low=[0] * 30, high=[1] * 30),
+    ViewSpec(name="photo", kind="image", width=192, image_shape=(8, 8, 3)),
+    ViewSpec(name="note", kind="text", width=4, tokenizer="tokenizer.json"),
+)
 
 
 @pytest.fixture(scope="module")
-def server(browser, folder, tmp_path_factory):
-    store = f"sqlite:///{tmp_path_factory.mktemp('store')}/rows.db"
-    with serving(folder, "--store", store, "--capture-share", 1) as server:
+def server(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("review")
+    files = {"tokenizer.json": Tokenizer(models.WordLevel({"?": 0}, "?")).to_str().encode()}
+    write_toy(folder / NAME, views=VIEWS, example={"note": "sea"}, classes=CLASSES, files=files)
+    with serving(folder, "--store", f"sqlite:///{folder}/rows.db", "--capture-share", 1) as server:
         yield server
 
 
@@ -64,6 +75,11 @@ def test_rows_are_labelled_by_keyboard(page, server, asker):
     expect(page.locator(".cells").first).to_contain_text("<i>colour</i>empty")
     second = press(page, "Enter")
     third = press(page, *"CONS", "Enter")
+    page.keyboard.type("\u200b")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator("#error")).to_contain_text("Not saved: expected a name")
+    page.keyboard.press("Backspace")
     page.keyboard.type("<u>new</u>")
     page.keyboard.press("Enter")  # Alone, it makes no class.
     skipped = press(page, "ArrowDown", "Enter")
@@ -87,6 +103,10 @@ def test_a_second_person_on_a_phone_gets_other_rows(browser, page, server, asker
     phone = browser.new_page(viewport={"width": 360, "height": 740}, has_touch=True, is_mobile=True)
     own, other = [open_review(page, server)], [open_review(phone, server)]
     assert phone.evaluate("document.documentElement.scrollWidth") == 360
+    first_view, classes = (
+        phone.locator(name).first.bounding_box() for name in (".view", "#choice")
+    )
+    assert 0 < first_view["y"] < classes["y"] - 250  # Room for a picture, with no scrolling.
     for _ in range(11):
         own.append(press(page, "Enter"))
         if len(other) < 5:

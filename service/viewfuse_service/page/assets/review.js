@@ -24,7 +24,7 @@ async function act(step) {
     await step();
     showError("");
   } catch (error) {
-    showError(error.message);
+    showError(error.message.replace(/^labels\.0\.label/, "Not saved"));
   }
   busy = false;
   byId("main").setAttribute("aria-busy", false);
@@ -77,7 +77,8 @@ function draw() {
   fill(byId("views"), describeViews(row, model));
   const { label: answer, probabilities } = row.prediction;
   choices.offer(model.classes, newClasses, answer, row.version === model.version ? probabilities : null);
-  scrollTo(0, 0);
+  // A phone has no room for the header, the row and the classes together.
+  scrollTo(0, matchMedia("(width < 52rem)").matches ? document.querySelector("header").offsetHeight : 0);
   // On a phone, focus would open the keyboard over the row.
   if (!matchMedia("(pointer: coarse)").matches) search.focus({ preventScroll: true });
 }

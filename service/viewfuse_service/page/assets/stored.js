@@ -23,7 +23,7 @@ export function describeAnswer({ id, prediction, version, time }, current) {
     element("p.answer", {}, "The model answered ", element("strong", {}, element("bdi", {}, String(label)))),
     reasons.map(([tone, text]) => element(`p.reason.${tone}`, {}, text)),
     element("p.note", {}, "Row ", element("bdi", { id: "row-id" }, String(id)),
-      `, ${new Date(time).toLocaleString()}`, version !== current && `, answered by the earlier version ${version}`),
+      `, ${new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "short" })}`, version !== current && `, answered by another version, ${version}`),
   ];
 }
 
