@@ -76,6 +76,26 @@ def test_a_row_with_a_broken_view_is_referred_like_one_that_lacks_it(model, tmp_
     assert broken.refer[doubted].all()
 
 
+def test_a_row_with_a_broken_view_keeps_the_recall_of_one_that_lacks_it(model, tmp_path):
+    child = calibrated(model, blobs(600, seed=1), tmp_path, min_recall={"tern": 0.95})
+    predictor, views = Predictor.load(child.path), arrays(blobs(600, seed=2))
+    weak = {"sound": views["sound"]}
+    alone = predictor.predict(weak)
+    broken = predictor.predict({name: 1000 * values for name, values in views.items()} | weak)
+    boosted = (alone.label == "tern") & (alone.probabilities.argmax(1) != CLASSES.index("tern"))
+    boosted &= ~alone.ood
+    assert boosted.sum() > 10
+    assert (broken.label[boosted] == "tern").all()
+
+
+def test_copies_among_the_new_rows_do_not_back_a_promise(model, tmp_path):
+    rows = blobs(60, seed=1).take(np.arange(600) // 10)
+    with pytest.warns(UserWarning) as caught:  # noqa: PT030
+        child = calibrated(model, rows, tmp_path, max_error=0.01)
+    assert "540 rows are copies" in " ".join(str(warning.message) for warning in caught)
+    assert Predictor.load(child.path).predict(arrays(rows)).refer.all()
+
+
 def test_balanced_costs_do_not_favour_a_class_that_the_new_rows_lack(model, tmp_path):
     rows = new_site(300, 1)
     with pytest.warns(UserWarning, match=r"'wren' \(0\)"):

@@ -15,20 +15,17 @@ def group_order(groups: Tensor, labels: Tensor) -> Tensor:
 
     A group of several classes counts to that of its first row.
     """
-    group = groups.unique(return_inverse=True)[1].cpu()
-    first = _first_rows(group)
     # Going by first rows, and not by keys, makes the deal the same whatever the groups are called.
-    shuffled = first.argsort()[torch.randperm(len(first))]
+    first, group = first_with(groups.cpu()).unique(return_inverse=True)
+    shuffled = torch.randperm(len(first))
     ordered = shuffled[labels.cpu()[first[shuffled]].argsort(stable=True)]
     return ordered.argsort()[group].to(groups.device)
 
 
 def leading_groups(groups: Tensor, rows: float) -> Tensor:
     """A mask of the first whole groups that together have at least that many rows."""
-    _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
-    order = _first_rows(group).argsort()
-    before = sizes[order].cumsum(0) - sizes[order]
-    return torch.isin(group, order[before < rows])
+    _, group, sizes = first_with(groups).unique(return_inverse=True, return_counts=True)
+    return (sizes.cumsum(0) - sizes < rows)[group]
 
 
 def positions_by_key(keys: Tensor) -> tuple[Tensor, ...]:
@@ -36,6 +33,7 @@ def positions_by_key(keys: Tensor) -> tuple[Tensor, ...]:
     return keys.argsort(stable=True).split(keys.unique(return_counts=True)[1].tolist())
 
 
-def _first_rows(group: Tensor) -> Tensor:
-    rows = torch.arange(len(group))
-    return rows.scatter_reduce(0, group, rows, "amin", include_self=False)[: group.max() + 1]
+def first_with(keys: Tensor) -> Tensor:
+    """For each key, the position at which it first occurs."""
+    index, places = keys.unique(return_inverse=True)[1], torch.arange(len(keys), device=keys.device)
+    return places.scatter_reduce(0, index, places, "amin", include_self=False)[index]

@@ -20,14 +20,16 @@ from viewfuse.runtime.session import Session
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import run_here
 from viewfuse_training.calibration.fit import CalibrationRows, fit_head
-from viewfuse_training.calibration.sets import rows_needed
+from viewfuse_training.calibration.sets import rows_for_rates
 from viewfuse_training.calibration.signals import Measures
 from viewfuse_training.export.graph import with_head
 from viewfuse_training.export.package import held_out_figures
 from viewfuse_training.export.rehead import without_head
+from viewfuse_training.job import Rows
 from viewfuse_training.learnt import read_digests, row_digests
-from viewfuse_training.prepare.groups import named_keys
+from viewfuse_training.prepare.groups import group_sample, named_keys
 from viewfuse_training.prepare.sample import draw_sample
+from viewfuse_training.prepare.scaler import vector_stem
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
 
@@ -67,7 +69,7 @@ def recalibrate(
     weights = torch.tensor(manifest.figures["mean_view_weights"])
     sample = CalibrationRows(measure, present, labels, groups, weights, _counts(manifest, labels))
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
-    files[GRAPH] = with_head(body, head, Measures(*(values[:2] for values in whole)))
+    files[GRAPH] = with_head(body, head, whole.take(slice(2)))
     child = manifest.model_copy(
         update={
             "format": FORMAT,
@@ -104,6 +106,7 @@ def _changed_settings(parent: Artifact, changes: Mapping[str, Any]) -> Settings:
     return parse_settings(stored | {key: changes[key] for key in CHANGEABLE if key in changes})
 
 
+@torch.no_grad()
 def _read_rows(
     source: Source, decoder: Decoder, manifest: Manifest, settings: Settings, progress: Progress
 ) -> tuple[Batch, Tensor, Tensor]:
@@ -124,10 +127,10 @@ def _read_rows(
         progress.repaired(
             f"{(~rows.sampled).sum():,} rows are left out, since they were kept for being flagged"
         )
-    needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - settings.coverage))
-    if keep.sum() < max(needed, 2):
+    needed = max(rows_for_rates(settings), 2)
+    if keep.sum() < needed:
         raise DataError(
-            f"these rates need {max(needed, 2)} rows or more of the model's classes, and there are "
+            f"these rates need {needed} rows or more of the model's classes, and there are "
             f"{keep.sum()}: label more rows",
             code="too_few_rows",
         )
@@ -135,8 +138,15 @@ def _read_rows(
     pieces = list(decode_chunks([rows], decoder))
     for repair, count in sum((piece.repairs for piece in pieces[1:]), pieces[0].repairs).items():
         progress.repaired(f"{count:,} {repair}")
-    groups = torch.arange(len(rows)) if rows.groups is None else named_keys(rows.groups, len(rows))
-    return Batch.join([piece.batch for piece in pieces]), torch.tensor(positions[keep]), groups
+    batch, labels = Batch.join([piece.batch for piece in pieces]), torch.tensor(positions[keep])
+    # Copies show in pixels and tokens too, so no pretrained network need run to find them.
+    features = [
+        vector_stem(spec)(values) if spec.kind == "vector" else values
+        for spec, values in zip(manifest.views, map(torch.tensor, batch.inputs), strict=True)
+    ]
+    present, keys = torch.tensor(batch.present).float(), named_keys(rows.groups, len(rows))
+    sample = Rows(features, present, labels, keys, torch.ones(len(rows), dtype=torch.bool))
+    return batch, labels, group_sample(sample, None, settings.near_copies, progress)
 
 
 def _check_unlearnt(

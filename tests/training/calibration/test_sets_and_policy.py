@@ -6,7 +6,13 @@ import torch
 from scipy.stats import binomtest
 
 from viewfuse.errors import SettingsError
-from viewfuse_training.calibration.policy import Wishes, decide, design_effect, upper_bound
+from viewfuse_training.calibration.policy import (
+    Wishes,
+    decide,
+    design_effect,
+    referral,
+    upper_bound,
+)
 from viewfuse_training.calibration.promises import report_decisions
 from viewfuse_training.calibration.sets import set_floors
 from viewfuse_training.progress import Progress
@@ -61,6 +67,26 @@ def test_rows_that_fail_together_count_as_one():
     missed, groups = (torch.arange(200) // 10) % 4 == 0, torch.arange(200) // 10
     assert design_effect(missed, groups) == pytest.approx(10)
     assert design_effect(missed, torch.arange(200)) == pytest.approx(1)
+
+
+def test_one_miss_does_not_show_that_the_rows_of_a_group_fail_apart():
+    groups = torch.arange(2000) // 100
+    none, one, many = (
+        design_effect(torch.arange(2000) % step == 1, groups) for step in (1, 2000, 10)
+    )
+    assert none == 100
+    assert 50 < one < 53
+    assert many == 1
+
+
+def test_max_error_holds_for_new_groups_when_errors_come_by_the_group():
+    """Each group has an error rate of its own, and their mean is just over the wish."""
+    groups, chances = torch.arange(1200) // 100, torch.full((1200,), 0.99)
+    rates = torch.distributions.Beta(0.5, 9.0).sample((300, 12))
+    passed = [
+        referral(chances, torch.rand(1200) < own[groups], groups, 0.05)[0] < 1 for own in rates
+    ]
+    assert binomtest(sum(passed), 300, 0.1, "greater").pvalue > 0.01
 
 
 def test_max_error_holds_nine_times_in_ten_and_answers_most_rows_that_it_could():

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from tests.support.cuda import nodes_on_cpu
 from viewfuse.artifact.store import GRAPH
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse_training.mgp.closed_form.narrow import learning_rows
-from viewfuse_training.mgp.closed_form.relevance import learn_metrics, likelihood_slopes
+from viewfuse_training.mgp.closed_form.design.narrow import learning_rows
+from viewfuse_training.mgp.closed_form.design.relevance import learn_metrics, likelihood_slopes
 from viewfuse_training.pipeline import train, update
 
 

@@ -53,6 +53,18 @@ def test_wide_heavy_tailed_features_keep_the_rate():
     )
 
 
+def test_copies_of_a_few_strange_rows_do_not_silence_the_flag():
+    data, odd, new = blobs(300), blobs(6, seed=2, spread=4), blobs(1000, seed=1)
+    jitter = np.random.default_rng(0).normal
+    views = {}
+    for name, values in arrays(odd).items():
+        copies = np.repeat(values, 10, axis=0)
+        views[name] = np.vstack([arrays(data)[name], jitter(copies, 1e-3)])
+    predictor = fitted(views, np.r_[data.labels, np.repeat(odd.labels, 10)])[1]
+    # The six rows take 2% of the 5%. As sixty they would take all of it.
+    assert 0.01 < predictor.predict(arrays(new)).ood.mean() < 0.07
+
+
 @each_method
 def test_ten_copies_of_each_row_with_some_wrong_labels(method):
     data, new = blobs(100, spread=2.5), blobs(1000, seed=1, spread=2.5)

@@ -12,10 +12,11 @@ from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
 from viewfuse_training.calibration.policy import NEVER, Wishes, decide
 from viewfuse_training.calibration.promises import report_decisions, report_rates
-from viewfuse_training.calibration.sets import BELOW_TIES, rows_needed, set_floors
-from viewfuse_training.calibration.signals import LEAST_CONFLICT_ODDS, Measures, Signals
+from viewfuse_training.calibration.sets import BELOW_TIES, rows_for_rates, set_floors
+from viewfuse_training.calibration.signals import NAMING_ODDS, Measures, Signals
 from viewfuse_training.calibration.tails import fit_tail, tail_score
 from viewfuse_training.method import HeldOut
+from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -58,11 +59,13 @@ def fit_head(
     patterns = Patterns(sample.view_weights)
     wishes = Wishes.of(settings, classes, sample.class_counts)
     whole = sample.measure(sample.present)
+    # Copies share their signals. Counted one by one, a few odd sets of them would fill a tail.
+    once = once_each(sample.groups)
     view_tails = [
-        fit_tail(whole.signals[has, 2 + view], settings.ood_rate)
+        fit_tail(whole.signals[has & once, 2 + view], settings.ood_rate)
         for view, has in enumerate(sample.present.T > 0)
     ]
-    needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - settings.coverage))
+    needed = rows_for_rates(settings)
     generator = torch.Generator().manual_seed(settings.seed)
     usual = torch.zeros(patterns.count, len(classes), whole.signals.shape[1])
     usual[0, :, 0] = class_levels(whole.signals[:, 0], whole.probabilities)[0]
@@ -75,16 +78,17 @@ def fit_head(
             thin += 1
             rows = masks.any(1) if masks.any() else sample.present.any(1)
         masks = torch.where(masks.any(1, keepdim=True), masks, sample.present)
-        found = Measures(*(values[rows] for values in sample.measure(masks)))
+        found = sample.measure(masks).take(rows)
         chances, labels, groups = found.probabilities, sample.labels[rows], sample.groups[rows]
+        distinct = once_each(groups)
 
         usual[pattern, :, 0], excess = class_levels(found.signals[:, 0], chances)
         # A row's trusted views are among its present ones, so their pattern has been fitted.
         sound = (found.trusted @ patterns.code).long().clamp(max=pattern)
         excess += (chances * (usual[pattern, :, 0] - usual[sound, :, 0])).sum(1)
-        ood = fit_tail(excess, settings.ood_rate)
+        ood = fit_tail(excess[distinct], settings.ood_rate)
         alone = patterns.masks(pattern, torch.ones_like(masks[:1]), generator).sum() < 2
-        conflict, limits = _conflict_thresholds(found, bool(alone), settings.conflict_rate)
+        conflict, limits = _conflict_thresholds(found.take(distinct), bool(alone), settings)
         floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by)
         flagged = tail_score(excess, *ood) > -math.log10(settings.ood_rate)
         decisions.append(decide(chances, labels, groups, flagged, wishes))
@@ -120,12 +124,12 @@ def class_levels(signal: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]
     return mean + sums / counts, signal - mean - (probabilities * without).sum(1)
 
 
-def _conflict_thresholds(found: Measures, alone: bool, rate: float) -> tuple[Tensor, Tensor]:
-    """The tail of the row's conflict, and each view's odds that `rate` of ordinary rows pass."""
-    several = found.given.sum(1) > 1
+def _conflict_thresholds(found: Measures, alone: bool, settings: Settings) -> tuple[Tensor, Tensor]:
+    """The tail of the row's conflict, and each view's odds above which it is named."""
+    several, rate = found.given.sum(1) > 1, settings.conflict_rate
     tail = fit_tail(found.signals[several, 1], rate)
     if alone:
         tail[1:] = 0
     odds = found.conflict_odds.masked_fill((found.given == 0) | ~several[:, None], torch.nan)
     limits = odds.nanquantile(1 - rate, dim=0, interpolation="higher")
-    return tail, (limits.nan_to_num() / BELOW_TIES).clamp(min=LEAST_CONFLICT_ODDS)
+    return tail, (limits.nan_to_num() / BELOW_TIES).clamp(min=NAMING_ODDS)

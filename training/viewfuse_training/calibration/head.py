@@ -59,15 +59,16 @@ class Head(nn.Module):
         ood_limit = -math.log10(self.promises.ood_rate)
         ood = ood_score > ood_limit
         in_set = probabilities >= probabilities.amax(1, keepdim=True) * table.floors[sound]
-        merits = probabilities * table.class_weights[pattern] if self.weighted else probabilities
-        label = merits.argmax(1)
+        # A broken view spares the row's `ood`, so the decision must suit the others alone too.
+        merits = probabilities
         if self.weighted:
+            merits = merits * table.class_weights[pattern].maximum(table.class_weights[sound])
             in_set = in_set | (merits >= merits.amax(1, keepdim=True))
+        label = merits.argmax(1)
         if self.promises.max_error is None:
             doubtful = in_set.float().sum(1) > 1
         else:
             chance = probabilities.gather(1, label.unsqueeze(1))[:, 0]
-            # A broken view spares the row's `ood`, so the other views must earn the answer alone.
             doubtful = chance < table.least_chance[pattern].maximum(table.least_chance[sound])
         return {
             "label": label,

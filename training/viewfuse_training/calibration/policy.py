@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
@@ -111,14 +111,22 @@ def upper_bound(misses: Array | float, rows: Array | float, effect: float = 1.0)
 
 
 def design_effect(missed: Tensor, groups: Tensor) -> float:
-    """How many rows are worth one independent row, since misses cluster in groups."""
+    """How many rows are worth one independent row, since misses cluster in groups.
+
+    A few misses cannot show how far they cluster. So the estimate counts one more miss, which
+    takes its whole group with it. With no miss at all, each group is then worth one row.
+    """
     _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
+    rows, count = len(groups), len(sizes)
+    if count in (1, rows):
+        return rows / count if rows else 1.0
     excess = missed.double() - missed.double().mean()
-    if not excess.any():
-        # Nothing shows that the rows of a group differ at all.
-        return len(groups) / max(len(sizes), 1) or 1.0
-    by_group = torch.zeros_like(excess).index_add(0, group, excess)
-    return max(float(by_group.square().sum() / excess.square().sum()), 1.0)
+    between = float(group.bincount(excess).square().sum())
+    # A spread that is measured on few groups is itself unsure, as Student's t allows for.
+    student = (stdtrit(count - 1, CONFIDENCE) / stdtrit(rows - 1, CONFIDENCE)) ** 2
+    between *= student * count / (count - 1)
+    effect = (between + sizes.square().sum() / rows) / (excess.square().sum() + 1)
+    return float(effect.clamp(1, sizes.max()))
 
 
 def class_weights(
@@ -146,7 +154,7 @@ def class_weights(
     while (weights := _boosted(log_p, own, costs.double().log(), allowed)) is None:
         allowed = {c: allowed[c] + max(len(bounds[c]) // STEPS, 1) for c in own}
     recalls = {c: 1 - float(bounds[c][min(allowed[c], len(bounds[c]) - 1)]) for c in own}
-    return (weights - weights.max()).exp().float(), recalls
+    return (weights.exp() / costs.max()).float(), recalls
 
 
 def _boosted(

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
 from viewfuse_training.calibration.policy import CONFIDENCE, Decision, Wishes
-from viewfuse_training.calibration.sets import rows_needed, set_floors
+from viewfuse_training.calibration.sets import rows_for_rates, rows_needed, set_floors
+from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -24,8 +25,8 @@ def report_rates(
     settings: Settings,
     progress: Progress,
 ) -> None:
-    rows, coverage = len(labels), settings.coverage
-    needed = rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - coverage))
+    rows, coverage = int(once_each(groups).sum()), settings.coverage
+    needed = rows_for_rates(settings)
     if rows < needed:
         progress.warn(
             f"{rows} calibration rows are too few to keep the rates asked for, which need "
@@ -45,7 +46,7 @@ def report_rates(
     if settings.coverage_by == "class":
         ratios = probabilities / probabilities.amax(1, keepdim=True)
         own, pooled = (
-            (ratios >= set_floors(probabilities, labels, groups, coverage, by)).sum() / rows
+            (ratios >= set_floors(probabilities, labels, groups, coverage, by)).sum() / len(labels)
             for by in ("class", "all")
         )
         progress.note(

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from viewfuse_training.settings import Settings
+
 RIVAL = 0.5
 """A class at least this likely, relative to the top one, is in the set whatever the threshold.
 Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
@@ -15,6 +17,11 @@ BELOW_TIES = 1 - 1e-3
 def rows_needed(rate: float) -> int:
     """The fewest rows whose most extreme one is passed by no more than `rate` of new rows."""
     return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def rows_for_rates(settings: Settings) -> int:
+    """The fewest rows that can keep both flags' rates and the coverage."""
+    return rows_needed(min(settings.ood_rate, settings.conflict_rate, 1 - settings.coverage))
 
 
 def set_floors(

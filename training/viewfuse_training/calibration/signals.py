@@ -12,8 +12,9 @@ SUPPORT_WEIGHT = 1.5
 """Against the distance. Chosen on training rows of the public sets, with classes left out."""
 CLOSED_GATE = 0.1
 """A view whose distance gate is below this is set aside."""
-LEAST_CONFLICT_ODDS = 3.0
-"""A view is named, or set aside, only on real evidence, even where ordinary rows never show any."""
+NAMING_ODDS, SET_ASIDE_ODDS = 1.5, 3.0
+"""A view that knows nothing has odds of conflict of 1. It is named only on evidence, even where
+ordinary rows never show any. To set it aside spares the row's `ood`, so that takes more."""
 LONE_DISSENT = 10.0
 """A view is set aside if its odds of conflict are this many times those of all the others, which
 then agree. In a row of a new class they seldom do."""
@@ -39,6 +40,9 @@ class Measures(NamedTuple):
     """B × V floats: the views that are present."""
     trusted: Tensor
     """B × V floats: those of them that the answer rests on."""
+
+    def take(self, rows: Tensor | slice) -> "Measures":
+        return Measures(*(values[rows] for values in self))
 
 
 class Signals(nn.Module):
@@ -73,6 +77,6 @@ class Signals(nn.Module):
         conflict = (odds.sum(1, keepdim=True) + LEAST_ODDS).log()
         signals = torch.cat([ood, conflict, distance], dim=1)
         net, lone = (odds @ (1 - (1 + share) * self.others) for share in (BLAME, LONE_DISSENT))
-        trusted = (fused.near > CLOSED_GATE) & (lone < LEAST_CONFLICT_ODDS)
+        trusted = (fused.near > CLOSED_GATE) & (lone < SET_ASIDE_ODDS)
         favourites = fused.view_logits.argmax(2)[:, : self.views]
         return Measures(fused.probabilities, signals, net, favourites, present, trusted.float())

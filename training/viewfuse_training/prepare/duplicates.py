@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
 
 DISPUTED_SHARE = 0.05
@@ -47,12 +48,6 @@ def find_duplicates(sample: Rows, known: Rows | None = None) -> tuple[Tensor, Te
 def first_equal(rows: Rows) -> Tensor:
     """For each row, the position of the first with the same views, whatever its label."""
     return first_with(_view_keys(rows))
-
-
-def first_with(keys: Tensor) -> Tensor:
-    """For each key, the position at which it first occurs."""
-    index, places = keys.unique(return_inverse=True)[1], torch.arange(len(keys))
-    return places.scatter_reduce(0, index, places, "amin", include_self=False)[index]
 
 
 def _view_keys(rows: Rows) -> Tensor:

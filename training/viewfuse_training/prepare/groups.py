@@ -17,8 +17,9 @@ from viewfuse.artifact.manifest import Label
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError
 from viewfuse.inputs.batch import Array
+from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
-from viewfuse_training.prepare.duplicates import equal_by_chance, first_equal, first_with
+from viewfuse_training.prepare.duplicates import equal_by_chance, first_equal
 from viewfuse_training.prepare.near_copies import find_near_copies
 from viewfuse_training.progress import Progress
 
@@ -72,6 +73,11 @@ def group_sample(sample: Rows, known: Rows | None, near: bool, progress: Progres
         "the model is calibrated. If they are separate observations, set near_copies = false"
     )
     return joined
+
+
+def once_each(groups: Tensor) -> Tensor:
+    """Marks one row of each set of copies, and every row of a named group."""
+    return (groups >= NAMED) | (first_with(groups) == torch.arange(len(groups)))
 
 
 def check_groups(sample: Rows, classes: Sequence[Label], progress: Progress) -> None:

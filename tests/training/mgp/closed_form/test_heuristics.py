@@ -8,14 +8,14 @@ from scipy.special import log_softmax
 from torch.testing import assert_close
 
 from viewfuse_training.job import Rows
-from viewfuse_training.mgp.closed_form.design import Design
-from viewfuse_training.mgp.closed_form.distances import Distances
-from viewfuse_training.mgp.closed_form.link import fit_link, link
-from viewfuse_training.mgp.closed_form.search import (
+from viewfuse_training.mgp.closed_form.design.choice import Design
+from viewfuse_training.mgp.closed_form.design.search import (
     blocks_by_size,
     choose_for_view,
     held_out_means,
 )
+from viewfuse_training.mgp.closed_form.distances import Distances
+from viewfuse_training.mgp.closed_form.link import fit_link, link
 from viewfuse_training.mgp.closed_form.sums import Kernels, sum_rows
 from viewfuse_training.mgp.closed_form.update import carry_over
 from viewfuse_training.mgp.expert import Basis

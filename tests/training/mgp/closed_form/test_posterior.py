@@ -6,6 +6,8 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
+from viewfuse_training.mgp.closed_form.design.choice import Design
+from viewfuse_training.mgp.closed_form.experts import Experts
 from viewfuse_training.mgp.closed_form.posterior import (
     JITTER,
     MEAN_JITTER,
@@ -16,7 +18,7 @@ from viewfuse_training.mgp.closed_form.posterior import (
     sparse_posterior,
     variance_factor,
 )
-from viewfuse_training.mgp.expert import Basis, Expert
+from viewfuse_training.mgp.expert import Basis
 from viewfuse_training.mgp.kernel import Metric
 
 NOISE, POINTS = 0.05, 15
@@ -36,13 +38,14 @@ def gpytorch_kernel():
 
 
 def frozen(posterior, points):
-    """Our expert's mean and variance at `NEW`."""
-    basis = Basis(Metric(torch.zeros(3), torch.ones(3)), points.float())
-    factor = variance_factor(rbf(ROWS, points), NOISE)
-    moments = Expert(basis, "rbf", posterior.weights, torch.arange(len(points)), factor)(
-        NEW.float()
+    """The served expert's mean and variance at `NEW`."""
+    metric, factor = (
+        Metric(torch.zeros(3), torch.ones(3)),
+        variance_factor(rbf(ROWS, points), NOISE),
     )
-    return moments.mean.double(), moments.variance[:, 0].double()
+    design, basis = Design([metric], ["rbf"], [NOISE], None), Basis(metric, points.float())
+    found = Experts(design, [basis], posterior.weights[None], [factor])([NEW.float()])
+    return found.means[:, 0].double(), found.variances[:, 0].double()
 
 
 def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp():

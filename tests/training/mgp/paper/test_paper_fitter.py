@@ -10,8 +10,9 @@ from torch.testing import assert_close
 from tests.support.command import assert_refused, viewfuse
 from tests.support.synthetic import blobs, save_npz
 from viewfuse_training.mgp.paper.draws import SoftmaxMoments
+from viewfuse_training.mgp.paper.expert import Expert
 from viewfuse_training.mgp.paper.fit import PaperMGP
-from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
+from viewfuse_training.mgp.paper.svgp import negative_elbo
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 
 
@@ -50,7 +51,7 @@ def test_the_elbo_and_its_gradients_are_gpytorchs(points):
 def test_the_frozen_expert_is_gpytorchs_posterior_also_at_the_inducing_points():
     gp = stirred()
     rows = torch.cat([torch.randn(10, 4), gp.variational_strategy.inducing_points.detach()])
-    expected, moments = gp.eval()(rows), freeze(gp)(rows)
+    expected, moments = gp.eval()(rows), Expert(gp)(rows)
     assert_close(moments.mean, expected.mean.T, atol=1e-4, rtol=0)
     assert_close(
         moments.variance * gp.covariance.outputscale, expected.variance.T, atol=3e-4, rtol=0

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from viewfuse_training.mgp.closed_form.design import Design
+from viewfuse_training.mgp.closed_form.design.choice import Design
 from viewfuse_training.mgp.closed_form.distances import Distances
 from viewfuse_training.mgp.expert import (
     ABSENT,

@@ -13,9 +13,9 @@ from viewfuse_training.fusion.gates import Opinions
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
 from viewfuse_training.mgp.closed_form.basis import basis_size, covering_order
-from viewfuse_training.mgp.closed_form.design import choose_design
+from viewfuse_training.mgp.closed_form.design.choice import choose_design
+from viewfuse_training.mgp.closed_form.design.narrow import refine_narrow
 from viewfuse_training.mgp.closed_form.model import MGP, Interpreter
-from viewfuse_training.mgp.closed_form.narrow import refine_narrow
 from viewfuse_training.mgp.closed_form.posterior import Sums
 from viewfuse_training.mgp.closed_form.solve import solve
 from viewfuse_training.mgp.closed_form.state import State

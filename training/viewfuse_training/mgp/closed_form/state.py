@@ -9,7 +9,7 @@ from torch import Tensor
 
 from viewfuse.inputs.batch import Array
 from viewfuse_training.job import Rows
-from viewfuse_training.mgp.closed_form.design import Design
+from viewfuse_training.mgp.closed_form.design.choice import Design
 from viewfuse_training.mgp.closed_form.posterior import Sums
 from viewfuse_training.mgp.closed_form.sums import pack, unpack
 from viewfuse_training.mgp.kernel import Metric, Pieces, Shape

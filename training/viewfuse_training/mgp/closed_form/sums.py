@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from viewfuse_training.job import Job, RestPart, Rows
-from viewfuse_training.mgp.closed_form.design import Design
+from viewfuse_training.mgp.closed_form.design.choice import Design
 from viewfuse_training.mgp.closed_form.posterior import Sums, add_upper_gram, mirrored
 from viewfuse_training.mgp.expert import Basis
 from viewfuse_training.mgp.kernel import kernel

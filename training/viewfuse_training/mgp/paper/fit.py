@@ -13,9 +13,9 @@ from viewfuse_training.fusion.disagreement import disagreement
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit, Fused, HeldOut
 from viewfuse_training.mgp.encoding import encode
-from viewfuse_training.mgp.expert import Expert
 from viewfuse_training.mgp.paper.draws import SoftmaxMoments
-from viewfuse_training.mgp.paper.svgp import freeze, negative_elbo
+from viewfuse_training.mgp.paper.expert import Expert
+from viewfuse_training.mgp.paper.svgp import negative_elbo
 from viewfuse_training.mgp.settings import FusionRule, PaperSettings
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 
@@ -101,7 +101,7 @@ def fit_paper(job: Job) -> Fit:
         rows = used if used.present[:, view].any() else sample
         has = rows.present[:, view] > 0
         gp = train_gp(rows.features[view][has], rows.labels[has], job, spec.name)
-        experts.append(freeze(gp))
+        experts.append(Expert(gp))
         amplitudes.append(gp.covariance.outputscale.item())
     moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
     model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, settings.fusion)

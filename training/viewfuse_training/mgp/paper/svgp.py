@@ -1,4 +1,4 @@
-"""The bound that trains a sparse variational GP, and the GP's frozen form."""
+"""The bound that trains a sparse variational GP."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import torch
 from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
-from viewfuse_training.mgp.expert import Basis, Expert
-from viewfuse_training.mgp.kernel import Metric, kernel, squared_distances
+from viewfuse_training.mgp.kernel import kernel, squared_distances
 from viewfuse_training.mgp.sparse_gp import SparseGP
 
 _BLOCK = 48
@@ -71,21 +70,3 @@ class _CovarianceTerms(torch.autograd.Function):
     def backward(context: Any, slope: Tensor) -> tuple[Tensor, Tensor, None, None]:
         by_root, by_features = context.saved_tensors
         return slope * by_root, slope * by_features, None, None
-
-
-@torch.no_grad()
-def freeze(gp: SparseGP) -> Expert:
-    """The expert with GPyTorch's mean, and its variance divided by the kernel's amplitude."""
-    strategy, amplitude = gp.variational_strategy, gp.covariance.outputscale.double()
-    inducing, posterior = strategy.inducing_points.detach(), strategy.variational_distribution
-    gain = 0.5**0.5 / gp.covariance.base_kernel.lengthscale[0]
-    metric = Metric(inducing.mean(0), gain)
-    mapped = metric(inducing).double()
-    identity = torch.eye(len(inducing)).to(mapped)
-    similar = (-torch.cdist(mapped, mapped).square()).exp()
-    root = torch.linalg.cholesky(similar + strategy.jitter_val / amplitude * identity)
-    whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
-    weights = amplitude.sqrt() * whitener @ posterior.mean.T.double()
-    spread = posterior.lazy_covariance_matrix.cholesky().to_dense()
-    columns = torch.arange(len(inducing), device=inducing.device)
-    return Expert(Basis(metric, inducing), "rbf", weights, columns, whitener, spread)

@@ -10,10 +10,11 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
-from viewfuse_training.mgp.closed_form.design import Design, search_rows
-from viewfuse_training.mgp.closed_form.relevance import count_graded, learn_metrics
-from viewfuse_training.mgp.closed_form.search import Search, pairwise
+from viewfuse_training.mgp.closed_form.design.choice import Design, search_rows
+from viewfuse_training.mgp.closed_form.design.relevance import count_graded, learn_metrics
+from viewfuse_training.mgp.closed_form.design.search import Search, pairwise
 from viewfuse_training.mgp.kernel import Shape
 
 LEARNING_SHARE, MOST_LEARNING_ROWS = 1 / 3, 2048
@@ -93,14 +94,10 @@ def refine_narrow(design: Design, rows: Rows) -> Design:
 
 def learning_rows(labels: Tensor, groups: Tensor) -> Tensor:
     """Marks whole groups from the end of shuffled rows, with no row of a rare class among them."""
-    _, group, sizes = groups.unique(return_inverse=True, return_counts=True)
-    places = torch.arange(len(group), device=group.device)
-    first = torch.zeros_like(sizes).scatter_reduce(0, group, places, "amin", include_self=False)
+    _, group, sizes = first_with(groups).unique(return_inverse=True, return_counts=True)
     sizes[group[labels.bincount()[labels] < RARE_CLASS_ROWS]] = 0
-    order = first.argsort(descending=True)
     wanted = min(LEARNING_SHARE * int(sizes.sum()), MOST_LEARNING_ROWS)
-    chosen = order[(sizes[order].cumsum(0) <= wanted) & (sizes[order] > 0)]
-    return torch.isin(group, chosen)
+    return ((sizes.flip(0).cumsum(0).flip(0) <= wanted) & (sizes > 0))[group]
 
 
 def _narrow_views(rows: Rows, learning: int) -> list[int]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from viewfuse_training.mgp.closed_form import metrics
+from viewfuse_training.mgp.closed_form.design import metrics
 from viewfuse_training.mgp.closed_form.link import fit_link
 from viewfuse_training.mgp.kernel import Metric, Shape, kernel, squared_distances
 

@@ -9,7 +9,12 @@ from torch import Tensor
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse_training.job import Rows
-from viewfuse_training.mgp.closed_form.search import Choice, choose_for_view, choose_joint, pairwise
+from viewfuse_training.mgp.closed_form.design.search import (
+    Choice,
+    choose_for_view,
+    choose_joint,
+    pairwise,
+)
 from viewfuse_training.mgp.kernel import Metric, Shape
 from viewfuse_training.progress import Progress
 

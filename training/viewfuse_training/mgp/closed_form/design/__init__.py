@@ -1,0 +1,1 @@
+"""Choose each expert's metric, kernel and noise by held-out NLL."""
