@@ -57,7 +57,7 @@ def check_finite(spec: ViewSpec, matrix: Array) -> tuple[Array, Array]:
 
 def _decode_row(
     spec: ViewSpec, row: Any, index: int, spellings: dict[int, Spellings]
-) -> list[float] | Array:
+) -> Sequence[float] | Array:
     if isinstance(row, str | bytes) or not isinstance(row, Sequence | np.ndarray):
         raise InputError(
             f"instance {index}, view '{spec.name}': expected a list of {spec.width} features, "
@@ -69,7 +69,8 @@ def _decode_row(
             f"instance {index}, view '{spec.name}': expected {spec.width} features, got {len(row)}",
             code="wrong_width",
         )
-    if not spellings and isinstance(row, np.ndarray) and row.dtype.kind in "fiu" and row.ndim == 1:
+    numeric = isinstance(row, np.ndarray) and row.dtype.kind in "fiu" and row.ndim == 1
+    if not spellings and (numeric or set(map(type, row)) == {float}):
         return row
     return [_decode_cell(spec, cell, index, column, spellings) for column, cell in enumerate(row)]
 

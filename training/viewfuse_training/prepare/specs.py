@@ -113,7 +113,8 @@ def _bulk(column: Array) -> tuple[float, float] | None:
     distinct = np.unique(column[~np.isnan(column)])
     if len(distinct) < FEWEST_DISTINCT:
         return None
-    small, large = np.quantile(np.abs(distinct[distinct != 0]), [0.1, 0.9], method="nearest")
+    sizes = np.sort(np.abs(distinct[distinct != 0]))
+    small, large = (sizes[round(share * (len(sizes) - 1))] for share in (0.1, 0.9))
     if len(distinct) >= 4 * FEWEST_DISTINCT and large > WIDE_RATIO * small:
         return float(-small if distinct[0] < 0 else 0), float(small)
     outer = math.ceil(OUTER_SHARE * len(distinct))
