@@ -1,5 +1,7 @@
 """The `viewfuse` command: one place that turns errors into messages and exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -55,6 +57,8 @@ def _size_thread_pools() -> None:
 
 def main() -> None:
     _size_thread_pools()
+    # Python would otherwise search all of torch's objects for cycles as it exits, for a second.
+    atexit.register(gc.freeze)
     asked = tuple(name for name in COMMANDS if [name] == sys.argv[1:2])
     try:
         try:
