@@ -21,8 +21,7 @@ from viewfuse.explain.explainer import class_prior
 from viewfuse.inputs.batch import Batch
 
 RESULTS = Path("benchmarks/results/explanations")
-SETS = {"Handwritten": ("handwritten.mat", 1600), "Adult": ("adult.csv", 1000)}
-"""Each with its file and its number of training rows."""
+SETS = {"Handwritten": "handwritten.mat", "Adult": "adult.csv"}
 RULES = {
     "Each is shifted by ±1.5 with the class": (None, [3, 31]),
     "The class is the sign of their sum": (np.add, [3, 31]),
@@ -157,9 +156,8 @@ def cost(predictor, batch):
 
 
 def public_set(folder, title, rows):
-    file, learnt = SETS[title]
-    training, test = split(read_dataset(folder / file))
-    predictor = trained(title.lower(), training.take(slice(learnt)))
+    training, test = split(read_dataset(folder / SETS[title]))
+    predictor = trained(title.lower(), training)
     batch = decode(predictor, test.take(slice(rows)))
     found = explain(predictor, batch, top=50)
     typical = np.hstack([spec.fill for spec in predictor.manifest.views])

@@ -30,7 +30,10 @@ def split(rare, seed):
 
 
 def logistic_sets(training, test):
-    """Class-conditional conformal sets, with each threshold from five-fold held-out answers."""
+    """Class-conditional conformal sets, with each threshold from five-fold held-out answers.
+
+    They come as they are, and with the likeliest class added, as viewfuse's sets have it.
+    """
     known, asked = (np.hstack([v.values for v in rows.views.values()]) for rows in (training, test))
     category = np.array(
         [c in v.categories for v in training.views.values() for c in range(v.values.shape[1])]
@@ -47,7 +50,9 @@ def logistic_sets(training, test):
     for column, label in enumerate(CLASSES):
         own = np.sort(held_out[training.labels == label, column])
         thresholds.append(own[math.floor((1 - COVERAGE) * (len(own) + 1)) - 1])
-    return model.fit(known, training.labels).predict_proba(asked) >= thresholds
+    chances = model.fit(known, training.labels).predict_proba(asked)
+    sets, likeliest = chances >= thresholds, chances == chances.max(axis=1, keepdims=True)
+    return {METHODS["logistic"]: sets, "The same, with its likeliest class": sets | likeliest}
 
 
 def run(options, method, seed):
@@ -55,17 +60,21 @@ def run(options, method, seed):
     training, test = map(rows.take, split(rows.labels == CLASSES[1], seed))
     rare, flags = test.labels == CLASSES[1], {}
     if method == "logistic":
-        sets = logistic_sets(training, test)
+        by_title = logistic_sets(training, test)
     else:
         found = models.predict(models.fit(training, seed, method=method), test)
-        sets = found.prediction_set[:, [found.classes.index(label) for label in CLASSES]]
+        columns = [found.classes.index(label) for label in CLASSES]
+        by_title = {METHODS[method]: found.prediction_set[:, columns]}
         for flag in ("ood", "conflict"):
             flags[f"`{flag}`, common %"] = getattr(found, flag)[~rare].mean()
             flags[f"`{flag}`, rare %"] = getattr(found, flag)[rare].mean()
+    return {"rare_class": {title: _figures(sets, rare) | flags for title, sets in by_title.items()}}
+
+
+def _figures(sets, rare):
     size = sets.sum(axis=1)
-    figures = {
+    return {
         "Coverage, common %": sets[~rare, 0].mean(),
         "Coverage, rare %": sets[rare, 1].mean(),
         "Set size": (1 - RARE_SHARE) * size[~rare].mean() + RARE_SHARE * size[rare].mean(),
     }
-    return {"rare_class": {METHODS[method]: figures | flags}}
