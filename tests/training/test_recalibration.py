@@ -8,12 +8,12 @@ from scipy.stats import binomtest
 
 from tests.formats.record import instances_of, rows
 from tests.support.command import viewfuse
-from tests.support.synthetic import CLASSES, arrays, blobs, save_npz
+from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of, save_npz
 from viewfuse import Predictor
 from viewfuse.artifact.store import Artifact, write_artifact
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
-from viewfuse_training.pipeline import train
+from viewfuse_training.pipeline import train, update
 from viewfuse_training.progress import Progress
 from viewfuse_training.recalibration import recalibrate
 from viewfuse_training.settings import Settings
@@ -29,6 +29,11 @@ def model(request, tmp_path_factory):
 
 def new_site(count, seed):
     return blobs(count, seed=seed, spread=1.6)
+
+
+def shaken(rows, jitter):
+    normal = np.random.default_rng(0).normal
+    return dataset_of({name: normal(v, jitter) for name, v in arrays(rows).items()}, rows.labels)
 
 
 def calibrated(parent, data, folder, **changes):
@@ -88,12 +93,23 @@ def test_a_row_with_a_broken_view_keeps_the_recall_of_one_that_lacks_it(model, t
     assert (broken.label[boosted] == "tern").all()
 
 
-def test_copies_among_the_new_rows_do_not_back_a_promise(model, tmp_path):
-    rows = blobs(60, seed=1).take(np.arange(600) // 10)
-    with pytest.warns(UserWarning) as caught:  # noqa: PT030
+@pytest.mark.parametrize(
+    ("jitter", "words"), [(0, "540 rows repeat"), (1e-3, "540 rows are copies")]
+)
+def test_copies_among_the_new_rows_do_not_back_a_promise(model, tmp_path, jitter, words):
+    rows = shaken(blobs(60, seed=1).take(np.arange(600) // 10), jitter)
+    with pytest.warns(UserWarning, match=words):
         child = calibrated(model, rows, tmp_path, max_error=0.01)
-    assert "540 rows are copies" in " ".join(str(warning.message) for warning in caught)
     assert Predictor.load(child.path).predict(arrays(rows)).refer.all()
+
+
+def test_a_view_that_the_new_rows_lack_is_named_and_keeps_a_usual_flag(model, tmp_path):
+    rows = blobs(300, seed=1)
+    views = arrays(rows) | {"sound": arrays(rows)["sound"] * np.nan}
+    with pytest.warns(UserWarning, match="too few of these rows have the views 'sound'"):
+        child = calibrated(model, dataset_of(views, rows.labels), tmp_path)
+    flags = Predictor.load(child.path).predict(arrays(blobs(1000, seed=2))).view_ood
+    assert 0.01 < flags[:, -1].mean() < 0.1
 
 
 def test_balanced_costs_do_not_favour_a_class_that_the_new_rows_lack(model, tmp_path):
@@ -114,7 +130,11 @@ def test_the_printed_accuracy_is_that_of_the_labels_that_costs_give(model, tmp_p
 def test_learnt_rows_too_few_rows_and_other_settings_are_refused(model, tmp_path):
     with pytest.raises(DataError, match="learnt 100% of these rows"):
         calibrated(model, HOME, tmp_path)
-    with pytest.raises(DataError, match=r"need 99 rows or more .* there are 60"):
+    with pytest.raises(DataError, match="learnt 100% of these rows"), pytest.warns(match="repeat"):
+        calibrated(model, HOME.take(np.arange(480) // 2), tmp_path)
+    with pytest.warns(UserWarning, match="rounded or saved again"):
+        calibrated(model, shaken(HOME, 1e-4), tmp_path / "rounded")
+    with pytest.raises(DataError, match=r"need 99 different rows or more .* there are 60"):
         calibrated(model, new_site(60, 1), tmp_path, coverage=0.99)
     with pytest.raises(SettingsError, match="cannot change 'mgp'"):
         calibrated(model, new_site(60, 1), tmp_path, mgp={"basis_points": 7})
@@ -132,6 +152,8 @@ def test_an_artifact_of_format_1_takes_new_rates_twice(method, tmp_path):
     assert 0.13 < after.ood.mean() < 0.27
     np.testing.assert_allclose(after.probabilities, before.probabilities, atol=1e-6)
     assert (after.view_label == before.view_label).all()
+    if method == "mgp":
+        assert "auk" in update(child, second.take(slice(60)), device="cpu").manifest.classes
 
 
 def test_the_command_reads_a_config_and_inspect_states_the_decision(tmp_path):

@@ -159,7 +159,7 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
 def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
     """The fitter that goes on from the parent's state, and what preparing takes over from it."""
     manifest = parent.manifest
-    arrays = migrate(safetensors.numpy.load(parent.read(STATE)), manifest.format)
+    arrays = migrate(safetensors.numpy.load(parent.read(STATE)))
     tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
     decoder = Decoder(manifest.views, tokenizers)
     if term_views(manifest.views):

@@ -27,6 +27,7 @@ from viewfuse_training.export.package import held_out_figures
 from viewfuse_training.export.rehead import without_head
 from viewfuse_training.job import Rows
 from viewfuse_training.learnt import read_digests, row_digests
+from viewfuse_training.prepare.duplicates import equal_by_chance, find_duplicates
 from viewfuse_training.prepare.groups import group_sample, named_keys
 from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.scaler import vector_stem
@@ -39,8 +40,8 @@ CHANGEABLE = (
 )
 STEP_ROWS = 64
 """Through the graph at once: an image or text encoder can need megabytes for each row."""
-CHANCE_MATCHES = 0.5
-"""If fewer of the rows equal learnt ones, they are taken to do so by chance, as new rows would."""
+MOST_LEARNT = 0.5
+"""A smaller share of learnt rows may be chance, and gets only a warning."""
 FAMILIAR_SCORE = 0.05
 """A view scores less than this on a ninth of new rows, and on most rows that it has learnt."""
 
@@ -53,8 +54,16 @@ def recalibrate(
     settings = _changed_settings(parent, changes)
     files = {role: parent.read(role) for role in manifest.files}
     old = Predictor(manifest, files, device=device)
-    batch, labels, groups = _read_rows(source, old.decoder, manifest, settings, progress)
-    _check_unlearnt(parent, old, batch, progress)
+    batch, rows = _read_rows(source, old.decoder, manifest, settings, progress)
+    _check_unlearnt(parent, old, batch, rows, progress)
+    present, labels = rows.present, rows.labels
+    groups = group_sample(rows, None, settings.near_copies, progress)
+    scarce = present.sum(0) < rows_for_rates(settings)
+    if names := [view.name for view, few in zip(manifest.views, scarce, strict=True) if few]:
+        progress.warn(
+            f"too few of these rows have the views {listed(names)}, so no flag, set or decision "
+            "keeps its promise in a row that has one of them: add such rows, or send none"
+        )
     body = without_head(files[GRAPH], manifest)
     session = Session(body.SerializeToString(), device)
 
@@ -65,7 +74,6 @@ def recalibrate(
             *(torch.tensor(np.concatenate([r[n] for r in runs])) for n in Measures._fields)
         )
 
-    present = torch.tensor(batch.present).float()
     weights = torch.tensor(manifest.figures["mean_view_weights"])
     sample = CalibrationRows(measure, present, labels, groups, weights, _counts(manifest, labels))
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
@@ -76,7 +84,7 @@ def recalibrate(
             "parent": manifest.version,
             "calibration": head.promises,
             "settings": settings.model_dump(mode="json", exclude_none=True),
-            "figures": manifest.figures | held_out_figures(head, whole, labels),
+            "figures": manifest.figures | held_out_figures(head, whole, labels, groups),
         }
     )
     child = seal(child, files)
@@ -109,8 +117,8 @@ def _changed_settings(parent: Artifact, changes: Mapping[str, Any]) -> Settings:
 @torch.no_grad()
 def _read_rows(
     source: Source, decoder: Decoder, manifest: Manifest, settings: Settings, progress: Progress
-) -> tuple[Batch, Tensor, Tensor]:
-    """A sample of the ordinary rows, with their classes' positions and their groups."""
+) -> tuple[Batch, Rows]:
+    """A sample of the ordinary rows: as the graph takes them, and as copies are looked for."""
     rows = draw_sample(source, settings.sample_rows, settings.seed, run_here).sample
     for note in rows.notes:
         progress.repaired(note)
@@ -127,13 +135,7 @@ def _read_rows(
         progress.repaired(
             f"{(~rows.sampled).sum():,} rows are left out, since they were kept for being flagged"
         )
-    needed = max(rows_for_rates(settings), 2)
-    if keep.sum() < needed:
-        raise DataError(
-            f"these rates need {needed} rows or more of the model's classes, and there are "
-            f"{keep.sum()}: label more rows",
-            code="too_few_rows",
-        )
+    _need_rows(int(keep.sum()), settings)
     rows = rows.take(keep)
     pieces = list(decode_chunks([rows], decoder))
     for repair, count in sum((piece.repairs for piece in pieces[1:]), pieces[0].repairs).items():
@@ -146,28 +148,49 @@ def _read_rows(
     ]
     present, keys = torch.tensor(batch.present).float(), named_keys(rows.groups, len(rows))
     sample = Rows(features, present, labels, keys, torch.ones(len(rows), dtype=torch.bool))
-    return batch, labels, group_sample(sample, None, settings.near_copies, progress)
+    repeats = find_duplicates(sample)[0]
+    if repeats.any():
+        progress.repaired(f"{int(repeats.sum()):,} rows repeat others exactly, and count once")
+        _need_rows(int((~repeats).sum()), settings)
+    return batch.take(~repeats.numpy()), sample.take(~repeats)
+
+
+def _need_rows(count: int, settings: Settings) -> None:
+    if count < (needed := max(rows_for_rates(settings), 2)):
+        raise DataError(
+            f"these rates need {needed} different rows or more of the model's classes, and there "
+            f"are {count}: label more rows",
+            code="too_few_rows",
+        )
 
 
 def _check_unlearnt(
-    parent: Artifact, predictor: Predictor, batch: Batch, progress: Progress
+    parent: Artifact, predictor: Predictor, batch: Batch, rows: Rows, progress: Progress
 ) -> None:
     """Thresholds from learnt rows would flag most new rows, and their sets would miss."""
+    # Rows of few possible values repeat one another, and the training rows, by chance. So does
+    # such a view, which therefore looks familiar in new rows too.
     digests, own = read_digests(parent), row_digests(batch)
-    if digests is None:
-        learnt = (predictor.run(batch)["view_ood_score"] < FAMILIAR_SCORE)[batch.present].mean()
-    else:
-        learnt = np.isin(own, digests).mean()
-    # Rows of few possible values repeat one another, and the training rows, by chance.
-    repeats = 1 - len(np.unique(own)) / len(own)
-    if learnt > CHANCE_MATCHES > 2 * repeats:
+    chance = 2 * (1 - len(np.unique(own)) / len(own))
+    alone = (rows._replace(features=[features]) for features in rows.features)
+    telling = batch.present & [not equal_by_chance(view) for view in alone]
+    scores = predictor.run(batch)["view_ood_score"][telling]
+    familiar = (scores < FAMILIAR_SCORE).sum() / max(len(scores), 1)
+    learnt = familiar if digests is None else np.isin(own, digests).mean()
+    if learnt > MOST_LEARNT > chance:
         raise DataError(
             f"the model seems to have learnt {learnt:.0%} of these rows, so they would make its "
             "thresholds far too sure: give rows that it was not trained on, or train again with "
             "the new settings",
             code="learnt_rows",
         )
-    if digests is not None and learnt > 2 * repeats + 0.01:
+    if familiar > MOST_LEARNT:
+        progress.warn(
+            "most of these rows lie far closer to the training rows than new rows do. If they are "
+            "those rows, rounded or saved again, the flags will now fire on most new rows: "
+            "calibrate on rows that the model was not trained on"
+        )
+    elif digests is not None and learnt > chance + 0.01:
         progress.warn(
             f"{learnt:.0%} of these rows equal rows that the model has learnt. Unless that is "
             "chance, remove them: they make the thresholds too sure"

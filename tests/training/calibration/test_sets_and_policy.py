@@ -14,7 +14,7 @@ from viewfuse_training.calibration.policy import (
     upper_bound,
 )
 from viewfuse_training.calibration.promises import report_decisions
-from viewfuse_training.calibration.sets import set_floors
+from viewfuse_training.calibration.sets import distinct_counts, set_floors
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -55,6 +55,13 @@ def test_a_class_of_few_rows_or_groups_leans_on_the_pooled_threshold():
     assert set_floors(chances, labels, rows, 0.95, "class")[2] == pooled[2]
     few = set_floors(chances, labels, rows % 6, 0.95, "class")
     assert (few <= set_floors(chances, labels, rows % 6, 0.95, "all")).all()
+
+
+def test_copies_neither_sharpen_a_threshold_nor_earn_a_class_its_promise():
+    (chances, labels), copies = draw(75, (0.0, 0.0), 2.0), torch.arange(750) // 10
+    floors = set_floors(chances[copies], labels[copies], copies, 0.95, "class")
+    assert torch.equal(floors, set_floors(chances, labels, torch.arange(75), 0.95, "class"))
+    assert distinct_counts(labels[copies], copies, 3) == [*labels.bincount().tolist(), 0]
 
 
 @pytest.mark.parametrize(("misses", "rows"), [(0, 22), (3, 100), (40, 1000), (5, 5)])

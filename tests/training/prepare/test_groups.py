@@ -94,6 +94,7 @@ def ordinary(kind, random):
     values = {
         "one feature": lambda: random.normal(size=(900, 1)),
         "a curve": lambda: np.sin(random.random((900, 1)) * np.arange(1, 30)),
+        "a remote region": lambda: random.random((900, 2)) + 10 * (np.arange(900) < 50)[:, None],
         "few values": lambda: random.integers(3, size=(900, 4)),
         "categories and an age": lambda: np.c_[random.random((900, 7)) < 0.3, random.random(900)],
     }
@@ -102,7 +103,10 @@ def ordinary(kind, random):
 
 @pytest.mark.parametrize(
     "kind",
-    ["digits", "tight classes", "one feature", "a curve", "few values", "categories and an age"],
+    [
+        *("digits", "tight classes", "one feature", "a curve", "a remote region"),
+        *("few values", "categories and an age"),
+    ],
 )
 def test_ordinary_rows_stand_alone(kind):
     values, labels = ordinary(kind, np.random.default_rng(0))

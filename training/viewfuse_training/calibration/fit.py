@@ -22,6 +22,8 @@ from viewfuse_training.settings import Settings
 
 PRIOR_ROWS = 10
 """A class's level is drawn towards that of all rows, as if by this many average rows."""
+USUAL = torch.special.ndtri(torch.arange(1, 200) / 200)
+"""Standardised distances as they roughly are in training. They stand in for a scarce view's."""
 
 
 class CalibrationRows(NamedTuple):
@@ -61,11 +63,11 @@ def fit_head(
     whole = sample.measure(sample.present)
     # Copies share their signals. Counted one by one, a few odd sets of them would fill a tail.
     once = once_each(sample.groups)
-    view_tails = [
-        fit_tail(whole.signals[has & once, 2 + view], settings.ood_rate)
-        for view, has in enumerate(sample.present.T > 0)
-    ]
-    needed = rows_for_rates(settings)
+    needed, view_tails = rows_for_rates(settings), []
+    for has, distances in zip(sample.present.T > 0, whole.signals.T[2:], strict=True):
+        own = distances[has & once]
+        scarce = len(own) < needed <= once.sum()
+        view_tails.append(fit_tail(torch.cat([own, USUAL]) if scarce else own, settings.ood_rate))
     generator = torch.Generator().manual_seed(settings.seed)
     usual = torch.zeros(patterns.count, len(classes), whole.signals.shape[1])
     usual[0, :, 0] = class_levels(whole.signals[:, 0], whole.probabilities)[0]

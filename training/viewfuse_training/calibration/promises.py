@@ -6,7 +6,12 @@ from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
 from viewfuse_training.calibration.policy import CONFIDENCE, Decision, Wishes
-from viewfuse_training.calibration.sets import rows_for_rates, rows_needed, set_floors
+from viewfuse_training.calibration.sets import (
+    distinct_counts,
+    rows_for_rates,
+    rows_needed,
+    set_floors,
+)
 from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
@@ -42,7 +47,7 @@ def report_rates(
             f"{thin_patterns} combinations of views occur together in fewer than {needed} "
             "calibration rows: flags and sets for requests with those views are approximate"
         )
-    _name_uncovered(labels, classes, coverage, progress)
+    _name_uncovered(distinct_counts(labels, groups, len(classes)), classes, coverage, progress)
     if settings.coverage_by == "class":
         ratios = probabilities / probabilities.amax(1, keepdim=True)
         own, pooled = (
@@ -98,9 +103,9 @@ def report_decisions(
 
 
 def _name_uncovered(
-    labels: Tensor, classes: Sequence[Label], coverage: float, progress: Progress
+    counts: Sequence[int], classes: Sequence[Label], coverage: float, progress: Progress
 ) -> None:
-    needed, counts = rows_needed(1 - coverage), labels.bincount(minlength=len(classes)).tolist()
+    needed = rows_needed(1 - coverage)
     scarce = sorted((count, index) for index, count in enumerate(counts) if count < needed)
     if not scarce:
         return

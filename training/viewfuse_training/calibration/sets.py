@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.settings import Settings
 
 RIVAL = 0.5
@@ -34,18 +35,28 @@ def set_floors(
     """
     ratios = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
     rate, needed = _safe_rate(ratios, groups, 1 - coverage), rows_needed(1 - coverage)
-    pooled = _threshold(ratios, rate) if len(ratios) >= needed else 0.0
+    pooled = _threshold(ratios, groups, rate) if once_each(groups).sum() >= needed else 0.0
     floors = torch.full(probabilities.shape[1:], pooled)
     enough = (labels.bincount() >= needed).nonzero()[:, 0].tolist()
     for label in enough if coverage_by == "class" else ():
-        floors[label] = min(_threshold(ratios[labels == label], 1 - coverage), pooled)
+        own = labels == label
+        floors[label] = min(_threshold(ratios[own], groups[own], 1 - coverage), pooled)
     return floors * BELOW_TIES
 
 
-def _threshold(ratios: Tensor, rate: float) -> float:
-    """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`."""
-    rank = max(math.floor((len(ratios) + 1) * rate + 1e-9), 1)
-    return min(float(ratios.kthvalue(rank).values), RIVAL)
+def distinct_counts(labels: Tensor, groups: Tensor, classes: int) -> list[int]:
+    """The rows of each class, with a set of copies as one."""
+    return [int(once_each(groups[labels == label]).sum()) for label in range(classes)]
+
+
+def _threshold(ratios: Tensor, groups: Tensor, rate: float) -> float:
+    """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`.
+
+    A set of copies is one of the n.
+    """
+    count = int(once_each(groups).sum())
+    below = max(math.floor((count + 1) * rate + 1e-9), 1) - 1
+    return min(float(ratios.kthvalue(1 + below * len(ratios) // count).values), RIVAL)
 
 
 def _safe_rate(ratios: Tensor, groups: Tensor, rate: float) -> float:
@@ -54,8 +65,8 @@ def _safe_rate(ratios: Tensor, groups: Tensor, rate: float) -> float:
     The plain rate would keep the promise only on average over training sets, and the kernels and
     weights were chosen on these same rows. The error is larger where misses cluster in groups.
     """
-    excess = (ratios < _threshold(ratios, rate)).float()
+    excess = (ratios < _threshold(ratios, groups, rate)).float()
     excess -= excess.mean()
     by_group = torch.zeros_like(excess).index_add(0, groups.unique(return_inverse=True)[1], excess)
-    variance = max(float(by_group.square().sum()), len(ratios) * rate * (1 - rate))
-    return rate - math.sqrt(variance) / len(ratios)
+    clustered = float(by_group.square().sum()) / len(ratios) ** 2
+    return rate - math.sqrt(max(clustered, rate * (1 - rate) / int(once_each(groups).sum())))

@@ -14,6 +14,7 @@ from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse.explain.explainer import class_prior
 from viewfuse_training.calibration.head import Head
+from viewfuse_training.calibration.sets import distinct_counts
 from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ExportedModel, export_graph
@@ -84,7 +85,7 @@ def package(
         fused = fit.held_out.answer(fit.held_out.present)
         measures = signals(fused, fit.held_out.present)
     weights = [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()]
-    figures = held_out_figures(head, measures, fit.held_out.labels)
+    figures = held_out_figures(head, measures, fit.held_out.labels, fit.held_out.groups)
     manifest = Manifest(
         parent=parent.manifest.version if parent else None,
         method=job.settings.method,
@@ -134,7 +135,7 @@ def _warn_if_useless(fit: Fit, nll: float, progress: Progress) -> None:
 
 
 def held_out_figures(
-    head: Head, measures: Measures, labels: Tensor
+    head: Head, measures: Measures, labels: Tensor, groups: Tensor
 ) -> dict[str, float | list[int]]:
     """The accuracy is that of `label`, which costs and recalls move off the likeliest class."""
     right = head(*measures)["label"] == labels
@@ -142,5 +143,5 @@ def held_out_figures(
     return {
         "held_out_accuracy": round(float(right.float().mean()), 4),
         "held_out_nll": round(float(-truth.log().mean()), 4),
-        "held_out_counts": labels.bincount(minlength=measures.probabilities.shape[1]).tolist(),
+        "held_out_counts": distinct_counts(labels, groups, measures.probabilities.shape[1]),
     }

@@ -123,7 +123,10 @@ def _count_copies(distances: Tensor, most: Tensor) -> Tensor:
     # A false crowd of k takes k rows with it, and a row has a try at every rank: hence the k².
     ratios = ((CHANCE / ranks**2) ** (growth / ranks)).clamp(max=WIDEST_RATIO)
     gaps = (distances[:, :-1] < ratios * distances[:, 1:]) & (ranks < most[:, None])
-    return (gaps * ranks).amax(1)
+    # A small, remote region has a gap around it too. But its rows are no closer to one another
+    # than a typical row is to the nearest that is no copy of it.
+    spacing = distances.gather(1, (gaps * ranks).amax(1, keepdim=True)).median()
+    return ((gaps & (distances[:, :-1] < spacing)) * ranks).amax(1)
 
 
 def _interpolated(points: Tensor, neighbours: Tensor, tried: Tensor) -> Tensor:

@@ -26,9 +26,10 @@ _GATES_OF_FORMAT_1 = {
 }
 
 
-def migrate(arrays: Mapping[str, Array], format_number: int) -> dict[str, Array]:
+def migrate(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """It goes by the content, since `calibrate` keeps the state that it finds."""
     state = {"sampled": np.ones(len(arrays["labels"]), bool), **arrays}
-    if format_number < 2:
+    if "groups" not in state:
         for old, new in _GATES_OF_FORMAT_1.items():
             state[f"gates.{new}"] = state.pop(f"trust.offsets.{old}")
         state["gates.prior_power"] = np.zeros(1, np.float32)

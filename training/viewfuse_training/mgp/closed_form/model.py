@@ -42,8 +42,9 @@ class Interpreter(nn.Module):
                 slopes[expert] = fit_link(means[able, expert].double(), rows.labels[able])[0]
         sizes = [b.norms[c].median() for b, c in zip(kernels.bases, kernels.columns, strict=False)]
         usual = explained.masked_fill(~has, torch.nan).nanmedian(0).values
-        # The served variance rests on few points. Its mean is set to the whole posterior's.
-        scales = (ratios * has).sum(0) / (variances * has).sum(0)
+        # The served variance rests on few points. In a typical row it is set to the whole
+        # posterior's. A mean would follow the few rows that lie far from all others.
+        scales = (ratios / variances).masked_fill(~has, torch.nan).nanmedian(0).values
         self.register_buffer("slopes", slopes)
         self.register_buffer("floors", DISTANCE_FLOOR * torch.stack(sizes).clamp(min=1e-2))
         self.register_buffer("usual", usual.nan_to_num(1.0).clamp(min=LEAST_INFORMED))
