@@ -30,9 +30,12 @@ def test_the_logistic_reference_covers_each_class():
     values = np.stack([random.normal(1.5 * rare), random.integers(2, size=len(rare))], axis=1)
     view = ViewData(values, categories={1: ("a", "b")})
     rows = Dataset({"only": view}, np.array(rare_class.CLASSES)[rare.astype(int)])
-    sets = rare_class.logistic_sets(rows.take(slice(20_000)), rows.take(slice(20_000, None)))
+    found = rare_class.logistic_sets(rows.take(slice(20_000)), rows.take(slice(20_000, None)))
+    sets, with_likeliest = found.values()
     rare = rare[20_000:]
     assert (sets[~rare, 0].mean(), sets[rare, 1].mean()) == pytest.approx((0.95, 0.95), abs=0.02)
+    assert (with_likeliest >= sets).all()
+    assert with_likeliest[~rare, 0].mean() > sets[~rare, 0].mean()
 
 
 def test_a_table_pools_the_runs_of_each_row():
