@@ -45,7 +45,7 @@ class Expert(nn.Module):
         whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
         spread = posterior.lazy_covariance_matrix.cholesky().to_dense().float()
         self.classes, self.points = spread.shape[:2]
-        self.basis = Basis(metric, inducing)
+        self.basis, self.prior = Basis(metric, inducing), prior_variance("rbf")
         self.mean = Readout(amplitude.sqrt() * whitener @ posterior.mean.T.double())
         self.register_buffer("whitener", whitener.float().contiguous())
         self.register_buffer("spread", spread.permute(1, 0, 2).flatten(1).contiguous())
@@ -54,7 +54,7 @@ class Expert(nn.Module):
         squared = self.basis(features)
         similar = kernel("rbf", squared)
         whitened = similar @ self.whitener
-        unexplained = prior_variance("rbf") - (whitened * whitened).sum(1, keepdim=True)
+        unexplained = self.prior - (whitened * whitened).sum(1, keepdim=True)
         scattered = (whitened @ self.spread).reshape(-1, self.classes, self.points)
         variance = unexplained.relu() + (scattered * scattered).sum(2)
         return Moments(squared, self.mean(similar), variance.clamp(min=LEAST_VARIANCE))
