@@ -15,10 +15,10 @@ from benchmarks.markdown import table
 from benchmarks.real_data.models import decode
 from benchmarks.stored import kept
 from viewfuse import Predictor
+from viewfuse.batch import Batch
 from viewfuse.data import read_dataset
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.explain.explainer import class_prior
-from viewfuse.inputs.batch import Batch
 
 RESULTS = Path("benchmarks/results/explanations")
 SETS = {"Handwritten": "handwritten.mat", "Adult": "adult.csv"}

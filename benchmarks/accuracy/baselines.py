@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from sklearn.model_selection import ParameterGrid, StratifiedKFold
 
 from benchmarks.accuracy import classical, networks
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 
 FOLDS = 4
 

@@ -10,9 +10,9 @@ from scipy.io import loadmat
 from sklearn.model_selection import train_test_split
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Batch
 
 
 @dataclass(frozen=True)

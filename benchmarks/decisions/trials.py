@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 
 MAX_ERRORS = (0.01, 0.05, 0.1)

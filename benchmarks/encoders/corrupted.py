@@ -15,9 +15,9 @@ from benchmarks.accuracy import baselines
 from benchmarks.fashion.images import read_digits, read_fashion
 from benchmarks.markdown import table
 from benchmarks.stored import kept
+from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.images import decode_images
-from viewfuse.inputs.batch import Batch
 from viewfuse_training.encoders.stems import build_stem, describe_media
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.evaluation.ranking import auroc

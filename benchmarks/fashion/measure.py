@@ -5,7 +5,7 @@ import torch
 from scipy import optimize, special
 
 from benchmarks.fashion.images import CORRUPTIONS, SEVERITIES, corrupt
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.etp.fit import assemble
 from viewfuse_training.evaluation.metrics import measure

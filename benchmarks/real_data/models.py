@@ -1,7 +1,7 @@
 """Train viewfuse with its defaults, and ask the exported model."""
 
 from benchmarks.accuracy.methods import OURS
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
 
 DEFAULTS = {method: OURS[method].removesuffix(" (default)") for method in ("mgp", "etp")}
 """The titles of the two methods."""

@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.unpacking import unpacking
+from viewfuse.schema.unpacking import unpacking
 
 __all__ = ["encode_image"]
 

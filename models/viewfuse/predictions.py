@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import Label
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 VARIANCE_PARTS = ("reducible", "irreducible", "data")
 

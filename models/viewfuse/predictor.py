@@ -9,12 +9,12 @@ import numpy as np
 
 from viewfuse.artifact.manifest import Label, Manifest
 from viewfuse.artifact.store import GRAPH, Artifact
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.frames import as_records, as_rows
+from viewfuse.data.apply.records import RecordReader
 from viewfuse.errors import ArtifactError
 from viewfuse.explain.explainer import TOP, Explainer, Explanation
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.frames import as_records, as_rows
-from viewfuse.inputs.records import RecordReader
 from viewfuse.predictions import Predictions, complete_outputs
 from viewfuse.runtime.session import Session
 

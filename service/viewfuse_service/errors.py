@@ -9,8 +9,8 @@ import numpy as np
 import orjson
 from pydantic import ValidationError
 
+from viewfuse.batch import Array
 from viewfuse.errors import DeviceError, InputError, ViewfuseError
-from viewfuse.inputs.batch import Array
 from viewfuse_service.response import JSON, Response
 
 _NAME_LENGTH = 60

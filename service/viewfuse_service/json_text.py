@@ -10,8 +10,8 @@ from typing import TypeVar
 import msgspec
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
 from viewfuse_service.errors import RequestError
 
 T = TypeVar("T")

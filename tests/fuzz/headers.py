@@ -16,9 +16,9 @@ import atheris
 with atheris.instrument_imports(include=["viewfuse"]):
     from viewfuse import ViewfuseError
     from viewfuse.data import ReadOptions, read_dataset
-    from viewfuse.data.formats.csv import read_delimited
     from viewfuse.data.limits import Allowance
     from viewfuse.data.options import Reading
+    from viewfuse.data.read.csv import read_delimited
 
 FOLDER = tempfile.TemporaryDirectory()
 FILE = Path(FOLDER.name, "table.csv")

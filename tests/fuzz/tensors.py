@@ -18,8 +18,8 @@ import numpy as np
 
 with atheris.instrument_imports(include=["viewfuse", "viewfuse_service"]):
     from viewfuse import Predictor, ViewfuseError
+    from viewfuse.data.apply.decoder import Decoder
     from viewfuse.images import encode_image
-    from viewfuse.inputs.decoder import Decoder
     from viewfuse_service.v2.reader import TensorReader
     from viewfuse_service.v2.tensors import DTYPES
 

@@ -17,7 +17,7 @@ from viewfuse import Predictor
 from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.client import Client
 from viewfuse.data import ReadOptions, open_source, read_dataset
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
 from viewfuse.errors import DataError
 from viewfuse.scoring.chunks import Scorer, score_source
 from viewfuse.scoring.writers import write_csv

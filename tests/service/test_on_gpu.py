@@ -17,7 +17,7 @@ COMPARE = """
 import json, sys
 import numpy as np
 from viewfuse.artifact.store import GRAPH, Artifact
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse.runtime.session import Session
 
 artifact = Artifact.open(sys.argv[1])

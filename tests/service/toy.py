@@ -6,7 +6,7 @@ from onnx import numpy_helper, parser
 
 from viewfuse.artifact.manifest import Calibration, Manifest, Probe, ViewSpec
 from viewfuse.artifact.store import GRAPH, write_artifact
-from viewfuse.inputs.decoder import Decoder
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.runtime.session import Session
 
 VECTORS = (ViewSpec(name="a", width=4), ViewSpec(name="b", width=3), ViewSpec(name="c", width=1))

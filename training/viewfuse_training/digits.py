@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 
 def digit_arrays() -> dict[str, Array]:

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, column
 
 from viewfuse import Predictions, Predictor
 from viewfuse.artifact.store import write_artifact
-from viewfuse.data.align import align
+from viewfuse.batch import Array
+from viewfuse.data.apply.datasets import align
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.layouts.python import dataset_from_python
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import filled_names
+from viewfuse.schema.cells import filled_names
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.views import Views

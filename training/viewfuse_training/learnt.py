@@ -5,9 +5,9 @@ import hashlib
 import numpy as np
 
 from viewfuse.artifact.store import Artifact
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import decode_chunks
 
 LEARNT = "learnt.bin"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 from viewfuse_training.job import Rows
 
 

@@ -11,10 +11,10 @@ import safetensors.numpy
 import torch
 
 from viewfuse.artifact.store import STATE, Artifact
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.errors import ArtifactError, TrainingError
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.runner import open_runner
 from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.calibration.policy import Wishes
@@ -31,8 +31,6 @@ from viewfuse_training.prepare.twins import warn_of_twins
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
 from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
-
-__all__ = ["Trained", "check_updatable", "prepare", "seeded", "train", "update"]
 
 
 class Fitted(NamedTuple):

@@ -10,12 +10,12 @@ from torch import Tensor
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import FORMAT, Manifest
 from viewfuse.artifact.store import GRAPH, Artifact, seal
+from viewfuse.batch import Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.labels import class_positions
 from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Batch
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.runtime.session import Session
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import run_here

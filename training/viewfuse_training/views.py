@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.data.apply.frames import check_row_order
 from viewfuse.errors import DataError
-from viewfuse.inputs.frames import check_row_order
 
 
 class Views:

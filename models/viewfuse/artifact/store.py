@@ -28,18 +28,6 @@ from viewfuse.artifact.history import HISTORY, Entry, kept_manifest, kept_manife
 from viewfuse.artifact.manifest import Manifest, StoredFile
 from viewfuse.errors import ArtifactError
 
-__all__ = [
-    "GRAPH",
-    "MANIFEST",
-    "STATE",
-    "Artifact",
-    "check_destination",
-    "check_parent",
-    "seal",
-    "split_version",
-    "write_artifact",
-]
-
 GRAPH = "graph.onnx"
 STATE = "state.safetensors"
 

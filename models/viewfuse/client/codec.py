@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import orjson
 
+from viewfuse.data.apply.frames import as_records, as_rows, check_row_order
+from viewfuse.data.apply.records import read_id
 from viewfuse.errors import InputError
-from viewfuse.inputs.cells import is_missing
-from viewfuse.inputs.frames import as_records, as_rows, check_row_order
-from viewfuse.inputs.records import read_id
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
+from viewfuse.schema.cells import is_missing
 
 Encoded = bytes | InputError
 """A row as a JSON object, or the reason that it cannot be sent."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewKind
+from viewfuse.batch import Array
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import match_spellings
+from viewfuse.schema.spelling import match_spellings
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import cell_text
-from viewfuse.inputs.spelling import match_spellings
+from viewfuse.schema.cells import cell_text
+from viewfuse.schema.spelling import match_spellings
 
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})(\.0*)?")

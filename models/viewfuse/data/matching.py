@@ -7,7 +7,7 @@ from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.errors import DataError
-from viewfuse.inputs.spelling import fold, loose_name
+from viewfuse.schema.spelling import fold, loose_name
 
 
 def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:

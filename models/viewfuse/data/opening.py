@@ -8,12 +8,12 @@ from pathlib import Path
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.formats.detect import FORMS, TABLES, form_of, stem_of
 from viewfuse.data.layouts.folder.listing import FolderListing, NameLists, list_folder
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import is_named_as_part
 from viewfuse.data.options import Purpose, Reading, ReadOptions
+from viewfuse.data.read.detect import FORMS, TABLES, form_of, stem_of
 from viewfuse.data.source import MemoryPart, Source
 from viewfuse.data.splits import choose_splits, group_by_split
 from viewfuse.errors import DataError
@@ -89,12 +89,12 @@ def _open(path: Path, reading: Reading, allowance: Allowance, lists: NameLists) 
 
 
 def _read_arrays(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
-    from viewfuse.data.formats.npz import load_npy, load_npz
     from viewfuse.data.layouts.variables import ArrayFile, dataset_from_variables
+    from viewfuse.data.read.npz import load_npy, load_npz
 
     form = form_of(path)
     if form == "mat":
-        from viewfuse.data.formats.matlab import load_mat
+        from viewfuse.data.read.matlab import load_mat
 
         variables = load_mat(path, allowance)
     elif form == "npz":

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.errors import SettingsError
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 Purpose = Literal["train", "predict", "evaluate", "update"]
 Split = Literal["train", "test", "all"]

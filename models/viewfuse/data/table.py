@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.messages import shown
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import cell_text
+from viewfuse.schema.cells import cell_text
 
 Column = Any
 """A pyarrow Array or ChunkedArray."""

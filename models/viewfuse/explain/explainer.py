@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from viewfuse.artifact.manifest import Manifest
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import SettingsError
 from viewfuse.explain.features import (
     MOST_EDITS,
@@ -19,8 +21,6 @@ from viewfuse.explain.features import (
 )
 from viewfuse.explain.shapley import most_coalitions, shapley_shares
 from viewfuse.explain.trials import Graph, Readings, Trials
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.decoder import Decoder
 
 Explanation = dict[str, Any]
 

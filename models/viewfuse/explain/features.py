@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.decoder import ViewDecoder
+from viewfuse.batch import Array
+from viewfuse.data.apply.decoder import ViewDecoder
 
 MOST_EDITS = 2048
 """Of one view in one row. A view with more is searched in blocks."""
@@ -114,7 +114,7 @@ class Words:
     """A word is deleted wherever it stands in the text, in any case."""
 
     def __init__(self, spec: ViewSpec, decode: ViewDecoder, text: str) -> None:
-        from viewfuse.inputs.texts import check_text  # It loads `tokenizers`.
+        from viewfuse.schema.tokens import check_text  # It loads `tokenizers`.
 
         self._decode, self._text = decode, check_text(spec.name, 0, text, spec.width)
         places: dict[str, list[re.Match[str]]] = {}

@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 Game = Callable[[Array], Array]
 """From coalitions × players, as a mask, to the worth of each. The empty coalition is worth 0."""

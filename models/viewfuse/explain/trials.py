@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewfuse.inputs.batch import Array, Batch
+from viewfuse.batch import Array, Batch
 
 Graph = Callable[[Batch], Mapping[str, Array]]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.batch import Array, Batch
 from viewfuse.errors import ArtifactError, DeviceError, SettingsError
-from viewfuse.inputs.batch import Array, Batch
 from viewfuse.runtime import providers
 from viewfuse.runtime.cores import usable_cores
 

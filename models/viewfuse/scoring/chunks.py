@@ -8,15 +8,15 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from viewfuse.artifact.manifest import Manifest, ViewSpec
-from viewfuse.data.align import align
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.datasets import align
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import MemoryPart, Part, Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.cells import filled_names
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.predictions import Predictions
 from viewfuse.predictor import Predictor
+from viewfuse.schema.cells import filled_names
 
 IMAGE_BYTES = 16 * 2**20
 """Of images decoded at once. At 224 × 224, a whole chunk of them would take gigabytes."""

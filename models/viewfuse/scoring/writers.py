@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import orjson
 
-from viewfuse.data.formats.detect import form_of
+from viewfuse.batch import Array
 from viewfuse.data.messages import shown
+from viewfuse.data.read.detect import form_of
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Array
 from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, Predictions
 
 Answers = Iterable[tuple[Predictions, Array | None]]

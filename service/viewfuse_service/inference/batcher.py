@@ -10,7 +10,7 @@ from time import perf_counter
 import msgspec
 import numpy as np
 
-from viewfuse.inputs.batch import Array, Batch
+from viewfuse.batch import Array, Batch
 from viewfuse_service.telemetry.model_metrics import ModelMetrics
 
 Outputs = dict[str, Array]

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.records import Instances
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.records import Instances
 from viewfuse_service.errors import RequestError, overloaded, require_finite
 from viewfuse_service.inference.budget import SMALL_BODY, Shares
 from viewfuse_service.inference.model import Answer, Resources, ServedModel

@@ -9,8 +9,8 @@ import orjson
 
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Manifest
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.records import Instances
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.records import Instances
 from viewfuse_service.errors import overloaded
 from viewfuse_service.inference.batcher import Batcher, RunPart
 from viewfuse_service.inference.budget import SMALL_BODY, Capacity, Lease, Shares, TransferBudget

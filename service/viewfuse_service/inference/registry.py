@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact, split_version
+from viewfuse.artifact.folder import MANIFEST
+from viewfuse.artifact.store import GRAPH, Artifact, split_version
 from viewfuse.errors import ArtifactError, DeviceError, ViewfuseError
 from viewfuse_service.inference.memory import return_free_memory
 from viewfuse_service.inference.model import ServedModel

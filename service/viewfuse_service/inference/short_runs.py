@@ -3,7 +3,7 @@
 from time import perf_counter
 
 from viewfuse import Predictor
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse.runtime.cores import usable_cores
 from viewfuse_service.inference.batcher import Outputs
 

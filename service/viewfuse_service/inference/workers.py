@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from viewfuse.inputs.unpacking import unpacking
+from viewfuse.schema.unpacking import unpacking
 from viewfuse_service.inference.memory import return_free_memory
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import Manifest
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.records import Instances
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.records import Instances
 from viewfuse_service.inference.batcher import Outputs, Run, RunPart
 from viewfuse_service.store.captured import Captured, ids_size, original_size
 

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import Manifest, ViewSpec
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.cells import column_name
+from viewfuse.batch import Array, Batch
 from viewfuse.predictions import LABELS, RecordMaker
+from viewfuse.schema.cells import column_name
 from viewfuse_service.store import ranking
 from viewfuse_service.store.schema import key_of
 

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, false, func, or_, select
 from viewfuse.artifact.manifest import Label, ViewSpec
 from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW
 from viewfuse.errors import DataError
-from viewfuse.inputs.cells import column_name
+from viewfuse.schema.cells import column_name
 from viewfuse_service.store import labels, quality
 from viewfuse_service.store.captured import read_instance
 from viewfuse_service.store.schema import LABELLED, rows, versions

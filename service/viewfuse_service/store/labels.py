@@ -8,8 +8,8 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from viewfuse.artifact.manifest import Label
 from viewfuse.errors import InputError
-from viewfuse.inputs.numerals import TRUTH_WORDS
-from viewfuse.inputs.spelling import Spellings
+from viewfuse.schema.numerals import TRUTH_WORDS
+from viewfuse.schema.spelling import Spellings
 from viewfuse_service.store.database import take_turn
 from viewfuse_service.store.schema import NEW_CLASS, key_of, rows
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array, Batch
+from viewfuse.batch import Array, Batch
 
 SKETCH_WIDTH = 64
 """Distances between sketches are within about a tenth of those between the rows."""

@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from viewfuse.artifact.manifest import Manifest
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 

@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
+from viewfuse.data.apply.records import RecordReader
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import column_name
-from viewfuse.inputs.numerals import plain_pattern
-from viewfuse.inputs.records import RecordReader
+from viewfuse.schema.cells import column_name
+from viewfuse.schema.numerals import plain_pattern
 from viewfuse_service import errors, json_text
 from viewfuse_service.response import Response
 from viewfuse_service.v1.schemas import ParseRequest

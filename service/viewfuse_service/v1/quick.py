@@ -14,12 +14,12 @@ import simdjson
 from msgspec.structs import astuple
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Batch
-from viewfuse.inputs.cells import column_name
-from viewfuse.inputs.columns import ColumnIndex
-from viewfuse.inputs.numerals import marked_numbers
-from viewfuse.inputs.records import Instances
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.batch import Batch
+from viewfuse.data.apply.records import Instances
+from viewfuse.schema.cells import column_name
+from viewfuse.schema.index import ColumnIndex
+from viewfuse.schema.numerals import marked_numbers
+from viewfuse.schema.vectors import LARGEST
 
 MOST_COLUMNS = 2048
 """msgspec searches a struct's fields one by one for a key that comes out of order."""

@@ -9,10 +9,10 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Batch
+from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.records import Instances, RecordReader
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Batch
-from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.records import Instances, RecordReader
 from viewfuse_service import errors, json_text
 from viewfuse_service.v1.quick import QuickLists, QuickNames
 from viewfuse_service.v1.schemas import Vector

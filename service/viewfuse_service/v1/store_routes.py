@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr, ValidationError
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.data.apply.records import read_id
 from viewfuse.errors import InputError
-from viewfuse.inputs.records import read_id
 from viewfuse_service.errors import RequestError, from_pydantic
 from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import Manifest
+from viewfuse.batch import Array
+from viewfuse.data.apply.records import Instances
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.records import Instances
 from viewfuse.predictions import FIELDS, LABELS, VIEW_FIELDS, RecordMaker
 from viewfuse_service.errors import require_finite
 from viewfuse_service.response import Response

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.batch import Array, Batch
+from viewfuse.schema.vectors import LARGEST
 
 _Number = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
 

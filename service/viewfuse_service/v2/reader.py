@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import ValidationError
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.decoder import Decoder
 from viewfuse_service import errors, json_text
 from viewfuse_service.errors import RequestError
 from viewfuse_service.inference.budget import SMALL_BODY

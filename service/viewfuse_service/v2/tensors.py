@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
 from viewfuse_service.errors import RequestError
 from viewfuse_service.json_text import not_json
 from viewfuse_service.v2.schemas import Input

@@ -7,8 +7,8 @@ import numpy as np
 import orjson
 
 from viewfuse.artifact.manifest import Manifest
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
 from viewfuse.predictions import LABELS
 from viewfuse_service.errors import quoted, require_finite
 from viewfuse_service.response import Response

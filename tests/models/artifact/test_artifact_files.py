@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
-from viewfuse.artifact.store import GRAPH, MANIFEST, STATE, Artifact, write_artifact
+from viewfuse.artifact.folder import MANIFEST
+from viewfuse.artifact.store import GRAPH, STATE, Artifact, write_artifact
 from viewfuse.artifact.versions import keep_versions
 
 REPLACE = """

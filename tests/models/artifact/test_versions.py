@@ -10,7 +10,8 @@ import pytest
 
 from tests.service.toy import write_toy
 from viewfuse import Predictor, ViewfuseError
-from viewfuse.artifact.store import GRAPH, MANIFEST, Artifact, write_artifact
+from viewfuse.artifact.folder import MANIFEST
+from viewfuse.artifact.store import GRAPH, Artifact, write_artifact
 from viewfuse.artifact.versions import keep_versions, list_versions, roll_back
 
 FORMAT_1 = Path(__file__).parents[2] / "formats" / "1" / "mgp"

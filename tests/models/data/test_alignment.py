@@ -10,12 +10,12 @@ from scipy import sparse
 
 from tests.models.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.layouts.python import dataset_from_python
 from viewfuse.errors import DataError
-from viewfuse.inputs.decoder import Decoder
 
 DECODER = Decoder(SPECS, {})
 DOORS = ViewSpec(name="car", width=2, categories={1: ("2", "4", "More")}, fill=(5.0, 1.0))
@@ -172,7 +172,7 @@ def test_pieces_with_other_columns_are_not_joined():
 
 
 def test_importing_the_readers_loads_no_file_library():
-    code = "import sys, viewfuse.data.align; print({'pyarrow', 'scipy', 'h5py'} & set(sys.modules))"
+    code = "import sys, viewfuse.data.apply.datasets; print({'pyarrow', 'scipy', 'h5py'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -10,11 +10,11 @@ import pytest
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import SettingsError
 from viewfuse.explain.explainer import Explainer
 from viewfuse.explain.features import Words
 from viewfuse.explain.ranking import FeatureRanking
-from viewfuse.inputs.decoder import Decoder
 
 FORMATS = Path(__file__).parents[2] / "formats"
 STORED = ["1/mgp", "1/etp", "2/mgp", "2/etp"]

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.records import RecordReader
 from viewfuse.errors import InputError
-from viewfuse.inputs.columns import ColumnIndex
-from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.records import RecordReader
+from viewfuse.schema.index import ColumnIndex
 
 BODY = ViewSpec(
     name="body",

@@ -12,9 +12,9 @@ import pytest
 
 from tests.service.toy import ROW, VECTORS, toy_graph, write_toy
 from viewfuse import Predictor
+from viewfuse.batch import Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import ArtifactError, DeviceError, SettingsError
-from viewfuse.inputs.batch import Batch
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.runtime import providers as runtime
 from viewfuse.runtime import session
 from viewfuse.runtime.cores import usable_cores

@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import numpy as np
 
+from viewfuse.batch import Batch
 from viewfuse.errors import DeviceError
-from viewfuse.inputs.batch import Batch
 from viewfuse_service.inference.batcher import Batcher, RunPart
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.service.toy import POISON, VECTORS, random_rows, write_toy
 from tests.service.wire import INFER, PREDICT, roughly, scrape
-from viewfuse.inputs.decoder import Decoder
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.runtime.session import Session
 from viewfuse_service import create_app
 from viewfuse_service.v2.quick import QuickTensors

@@ -4,7 +4,7 @@ import pytest
 
 from tests.service.toy import ROW
 from viewfuse import Predictor
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse_service.inference import short_runs
 
 

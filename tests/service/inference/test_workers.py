@@ -9,7 +9,7 @@ from PIL import Image
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.images import decode_images
-from viewfuse.inputs.unpacking import unpacking
+from viewfuse.schema.unpacking import unpacking
 from viewfuse_service.inference.workers import Workers
 
 LARGEST = 25_000_000

@@ -11,7 +11,7 @@ from tests.service.store.asking import PLAIN, STRANGE, Asker
 from tests.service.wire import assert_error, load, scrape
 from tests.support.server import serving, wait_until
 from viewfuse import ViewfuseError
-from viewfuse.inputs.records import Instances
+from viewfuse.data.apply.records import Instances
 from viewfuse_service.inference.batcher import Run, RunPart
 from viewfuse_service.middleware.same_site import check_exposure
 from viewfuse_service.settings import ServerSettings

@@ -10,10 +10,10 @@ from tests.service.store.asking import PLAIN, STRANGE, Asker
 from tests.support.command import assert_refused, viewfuse
 from viewfuse import ViewfuseError
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Batch
 from viewfuse.data import read_dataset
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
 from viewfuse.images import encode_image
-from viewfuse.inputs.batch import Batch
 from viewfuse_cli.labelled import labelled
 from viewfuse_service.store import ranking
 from viewfuse_service.store.database import Database

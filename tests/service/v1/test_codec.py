@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.service.toy import VECTORS, random_rows
 from viewfuse import Predictions, ViewfuseError
-from viewfuse.inputs.decoder import Decoder
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse_service import json_text
 from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.schemas import PredictRequest, PredictResponse

@@ -12,7 +12,8 @@ from viewfuse.data.dataset import ViewData
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse_training.job import Rows
-from viewfuse_training.pipeline import prepare, train, update
+from viewfuse_training.pipeline import train, update
+from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import parse_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*calibration rows")

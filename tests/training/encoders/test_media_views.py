@@ -8,7 +8,7 @@ from tests.support.media import illustrated
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import ArtifactError, DataError, InputError, SettingsError
-from viewfuse.inputs.texts import TextDecoder
+from viewfuse.schema.tokens import TextDecoder
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 

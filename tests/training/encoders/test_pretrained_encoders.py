@@ -12,8 +12,8 @@ from torch.nn.functional import normalize
 from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.media import illustrated, save_tiny_model
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import MissingExtraError, SettingsError
-from viewfuse.inputs.decoder import Decoder
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 

@@ -13,7 +13,7 @@ from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.artifact.store import STATE
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError, InputError
-from viewfuse.inputs.terms import decode_terms, term_ids
+from viewfuse.schema.terms import decode_terms, term_ids
 from viewfuse_training.encoders.tfidf import TermScores, cross_fitted_scores
 from viewfuse_training.pipeline import train, update
 from viewfuse_training.settings import Settings

@@ -10,7 +10,7 @@ from tests.support.exported import assert_exports
 from tests.support.media import captions, pictures
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import TrainingError
-from viewfuse.inputs.texts import TextDecoder
+from viewfuse.schema.tokens import TextDecoder
 from viewfuse_training.encoders.convolutional import Pixels
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import learn_tokenizer

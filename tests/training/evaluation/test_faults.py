@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse_training.evaluation.damage.faults import FAULTS, UNIT_FACTORS
 from viewfuse_training.evaluation.protocols import Protocols
 

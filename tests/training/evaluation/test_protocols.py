@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse_training.evaluation.damage.perturbations import add_noise, drop_views, make_conflict
 from viewfuse_training.evaluation.protocols import Protocols
 

@@ -15,9 +15,9 @@ from scipy.special import betaincinv, stdtrit
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
 from viewfuse.errors import SettingsError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import match_spellings
+from viewfuse.schema.spelling import match_spellings
 from viewfuse_training.settings import Settings
 
 CONFIDENCE = 0.9

@@ -5,9 +5,9 @@ from statistics import median_low
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.errors import DataError
 from viewfuse.images import opened, upright
-from viewfuse.inputs.batch import Array
 
 LONGEST_SIDE = 64
 """Of an image for an encoder that is trained from scratch, unless the settings say otherwise."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from torch import nn
 
 from viewfuse.artifact.manifest import ViewKind, ViewSpec
+from viewfuse.batch import Array
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.terms import TERMS_PER_WORD, term_ids
-from viewfuse.inputs.texts import check_text
+from viewfuse.schema.terms import TERMS_PER_WORD, term_ids
+from viewfuse.schema.tokens import check_text
 from viewfuse_training.encoders import pretrained
 from viewfuse_training.encoders.checkpoint import ModelFiles
 from viewfuse_training.encoders.settings import EncoderSettings

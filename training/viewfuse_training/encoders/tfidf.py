@@ -6,8 +6,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor, nn
 
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.terms import BUCKETS
+from viewfuse.batch import Array
+from viewfuse.schema.terms import BUCKETS
 from viewfuse_training.encoders.tokens import trim_padding
 
 RIDGE = 0.5

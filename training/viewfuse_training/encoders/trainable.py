@@ -12,8 +12,6 @@ from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.encoders.recurrent import LSTM
 from viewfuse_training.encoders.settings import EncoderSettings
 
-__all__ = ["TRAINABLE", "Encoder", "build_encoder"]
-
 
 class Trainable(NamedTuple):
     kind: ViewKind

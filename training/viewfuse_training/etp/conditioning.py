@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.encoders.trainable import Encoder
+from viewfuse_training.encoders.encoder import Encoder
 
 SPARSE_SHARE = 0.8
 """A view with more zeros than this is taken for counts."""

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse.errors import TrainingError
-from viewfuse_training.encoders.trainable import Encoder, build_encoder
+from viewfuse_training.encoders.encoder import Encoder
+from viewfuse_training.encoders.trainable import build_encoder
 from viewfuse_training.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.etp.distance import Distance, choose_anchors, mahalanobis
 from viewfuse_training.etp.members import Ensemble, cross_fit, hold_out

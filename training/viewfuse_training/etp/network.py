@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.encoders.trainable import Encoder
+from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.etp.conditioning import LENGTH, Conditioner
 from viewfuse_training.etp.dirichlet import evidential_loss
 from viewfuse_training.etp.memory import Memory

@@ -6,10 +6,10 @@ import numpy as np
 
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Manifest
+from viewfuse.batch import Array
 from viewfuse.data.messages import counted
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 from viewfuse_training.evaluation import findings
 from viewfuse_training.evaluation.drivers import Drivers
 from viewfuse_training.evaluation.fairness import Fairness

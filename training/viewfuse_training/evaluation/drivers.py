@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from viewfuse import Predictor
+from viewfuse.batch import Array, Batch
 from viewfuse.explain.ranking import FeatureRanking
-from viewfuse.inputs.batch import Array, Batch
 from viewfuse_training.evaluation.scan import Sample, rows_that_fit
 from viewfuse_training.progress import Progress
 

@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 
+from viewfuse.batch import Array, Batch
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
-from viewfuse.inputs.batch import Array, Batch
 from viewfuse_training.evaluation.findings import Evaluation
 from viewfuse_training.evaluation.promises import doubt
 from viewfuse_training.learnt import row_digests

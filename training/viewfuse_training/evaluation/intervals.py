@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 LEVEL = 0.95
 FEW_GROUPS = 5

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 from viewfuse_training.evaluation.intervals import Figures
 from viewfuse_training.evaluation.ranking import Scores, auroc
 

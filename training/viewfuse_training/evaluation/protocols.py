@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array, Batch
+from viewfuse.batch import Array, Batch
 from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.damage import perturbations
 from viewfuse_training.evaluation.damage.faults import FAULTS

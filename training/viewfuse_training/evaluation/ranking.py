@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 MOST_VALUES = 65_536
 """Keeps a distribution to a megabyte, however many rows go by."""

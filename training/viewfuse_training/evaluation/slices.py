@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.batch import Array
 from viewfuse.data import Purpose, ReadOptions, open_source
 from viewfuse.data.dataset import Dataset
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 MOST_SLICES = 30
 """More would not be read. Numbers are then cut into quarters, and rare words are put together."""

@@ -7,10 +7,10 @@ check therefore uses other rows than were traced, other masks and other sizes of
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.data.align import align
+from viewfuse.batch import Batch
+from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 from viewfuse.errors import TrainingError
-from viewfuse.inputs.batch import Batch
 from viewfuse.predictor import PROBE_TOLERANCE
 from viewfuse_training.export.graph import ExportedModel
 

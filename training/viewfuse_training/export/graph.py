@@ -7,7 +7,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from viewfuse.inputs.batch import Batch
+from viewfuse.batch import Batch
 from viewfuse.predictions import FIELDS
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse_training.encoders.shapes import LONGEST_SIDE
 from viewfuse_training.job import Rows

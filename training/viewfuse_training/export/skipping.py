@@ -8,7 +8,7 @@ import torch
 from onnx import numpy_helper, parser
 from torch import Tensor, nn
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 from viewfuse_training.encoders.convolutional import LeNet5, ResNet18
 from viewfuse_training.encoders.pretrained import ImageStem, TextStem
 from viewfuse_training.encoders.recurrent import LSTM

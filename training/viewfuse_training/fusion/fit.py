@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from viewfuse.batch import Array
 from viewfuse.errors import TrainingError
-from viewfuse.inputs.batch import Array
 from viewfuse_training.fusion.damage import Ask, Trial, make_trials
 from viewfuse_training.fusion.gates import Gates, Opinions
 from viewfuse_training.job import Rows

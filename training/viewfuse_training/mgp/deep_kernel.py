@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from viewfuse.errors import TrainingError
-from viewfuse_training.encoders.trainable import Encoder
+from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.job import Job
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
 

@@ -14,9 +14,9 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import equal_by_chance, first_equal

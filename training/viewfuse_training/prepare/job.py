@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import Runner, run_here
 from viewfuse_training.devices import training_device

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Part
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.decoder import Decoder
 from viewfuse.scoring.chunks import Decoded, decode_chunks, piece_rows
 from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.job import Rows

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.source import Part, Source
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 from viewfuse.scoring.runner import Runner
 
 RARE_ROWS = 16

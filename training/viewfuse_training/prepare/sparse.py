@@ -3,7 +3,7 @@
 import numpy as np
 
 from viewfuse.artifact.manifest import SparseScale
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 SPARSE_SHARE = 0.2
 """A view is sparse if at most this share of the cells of its varying columns is not 0."""

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.schema.vectors import LARGEST
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
 from viewfuse_training.prepare.sparse import sparse_scale

@@ -9,7 +9,7 @@ import numpy as np
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import Label
 from viewfuse.artifact.store import STATE, Artifact
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.names import bare

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.columns.numbers import without_words
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Table
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import EMPTY_WORDS
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import EMPTY_WORDS
+from viewfuse.schema.spelling import fold
 
 _REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM"}
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.columns import roles
 from viewfuse.data.columns.categories import count_words, encode_words, usual_spellings
 from viewfuse.data.messages import shown
 from viewfuse.data.names import is_group_like
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Table
-from viewfuse.inputs.batch import Array
 
 _ANSWERS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"0", "1"})
 _NAME_WORDS = 3  # A person's name has about so many at most, and an email's subject has more.

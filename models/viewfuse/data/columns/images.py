@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.columns.numbers import without_words
 from viewfuse.data.messages import shown
 from viewfuse.data.names import IMAGE_SUFFIXES
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_text
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import EMPTY_WORDS
+from viewfuse.schema.numerals import EMPTY_WORDS
 
 
 def is_image_column(table: Table, name: str) -> bool:

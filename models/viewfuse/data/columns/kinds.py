@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.artifact.manifest import ViewKind, ViewSpec
+from viewfuse.batch import Array
 from viewfuse.data.columns import categories
 from viewfuse.data.columns.images import is_image_column, read_images
 from viewfuse.data.columns.leaks import check_id_features
@@ -28,8 +29,7 @@ from viewfuse.data.names import bare
 from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.table import Column, Table, is_number, is_text
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import EMPTY_WORDS, NO_NUMBER_WORDS, looks_numeric
+from viewfuse.schema.numerals import EMPTY_WORDS, NO_NUMBER_WORDS, looks_numeric
 
 ColumnKind = Literal["number", "category", "text", "image", "list"]
 

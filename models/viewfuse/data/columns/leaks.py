@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import hints_at_id, is_id_like, label_candidates
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 
 FEWEST_ROWS = 20  # In fewer, a feature may look like ids or labels by chance.
 _SCREEN_ROWS = 64  # Enough to clear nearly every column without a pass over all rows.

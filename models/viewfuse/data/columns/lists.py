@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.columns.numbers import without_words
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_number, is_text, to_mask
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import EMPTY_WORDS, plain_pattern
+from viewfuse.schema.numerals import EMPTY_WORDS, plain_pattern
 
 _NUMBER = rf"(?:{plain_pattern('.')}|(?i:nan))"
 _STARTED = rf"^\[\s*{_NUMBER}[\s,]+{_NUMBER}[\s,\]]"

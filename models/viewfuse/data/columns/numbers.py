@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, is_text, to_mask
 from viewfuse.errors import DataError
-from viewfuse.inputs import numerals
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import fold
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.schema import numerals
+from viewfuse.schema.spelling import fold
+from viewfuse.schema.vectors import LARGEST
 
 
 def without_words(text: Column, words: Iterable[str], options: ReadOptions) -> Column:

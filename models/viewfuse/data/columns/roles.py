@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from viewfuse.artifact.manifest import Label
+from viewfuse.batch import Array
 from viewfuse.data.columns.categories import count_words, encode_words, usual_spellings
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.columns.leaks import FEWEST_ROWS
-from viewfuse.data.formats.levels import flat_names
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.matching import match_names
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import ID_NAMES, bare, is_id_like, is_key_name, label_candidates
 from viewfuse.data.options import ReadOptions, matches
+from viewfuse.data.reshape.levels import flat_names
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS
 from viewfuse.data.table import Column, Table, clean_name, is_number, is_text, to_mask
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 
 _SURE_INDEX = re.compile(r"Unnamed: ?[0-9]+(\.[0-9]+)?|__index_level_[0-9]+__|\.\.\.1|row\.?names")
 _LIKELY_INDEX = ("index", "level0", "x", "#", "no", "nr")

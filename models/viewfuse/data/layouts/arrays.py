@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.columns.kinds import plan_for_model, plan_lone_column, plan_views
 from viewfuse.data.columns.numbers import check_range
@@ -13,7 +14,6 @@ from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 
 _PROSE_WORDS = 1.5  # A category is seldom more than one word, on average.
 _LARGE_CELLS = 2**24

@@ -7,11 +7,11 @@ import numpy as np
 
 from viewfuse.data.columns.groups import absent_note
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.formats.detect import entries_of
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.messages import counted, listed, unlabelled
 from viewfuse.data.names import IMAGE_SUFFIXES
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.read.detect import entries_of
 from viewfuse.data.splits import choose_splits
 from viewfuse.errors import DataError
 

@@ -14,15 +14,15 @@ from viewfuse.data.columns import roles
 from viewfuse.data.columns.categories import count_words, encode_words
 from viewfuse.data.columns.leaks import remarks_on_features
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.formats.detect import entries_of, form_of
-from viewfuse.data.formats.parquet import Footer, Span, read_footer
-from viewfuse.data.layouts.long import find_long, is_named_long
-from viewfuse.data.layouts.orientation import upright
 from viewfuse.data.layouts.stacking import are_parts, refuse_long_parts, stacked_note
 from viewfuse.data.layouts.wide import Layout, plan_layout
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, unlabelled
 from viewfuse.data.options import Reading
+from viewfuse.data.read.detect import entries_of, form_of
+from viewfuse.data.read.parquet import Footer, Span, read_footer
+from viewfuse.data.reshape.long import find_long, is_named_long
+from viewfuse.data.reshape.orientation import upright
 from viewfuse.data.source import Source
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Column, Table, is_number

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.batch import Array
+from viewfuse.data.apply.frames import check_row_order
 from viewfuse.data.columns.groups import read_groups
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.dataset import Dataset, ViewData
@@ -21,9 +23,7 @@ from viewfuse.data.messages import shown
 from viewfuse.data.options import Reading, ReadOptions
 from viewfuse.data.table import Table, clean_name, column_of, name_columns
 from viewfuse.errors import DataError, InputError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import is_missing
-from viewfuse.inputs.frames import check_row_order
+from viewfuse.schema.cells import is_missing
 
 _FLAG_ADVICE = re.compile(r"(?s)[:;] (?:name|pass|choose|say|rename|turn|leave|mend) [^:]*--.*")
 _FRAME_ADVICE = ": drop or rename columns, give them a numeric or category dtype, or pass a dict"

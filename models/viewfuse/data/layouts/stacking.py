@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from viewfuse.data.columns.roles import named_id
-from viewfuse.data.layouts.join import SHARED_IDS, overlap
+from viewfuse.data.join import SHARED_IDS, overlap
 from viewfuse.data.messages import counted
 from viewfuse.data.names import is_named_as_part, label_candidates
 from viewfuse.data.options import Reading
 from viewfuse.data.table import Column
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import looks_numeric
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import looks_numeric
+from viewfuse.schema.spelling import fold
 
 _VIEW_OR_LABELS = re.compile(r"(?i)view[\W_]*[0-9]+|.*labels?")
 

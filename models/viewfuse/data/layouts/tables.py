@@ -6,26 +6,26 @@ from pathlib import Path
 
 from viewfuse.data.columns.roles import require_column
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.formats.detect import form_of, read_table
 from viewfuse.data.layouts.folder.assembly import read_members
 from viewfuse.data.layouts.folder.listing import NameLists
 from viewfuse.data.layouts.folder.loading import add_views, by_sample, label_file, load_members
 from viewfuse.data.layouts.folder.members import Members
-from viewfuse.data.layouts.long import find_long
-from viewfuse.data.layouts.orientation import upright
-from viewfuse.data.layouts.pivot import pivot
 from viewfuse.data.layouts.stacking import are_parts, refuse_long_parts, stacked_note
 from viewfuse.data.layouts.wide import read_wide
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed
 from viewfuse.data.options import Reading
+from viewfuse.data.read.detect import form_of, read_table
+from viewfuse.data.reshape.long import find_long
+from viewfuse.data.reshape.orientation import upright
+from viewfuse.data.reshape.pivot import pivot
 from viewfuse.data.table import Table
 
 
 def read_file(path: Path, reading: Reading, allowance: Allowance) -> Dataset:
     if form_of(path) != "workbook":
         return _read_one(read_table(path, reading, allowance), path, reading)
-    from viewfuse.data.formats.excel import read_sheets
+    from viewfuse.data.read.excel import read_sheets
 
     sheets = read_sheets(path, reading, allowance)
     if not isinstance(sheets, dict):

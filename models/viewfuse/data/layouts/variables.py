@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles
+from viewfuse.batch import Array
 from viewfuse.data.columns import groups
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.layouts.arrays import dense, label_column, table_of_array, views_of_array
-from viewfuse.data.layouts.orientation import NUMBERED, find_views, plain_value, rows_first
 from viewfuse.data.limits import Allowance
 from viewfuse.data.matching import match_names, match_views, refuse_unknown_views, select_views
 from viewfuse.data.messages import listed, shown, unlabelled
@@ -26,10 +26,10 @@ from viewfuse.data.names import (
     label_candidates,
 )
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.reshape.orientation import NUMBERED, find_views, plain_value, rows_first
 from viewfuse.data.splits import SPLIT_NAMES, SPLIT_WORDS, choose_splits, group_by_split
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.cells import cell_text
+from viewfuse.schema.cells import cell_text
 
 _POSITIONS = re.compile("(?i)|idx|ind|index|indices|indexes|mask|rows")
 

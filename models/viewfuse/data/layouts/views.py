@@ -10,8 +10,8 @@ from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number, is_text
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import looks_numeric
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import looks_numeric
+from viewfuse.schema.spelling import fold
 
 Claims = dict[str, list[str]]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.artifact.manifest import ColumnRoles, Label
+from viewfuse.batch import Array
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import ViewColumns
 from viewfuse.data.dataset import Dataset
@@ -17,9 +18,8 @@ from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.splits import choose_splits
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import TRUTH_WORDS
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import TRUTH_WORDS
+from viewfuse.schema.spelling import fold
 
 _DRAWN = {"1": True, "1.0": True, "0": False, "0.0": False}
 

@@ -5,7 +5,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from tests.models.data.formats.test_ordinary_files import save_workbook
+from tests.models.data.read.test_ordinary_files import save_workbook
 from tests.models.data.samples import (
     AUDIO,
     LABELS,
@@ -23,9 +23,9 @@ from tests.models.data.samples import (
     write_folder,
 )
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data.align import align
+from viewfuse.data.apply.datasets import align
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import DataError
-from viewfuse.inputs.decoder import Decoder
 
 NUMBERS = np.random.default_rng(1).choice(10**6, ROWS, replace=False).tolist()
 

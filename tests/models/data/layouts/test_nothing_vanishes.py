@@ -22,8 +22,8 @@ from tests.models.data.samples import (
     write_folder,
 )
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data.align import align
-from viewfuse.inputs.decoder import Decoder
+from viewfuse.data.apply.datasets import align
+from viewfuse.data.apply.decoder import Decoder
 
 STRAYS = ("README.md", "lipid/values.csv", "old.xls", "plot.png", "settings.json")
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.batch import Array, Batch
+from viewfuse.schema.vectors import LARGEST
 from viewfuse_training.evaluation.damage.perturbations import pick_views
 
 UNIT_FACTORS = (1e-3, 0.1, 10.0, 1e3)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.batch import Array, Batch
+from viewfuse.schema.vectors import LARGEST
 
 CONFLICT_NOISE, NOISY_SHARE, REPLACED_SHARE = 0.5, 0.1, 0.4
 """The settings of the conflict protocol of Xu et al. (AAAI 2024)."""

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.inputs.batch import Array
 
 WORD_BUCKETS, ITERATIONS = 2**15, 300
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
+from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.groups import group_sample, named_keys
 from viewfuse_training.progress import Progress

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 
 _GATES_OF_FORMAT_1 = {
     "reach": "distance_threshold",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 from viewfuse_training.job import Rows
 from viewfuse_training.mgp.closed_form.design.choice import Design
 from viewfuse_training.mgp.closed_form.posterior import Sums

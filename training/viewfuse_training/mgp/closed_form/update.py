@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from viewfuse.inputs.batch import Array
+from viewfuse.batch import Array
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit
 from viewfuse_training.mgp.closed_form.basis import basis_size, covering_order

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles
+from viewfuse.batch import Array
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse.data.join import Joined, join_rows
 from viewfuse.data.labels import class_positions
 from viewfuse.data.layouts.folder.members import (
     Members,
@@ -16,13 +18,11 @@ from viewfuse.data.layouts.folder.members import (
     settle_labels,
 )
 from viewfuse.data.layouts.folder.views import read_views
-from viewfuse.data.layouts.join import Joined, join_rows
 from viewfuse.data.messages import counted, listed, shown, unlabelled
 from viewfuse.data.names import ANSWER_FIELDS, bare, is_called_label
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import choose_splits
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 
 
 def read_members(members: Members, reading: Reading) -> Dataset:

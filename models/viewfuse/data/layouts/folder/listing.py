@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from viewfuse.data.formats.detect import entries_of, form_of, stem_of
-from viewfuse.data.formats.encoding import read_utf8
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed
 from viewfuse.data.names import (
@@ -19,9 +17,11 @@ from viewfuse.data.names import (
     label_candidates,
 )
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.read.detect import entries_of, form_of, stem_of
+from viewfuse.data.read.encoding import read_utf8
 from viewfuse.data.source import Source
 from viewfuse.data.splits import SPLIT_WORDS
-from viewfuse.inputs.numerals import looks_numeric
+from viewfuse.schema.numerals import looks_numeric
 
 NameLists = dict[Path, tuple[str, ...]]
 

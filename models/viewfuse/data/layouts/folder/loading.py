@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.columns import roles
-from viewfuse.data.formats.detect import form_of, read_table
-from viewfuse.data.formats.npz import load_npy
 from viewfuse.data.layouts.arrays import dense, label_column, table_of_array
 from viewfuse.data.layouts.folder.listing import NameLists
 from viewfuse.data.layouts.folder.members import Members, is_named
-from viewfuse.data.layouts.long import find_long
-from viewfuse.data.layouts.orientation import key_columns, upright
-from viewfuse.data.layouts.pivot import pivot
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import ID_NAMES, bare, distinct_names, is_group_like, label_candidates
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.read.detect import form_of, read_table
+from viewfuse.data.read.npz import load_npy
+from viewfuse.data.reshape.long import find_long
+from viewfuse.data.reshape.orientation import key_columns, upright
+from viewfuse.data.reshape.pivot import pivot
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 
 def label_file(files: Mapping[str, Path], reading: Reading) -> str | None:
@@ -120,7 +120,7 @@ def _add_annotated(
     members: Members, name: str, path: Path, reading: Reading, allowance: Allowance
 ) -> None:
     """Each modality's X is a view. A layer or an embedding is one if --view or the model asks."""
-    from viewfuse.data.formats.annotated import load_annotated
+    from viewfuse.data.read.annotated import load_annotated
 
     if reading.options.transpose:
         raise DataError(f"{path} has its samples in rows by its format: leave out --transpose")

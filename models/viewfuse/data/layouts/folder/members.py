@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.data.columns import groups, roles
 from viewfuse.data.columns.kinds import feature_name
+from viewfuse.data.join import find_id_columns
 from viewfuse.data.layouts.folder.listing import NameLists
-from viewfuse.data.layouts.join import find_id_columns
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import (
     LABEL_NAMES,
@@ -22,8 +23,7 @@ from viewfuse.data.options import Reading, matches
 from viewfuse.data.splits import group_by_split
 from viewfuse.data.table import Table, column_of
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from viewfuse.data.columns.kinds import ViewColumns, feature_name, plan_for_model, plan_views
 from viewfuse.data.dataset import ViewData
-from viewfuse.data.formats.detect import stem_of
 from viewfuse.data.layouts.arrays import views_of_array
 from viewfuse.data.layouts.folder.listing import FEATURE_LIST
 from viewfuse.data.layouts.folder.members import (
@@ -14,9 +13,10 @@ from viewfuse.data.matching import match_names, match_views, refuse_unknown_view
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import ID_NAMES, bare
 from viewfuse.data.options import Reading
+from viewfuse.data.read.detect import stem_of
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 
 def read_views(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.frames import as_rows, check_row_order
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.frames import as_rows, check_row_order
-from viewfuse.inputs.vectors import decode_vectors
+from viewfuse.schema.vectors import decode_vectors
 
 ViewDecoder = Callable[..., tuple[Array, Array]]
 """From one value per row (None where missing) to the graph input and the rows that are present."""
@@ -103,11 +103,11 @@ def _view_decoder(spec: ViewSpec, files: Mapping[str, bytes]) -> ViewDecoder:
 
         return partial(decode_images, spec)
     if spec.encoder == "tfidf":
-        from viewfuse.inputs.terms import decode_terms
+        from viewfuse.schema.terms import decode_terms
 
         return partial(decode_terms, spec)
     if spec.kind == "text":
-        from viewfuse.inputs.texts import TextDecoder
+        from viewfuse.schema.tokens import TextDecoder
 
         return TextDecoder(spec, files[spec.tokenizer or ""])
     return partial(decode_vectors, spec)

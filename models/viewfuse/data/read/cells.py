@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from viewfuse.data.formats.transposed import transposed
 from viewfuse.data.messages import counted, listed
 from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions
+from viewfuse.data.reshape.transposed import transposed
 from viewfuse.data.table import (
     Column,
     Table,
@@ -20,7 +20,7 @@ from viewfuse.data.table import (
     name_columns,
     to_mask,
 )
-from viewfuse.inputs.numerals import EMPTY_WORDS, looks_numeric
+from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric
 
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "summe", "gesamt"}
 # These could be ids, as Max is, and count only beside one of the above.

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.columns import roles
 from viewfuse.data.columns.images import has_image_files
 from viewfuse.data.messages import counted, listed, shown
@@ -16,8 +17,7 @@ from viewfuse.data.names import is_id_like
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import match_spellings
+from viewfuse.schema.spelling import match_spellings
 
 SHARED_IDS = 0.5  # Views may each lack many rows, while unrelated columns share few values.
 _SPELLING = r"^x?0*([0-9])|\.0+$|[^\pL\pN]"

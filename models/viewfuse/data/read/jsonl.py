@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from viewfuse.data.formats.cells import build_table
-from viewfuse.data.formats.encoding import read_utf8
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
+from viewfuse.data.read.cells import build_table
+from viewfuse.data.read.encoding import read_utf8
 from viewfuse.data.table import Column, Table, column_of
 from viewfuse.errors import DataError
 

@@ -8,10 +8,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from viewfuse.batch import Array
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, shown
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
 
 
 def load_npz(path: Path, allowance: Allowance) -> dict[str, Array]:

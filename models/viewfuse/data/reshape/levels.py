@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from viewfuse.data.names import is_key_name
-from viewfuse.inputs.numerals import EMPTY_WORDS, looks_numeric
+from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric
 
 _VIEW_WORDS = 3  # A longer cell is a title or a remark.
 _PAIR = re.compile(r"""\((['"])(.*?)\1, (['"]?)(.*?)\3\)""")

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs import numerals
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import Spellings
-from viewfuse.inputs.vectors import LARGEST
+from viewfuse.schema import numerals
+from viewfuse.schema.spelling import Spellings
+from viewfuse.schema.vectors import LARGEST
 
 CONTAINERS = (list, tuple, np.ndarray, Mapping)
 """What holds several values, and so is no cell."""

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 
-from viewfuse.data.formats.encoding import COMPRESSED, zipped_files
 from viewfuse.data.limits import Allowance
 from viewfuse.data.names import natural_order
 from viewfuse.data.options import Reading
+from viewfuse.data.read.encoding import COMPRESSED, zipped_files
 
 if TYPE_CHECKING:
     from viewfuse.data.table import Table
@@ -59,21 +59,21 @@ def read_table(
     """`as_written` keeps every cell of a text file as text, as a table of labels needs."""
     form = form_of(path)
     if form == "parquet":
-        from viewfuse.data.formats.parquet import read_parquet
+        from viewfuse.data.read.parquet import read_parquet
 
         return read_parquet(path, reading.options, allowance)
     if form == "feather":
-        from viewfuse.data.formats.feather import read_feather
+        from viewfuse.data.read.feather import read_feather
 
         return read_feather(path, reading.options, allowance)
     if form == "jsonl":
-        from viewfuse.data.formats.jsonl import read_json_lines
+        from viewfuse.data.read.jsonl import read_json_lines
 
         return read_json_lines(path, reading.options, allowance)
     if form == "workbook":
-        from viewfuse.data.formats.excel import read_workbook
+        from viewfuse.data.read.excel import read_workbook
 
         return read_workbook(path, reading, allowance)
-    from viewfuse.data.formats.csv import read_delimited
+    from viewfuse.data.read.csv import read_delimited
 
     return read_delimited(path, reading, allowance, as_written)

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from viewfuse.data.columns import roles
-from viewfuse.data.formats.transposed import transposed
-from viewfuse.data.layouts.join import SHARED_IDS, overlap
+from viewfuse.data.join import SHARED_IDS, overlap
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import bare, natural_order
 from viewfuse.data.options import Reading
+from viewfuse.data.reshape.transposed import transposed
 from viewfuse.data.table import Column, Table, is_text, is_unnamed
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import looks_numeric
+from viewfuse.schema.numerals import looks_numeric
 
 NUMBERED = re.compile(r"(?i)(?:x|v|view|fea|feat|features?|data)_?([0-9]+)")
 _FEWEST_SAMPLES = 0.1  # A table with fewer columns than this share of the ids is not searched.

@@ -6,8 +6,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
 from viewfuse.errors import ArtifactError, InputError
-from viewfuse.inputs.batch import Array
 
 PADDING = -1
 CHARACTERS_PER_TOKEN = 32

@@ -5,7 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from viewfuse.data.layouts.long import (
+from viewfuse.batch import Array
+from viewfuse.data.limits import Allowance
+from viewfuse.data.messages import counted, listed, shown
+from viewfuse.data.options import Reading, matches
+from viewfuse.data.reshape.long import (
     LongColumns,
     constant_rows,
     first_repeat,
@@ -13,13 +17,9 @@ from viewfuse.data.layouts.long import (
     label_of,
     value_codes,
 )
-from viewfuse.data.limits import Allowance
-from viewfuse.data.messages import counted, listed, shown
-from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Column, Table, clean_name, name_columns
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.spelling import fold
 
 _CELL_BYTES = 16  # A value, and the number of the row that it comes from.
 

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.errors import InputError
-from viewfuse.inputs.cells import CONTAINERS, column_name, is_missing
-from viewfuse.inputs.spelling import loose_name
+from viewfuse.schema.cells import CONTAINERS, column_name, is_missing
+from viewfuse.schema.spelling import loose_name
 
 Place = tuple[int, int | None] | Literal["id", "unused"]
 """A view's position with a feature's, or with None for the whole view; or a role."""

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset
 
-from viewfuse.data.formats.cells import build_table
-from viewfuse.data.formats.levels import flat_names
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named
 from viewfuse.data.options import ReadOptions
+from viewfuse.data.read.cells import build_table
+from viewfuse.data.reshape.levels import flat_names
 from viewfuse.data.table import Table
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.spelling import Spellings
+from viewfuse.schema.spelling import Spellings
 
 LARGEST = float(np.finfo(np.float32).max)
 

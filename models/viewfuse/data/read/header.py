@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from viewfuse.data.formats.levels import are_levels, join_levels
 from viewfuse.data.messages import shown
 from viewfuse.data.options import Reading
+from viewfuse.data.reshape.levels import are_levels, join_levels
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import NO_NUMBER_WORDS, looks_numeric
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import NO_NUMBER_WORDS, looks_numeric
+from viewfuse.schema.spelling import fold
 
 TYPING_ROWS = 40  # Enough to tell a column of numbers, and cheap in a table of many columns.
 _SURE_RUN = 5  # A row of data hardly counts 0, 1, 2, 3, 4 by chance.

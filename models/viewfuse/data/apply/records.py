@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import InputError
-from viewfuse.inputs import numerals
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.cells import CellReader, fill_cells, filled_names, is_missing
-from viewfuse.inputs.columns import ColumnIndex, SortedRow
-from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.vectors import check_finite
+from viewfuse.schema import numerals
+from viewfuse.schema.cells import CellReader, fill_cells, filled_names, is_missing
+from viewfuse.schema.index import ColumnIndex, SortedRow
+from viewfuse.schema.vectors import check_finite
 
 RowId = int | float | str | None
 

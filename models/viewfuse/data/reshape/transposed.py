@@ -15,7 +15,7 @@ from viewfuse.data.names import ID_NAMES, bare, is_id_like, label_candidates
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Column, Table, is_number, is_text, name_columns
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import EMPTY_WORDS, looks_numeric
+from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric
 
 
 def transposed(

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from viewfuse.batch import Array
 from viewfuse.data.columns import roles
 from viewfuse.data.messages import shown
 from viewfuse.data.names import bare, is_group_like, is_id_like, is_key_name, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number, is_text
 from viewfuse.errors import DataError
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.numerals import looks_numeric
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import looks_numeric
+from viewfuse.schema.spelling import fold
 
 _FEATURE = re.compile(
     "(feature|variable|gene|protein|metabolite|analyte|marker|measure|parameter)(s|id|name)?"

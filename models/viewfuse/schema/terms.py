@@ -12,8 +12,8 @@ import numpy as np
 from tokenizers import normalizers, pre_tokenizers
 
 from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.inputs.batch import Array
-from viewfuse.inputs.texts import PADDING, check_text
+from viewfuse.batch import Array
+from viewfuse.schema.tokens import PADDING, check_text
 
 BUCKETS = 1 << 19
 """Words and stems have the ids from 1 to this, and pairs as many after those."""

@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from viewfuse.data.formats.cells import build_table
-from viewfuse.data.formats.levels import flat_names
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named
 from viewfuse.data.options import ReadOptions
+from viewfuse.data.read.cells import build_table
+from viewfuse.data.reshape.levels import flat_names
 from viewfuse.data.source import CHUNK_ROWS
 from viewfuse.data.table import Table, clean_name, name_columns
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.batch import Array, Batch
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.matching import column_order, match_views, refuse_unknown_views
 from viewfuse.data.messages import listed, shown
 from viewfuse.errors import DataError, InputError
-from viewfuse.inputs.batch import Array, Batch
-from viewfuse.inputs.cells import cell_text, fill_cells
-from viewfuse.inputs.decoder import Decoder
-from viewfuse.inputs.spelling import match_spellings
-from viewfuse.inputs.vectors import check_finite
+from viewfuse.schema.cells import cell_text, fill_cells
+from viewfuse.schema.spelling import match_spellings
+from viewfuse.schema.vectors import check_finite
 
 _KINDS = {"vector": "numbers", "image": "images", "text": "text"}
 _FEWEST_ROWS = 10

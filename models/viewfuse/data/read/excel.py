@@ -8,17 +8,17 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-from viewfuse.data.formats.cells import build_table
-from viewfuse.data.formats.header import Row, find_heading
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
 from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
+from viewfuse.data.read.cells import build_table
+from viewfuse.data.read.header import Row, find_heading
 from viewfuse.data.table import Column, Table, column_of
 from viewfuse.errors import DataError
-from viewfuse.inputs.cells import cell_text
-from viewfuse.inputs.numerals import decimal_mark
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.cells import cell_text
+from viewfuse.schema.numerals import decimal_mark
+from viewfuse.schema.spelling import fold
 
 _REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")
 _CELL_BYTES = 64  # What a cell takes in calamine's grid and in Python's lists together.

@@ -12,18 +12,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from viewfuse.data.formats import header
-from viewfuse.data.formats.cells import build_table
-from viewfuse.data.formats.encoding import read_utf8
-from viewfuse.data.formats.header import Heading, Row
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.names import is_id_like, label_candidates
 from viewfuse.data.options import Reading, ReadOptions, matches
+from viewfuse.data.read import header
+from viewfuse.data.read.cells import build_table
+from viewfuse.data.read.encoding import read_utf8
+from viewfuse.data.read.header import Heading, Row
 from viewfuse.data.table import Column, Table, clean_name
 from viewfuse.errors import DataError
-from viewfuse.inputs.numerals import decimal_mark, looks_numeric, plain_pattern
-from viewfuse.inputs.spelling import fold
+from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern
+from viewfuse.schema.spelling import fold
 
 # A comma comes late, since it may be the decimal mark of a file with another delimiter.
 _DELIMITERS = "\t;|,"

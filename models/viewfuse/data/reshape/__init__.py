@@ -1,0 +1,1 @@
+"""Turn tables of other shapes into one row for each sample."""

@@ -1,1 +1,0 @@
-"""From the rows that a caller gives to a checked `Batch`."""
