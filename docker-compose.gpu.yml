@@ -1,7 +1,7 @@
 # docker compose -f docker-compose.yml -f docker-compose.gpu.yml up
 services:
   viewfuse:
-    image: viewfuse:0.1.0-gpu
+    image: viewfuse:0.2.0-gpu
     build:
       target: gpu
     deploy:

@@ -10,7 +10,7 @@ x-confined: &confined
 services:
   train:
     <<: *confined
-    image: viewfuse:0.1.0-train
+    image: viewfuse:0.2.0-train
     # The name is local: a public registry's image of that name would be a stranger's.
     pull_policy: build
     build:
@@ -24,7 +24,7 @@ services:
 
   viewfuse:
     <<: *confined
-    image: viewfuse:0.1.0-cpu
+    image: viewfuse:0.2.0-cpu
     pull_policy: build
     build:
       context: .

@@ -4,4 +4,4 @@ resources:
   - ../base
 images:
   - name: viewfuse
-    newTag: 0.1.0-cpu
+    newTag: 0.2.0-cpu

@@ -4,7 +4,7 @@ resources:
   - ../base
 images:
   - name: viewfuse
-    newTag: 0.1.0-gpu
+    newTag: 0.2.0-gpu
 patches:
   - path: deployment.yaml
   - path: autoscaler.yaml

@@ -4,4 +4,4 @@ resources:
   - job.yaml
 images:
   - name: viewfuse
-    newTag: 0.1.0-train
+    newTag: 0.2.0-train
