@@ -16,19 +16,30 @@ from viewfuse_training.options import Options
 
 class Settings(Options):
     method: Literal["mgp", "etp"] = "mgp"
+    """Which model to train."""
     seed: int = Field(0, ge=0, lt=2**32)
+    """The same data, settings and seed give the same artifact on one kind of CPU with one number
+    of threads."""
     ood_rate: float = Field(0.05, gt=0, lt=1)
+    """The share of ordinary rows that raise `ood`."""
     conflict_rate: float = Field(0.05, gt=0, lt=1)
+    """The share of ordinary rows with two views or more that raise `conflict`."""
     coverage: float = Field(0.95, gt=0, lt=1)
+    """The least share of ordinary rows whose prediction set holds the true class."""
     coverage_by: Literal["class", "all"] = "class"
+    """Whether sets cover each class, or only all rows together."""
     max_error: float | None = Field(None, gt=0, lt=1)
+    """The most errors, as a share of the rows that are not referred."""
     min_recall: dict[str, Annotated[float, Field(gt=0, lt=1)]] | None = None
+    """A table from a class to the least share of its rows that get its label."""
     costs: dict[str, Annotated[float, Field(gt=0)]] | Literal["balanced"] | None = None
+    """A table from a class to the cost of missing it, or `"balanced"`."""
     sample_rows: int = Field(8192, ge=16)
     """The most rows held in memory, to choose kernels and to calibrate."""
     near_copies: bool = True
     """Whether to look for near copies of rows, and leave them out together."""
     keep_state: bool = True
+    """Whether to keep what `update` needs. False is `--no-state`."""
     mgp: MGPSettings = MGPSettings()
     etp: ETPSettings = ETPSettings()
     encoders: EncoderSettings = EncoderSettings()

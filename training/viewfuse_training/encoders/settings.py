@@ -14,10 +14,12 @@ class EncoderSettings(Options):
     """The longer side that images are resized to. By default a pretrained model's own size, and
     for the other encoders that of the training images, up to 64."""
     max_tokens: int | None = Field(None, ge=4, le=8192)
-    """Where a text is cut. By default at 128 tokens for a network, and 512 words for `tfidf`."""
+    """Where a text is cut: by default at 128 tokens for a network, and about 512 words for
+    `tfidf`. A pretrained model's own limit wins if it is lower."""
     shift: int = Field(0, ge=0, le=64)
-    """Move each training image by up to this many pixels, across and down."""
+    """Move each training image of `lenet5` or `resnet18` by up to this many pixels."""
     mirror: bool = False
-    """Swap left and right in half of the training images."""
+    """Swap left and right in half of the training images of those two encoders."""
     epochs: int | None = Field(None, ge=1)
-    """Passes over the rows that train a deep kernel; by default it depends on their number."""
+    """Passes over the rows that train a network for MGP: by default 12, or more if 100 steps need
+    more. ETP has `etp.epochs`."""
