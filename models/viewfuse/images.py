@@ -2,13 +2,19 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageOps
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH, TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array
@@ -23,12 +29,18 @@ SIDE_LIMIT = 65_535
 REQUEST_PIXEL_LIMIT = 250_000_000
 """The most pixels in the base64 images of one view and call: a few kB can unpack to millions."""
 
-_FORMS = '{"b64": "…"} with a PNG or JPEG file, or an array of pixels'
-# Naming the two readers keeps every other format's parser away from callers' bytes.
-_READERS = {
-    b"\x89PNG\r\n\x1a\n": PngImagePlugin.PngImageFile,
-    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+_FORMS = '{"b64": "…"} with an image file, or an array of pixels'
+# Naming the readers keeps every other format's parser away from callers' bytes.
+_READERS: dict[tuple[bytes, ...], Callable[[IO[bytes]], Image.Image]] = {
+    (b"\x89PNG\r\n\x1a\n",): PngImageFile,
+    (b"\xff\xd8\xff",): JpegImageFile,
+    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): TiffImageFile,
+    (b"BM",): BmpImageFile,
+    (b"GIF87a", b"GIF89a"): GifImageFile,
+    (b"RIFF",): WebPImageFile,
 }
+_DEPTHS = (1, 8, 12, 16)
+"""Bits that a deep image may use. They lie far apart, so a dim picture is not brightened."""
 
 
 def encode_image(pixels: Any) -> dict[str, str]:
@@ -109,16 +121,34 @@ def upright(image: Image.Image) -> Image.Image:
     image.load()
     if "exif" in image.info:
         ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255.
-        deep = np.asarray(image)
-        levels = (deep >> 8).astype(np.uint8)
-        levels[deep == image.info.get("transparency", -1)] = 255
-        return Image.fromarray(levels)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255.
+        return Image.fromarray(_eight_bits(np.asarray(image), image.info.get("transparency")))
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+    image = image if image.mode in ("L", "RGB") else image.convert("RGB")
+    return image.point(lambda level: 255 * level) if np.max(image.getextrema()) == 1 else image
+
+
+def with_white_masks(levels: Array) -> Array:
+    """Images of (rows ×) height × width × channels, with white for 1 in each that has no more."""
+    is_mask = levels.max(axis=(-3, -2, -1), keepdims=True) == 1
+    return np.where(is_mask, levels * np.uint8(255), levels) if is_mask.any() else levels
+
+
+def _eight_bits(deep: Array, transparent: int | None) -> Array:
+    """Grey levels, scaled from the least depth that holds the brightest. No file states it."""
+    clear = deep == transparent if transparent is not None else np.zeros(deep.shape, bool)
+    low, high = deep.min(), deep.max(where=~clear, initial=0)
+    if not -1e-3 <= low <= deep.max() < 2 ** _DEPTHS[-1]:
+        raise InputError(
+            f"expected grey levels from 0 to 65,535, got {low:g} to {deep.max():g}: rescale them",
+            code="bad_pixels",
+        )
+    bits = next(depth for depth in _DEPTHS if high < 2**depth)
+    levels = np.rint(deep.clip(0, 1) * 255) if bits == 1 else deep.clip(0) // 2 ** (bits - 8)
+    return np.where(clear, 255, levels).astype(np.uint8)
 
 
 def _resized(image: Image.Image, height: int, width: int, channels: int) -> Array:
@@ -135,7 +165,7 @@ def _open(value: Any, stack: ExitStack) -> Image.Image | None:
     if isinstance(value, Path):
         # A pipe or a device would block for ever.
         if value.exists() and not value.is_file():
-            raise InputError("expected a PNG or JPEG file, got no regular file", code="bad_image")
+            raise InputError("expected an image file, got no regular file", code="bad_image")
         return _read_header(stack.enter_context(value.open("rb")))
     if isinstance(value, Mapping):
         value = _from_base64(value)
@@ -165,13 +195,26 @@ def _from_base64(value: Mapping[Any, Any]) -> bytes:
 def _read_header(file: IO[bytes]) -> Image.Image:
     start = file.read(8)
     file.seek(0)
-    for signature, reader in _READERS.items():
-        if start.startswith(signature):
-            image = reader(file)
-            _check_size(image.height, image.width)
-            return image
-    found = "another kind of file" if start else "an empty file"
-    raise InputError(f"expected a PNG or JPEG image, got {found}", code="bad_image")
+    reader = next((reader for marks, reader in _READERS.items() if start.startswith(marks)), None)
+    if reader is None:
+        found = "another kind of file" if start else "an empty file"
+        raise InputError(
+            f"expected a PNG or JPEG image, or a TIFF, BMP, GIF or WebP, got {found}",
+            code="bad_image",
+        )
+    try:
+        image = reader(file)
+    except Image.DecompressionBombError:  # Some readers meet Pillow's own, higher limit first.
+        raise InputError(
+            f"expected at most {PIXEL_LIMIT:,} pixels, got many more", code="image_too_large"
+        ) from None
+    _check_size(image.height, image.width)
+    if isinstance(image, TiffImageFile):
+        # A tile is unpacked whole, however small the image.
+        _check_size(image.tag_v2.get(TILELENGTH, 1), image.tag_v2.get(TILEWIDTH, 1))
+        if image.is_animated:  # Its pages may be channels or slices, so the first is not enough.
+            raise InputError("expected one image, got a TIFF of several pages", code="bad_image")
+    return image
 
 
 def _check_size(height: int, width: int) -> None:
@@ -208,7 +251,7 @@ def _levels(value: Any) -> Array | None:
             code="bad_pixels",
         )
     levels = array if is_integer else np.rint(array.astype(np.float32) * 255)
-    return np.atleast_3d(levels.astype(np.uint8))
+    return with_white_masks(np.atleast_3d(levels.astype(np.uint8)))
 
 
 def _as_numbers(value: Any) -> Array:

@@ -10,6 +10,7 @@ from PIL import Image
 from tests.support.media import file_of
 from viewfuse import images
 from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.data import read_dataset
 from viewfuse.errors import InputError
 from viewfuse.images import decode_images, encode_image
 
@@ -35,6 +36,14 @@ def claiming(width, height):
     return PNG[:12] + header + struct.pack(">I", zlib.crc32(header)) + PNG[33:]
 
 
+def tiled(side):
+    """A small TIFF that states this size for its tiles. Pillow itself writes no such tags."""
+    content = file_of(PIXELS, "TIFF", tiffinfo={60_322: side, 60_323: side})
+    for tag in (322, 323):
+        content = content.replace(struct.pack("<H", 60_000 + tag), struct.pack("<H", tag), 1)
+    return content
+
+
 SAME = {
     "bytes": PNG,
     "base64": {"b64": TEXT},
@@ -49,6 +58,11 @@ SAME = {
     "list of floats": (PIXELS / 255).tolist(),
     "opaque alpha": np.dstack([PIXELS, np.full((6, 8), 255, np.uint8)]),
     "palette": file_of(Image.fromarray(PIXELS).quantize(256)),
+    "TIFF": file_of(PIXELS, "TIFF"),
+    "compressed TIFF": file_of(PIXELS, "TIFF", compression="tiff_lzw"),
+    "BMP": file_of(PIXELS, "BMP"),
+    "GIF": file_of(PIXELS, "GIF"),
+    "WebP": file_of(PIXELS, "WEBP", lossless=True),
     "Pillow": Image.fromarray(PIXELS),
 }
 
@@ -79,9 +93,39 @@ def test_grey_and_colour_convert():
     np.testing.assert_array_equal(decode(file_of(PIXELS[..., 0])), PIXELS[..., [0, 0, 0]])
 
 
-def test_sixteen_bits_are_scaled_and_not_clipped():
-    deep = file_of(PIXELS[..., 0].astype(np.uint16) * 257)
-    np.testing.assert_array_equal(decode(deep, (6, 8, 1)), PIXELS[..., :1])
+GREY = PIXELS[..., 0]
+DEEP = {
+    "16 bits": file_of(GREY.astype(np.uint16) * 257),
+    "12 bits": file_of(GREY.astype(np.uint16) * 16 + 7),
+    "12 bits in a TIFF": file_of((GREY.astype(np.uint16) * 16).astype(">u2"), "TIFF"),
+    "mode I": Image.fromarray(GREY.astype(np.int32)),
+    "mode F to 1": Image.fromarray(GREY / np.float32(255)),
+    "mode F to 255": file_of(GREY.astype(np.float32), "TIFF"),
+}
+
+
+@pytest.mark.parametrize("form", DEEP)
+def test_deep_levels_give_the_picture(form):
+    np.testing.assert_array_equal(decode(DEEP[form], (6, 8, 1))[..., 0], GREY)
+
+
+@pytest.mark.parametrize("step", [16, 256])
+def test_a_dim_deep_image_stays_dim(step):
+    dim = file_of((GREY // 8).astype(np.uint16) * step)
+    np.testing.assert_array_equal(decode(dim, (6, 8, 1))[..., 0], GREY // 8)
+
+
+def test_zeros_and_ones_are_black_and_white():
+    mask = GREY // 128
+    for form in (mask, mask.tolist(), file_of(mask), Image.fromarray(mask.astype(np.int32))):
+        np.testing.assert_array_equal(decode(form, (6, 8, 1))[..., 0], mask * 255)
+
+
+def test_masks_in_a_file_of_arrays(tmp_path):
+    np.savez(tmp_path / "a.npz", photo=np.stack([GREY // 128, GREY]), label=[0, 1])
+    values = read_dataset(tmp_path / "a.npz").views["photo"].values
+    pixels = decode_images(spec_of((6, 8, 1)), values)[0]
+    np.testing.assert_array_equal(pixels[..., 0], [GREY // 128 * 255, GREY])
 
 
 def test_transparency_lies_on_white():
@@ -93,7 +137,7 @@ def test_transparency_lies_on_white():
     assert (decode(file_of(Image.new("P", (8, 6)), transparency=0)) == 255).all()
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP"])
 def test_a_large_photograph_is_turned_upright_and_resized(kind):
     shown = np.zeros((240, 320, 3), np.uint8)
     shown[:120, :160] = 255
@@ -117,7 +161,24 @@ REFUSED = {
     "no base64": ({"b64": "é!"}, "bad_image", "not valid base64"),
     "empty": ({"b64": ""}, "bad_image", "an empty file"),
     "text": (b"hello, world", "bad_image", "PNG or JPEG"),
-    "GIF": (file_of(PIXELS, "GIF"), "bad_image", "PNG or JPEG"),
+    "another format": (file_of(PIXELS, "PPM"), "bad_image", "TIFF, BMP, GIF or WebP"),
+    "pages": (
+        file_of(PIXELS, "TIFF", save_all=True, append_images=[Image.fromarray(PIXELS)]),
+        "bad_image",
+        "several pages",
+    ),
+    "signed levels": (file_of(np.full((6, 8), -5, np.int32), "TIFF"), "bad_pixels", "got -5"),
+    "NaN levels": (Image.new("F", (8, 6), np.nan), "bad_pixels", "got nan"),
+    "huge tiles": (
+        tiled(16_384),
+        "image_too_large",
+        "16,384 × 16,384",
+    ),
+    "huge GIF": (
+        b"GIF89a" + struct.pack("<HH", 60_000, 60_000) + file_of(PIXELS, "GIF")[10:],
+        "image_too_large",
+        "25,000,000 pixels",
+    ),
     "cut PNG": (PNG[:90], "bad_image", "cut or damaged"),
     "cut JPEG": (file_of(PIXELS, "JPEG")[:-30], "bad_image", "cut or damaged"),
     "just too large": (claiming(5000, 5001), "image_too_large", "25,000,000 pixels"),
@@ -165,7 +226,7 @@ def test_the_images_of_a_request_share_a_limit(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP"])
 def test_a_damaged_file_gives_pixels_or_an_input_error(kind):
     draws, codes = np.random.default_rng(0), set()
     for _ in range(300):
@@ -175,4 +236,4 @@ def test_a_damaged_file_gives_pixels_or_an_input_error(kind):
             assert decode(content.tobytes()).shape == (6, 8, 3)
         except InputError as error:
             codes.add(error.code)
-    assert {"bad_image"} <= codes <= {"bad_image", "image_too_large"}
+    assert {"bad_image"} <= codes <= {"bad_image", "bad_pixels", "image_too_large"}

@@ -18,7 +18,7 @@ class Schema(BaseModel):
 
 class ImageFile(Schema):
     b64: str
-    """A PNG or JPEG file in base64."""
+    """A PNG, JPEG, TIFF, BMP, GIF or WebP file in base64."""
 
 
 Pixels = list[list[Number | list[Number]]]

@@ -14,6 +14,7 @@ from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, column_of, name_columns
 from viewfuse.errors import DataError
+from viewfuse.images import with_white_masks
 
 _PROSE_WORDS = 1.5  # A category is seldom more than one word, on average.
 _LARGE_CELLS = 2**24
@@ -91,6 +92,8 @@ def _as_images(values: Array) -> Array:
         values = np.moveaxis(values, 1, 3)
     if values.dtype == bool:
         return values * np.uint8(255)
+    if values.dtype == np.uint8:
+        return with_white_masks(values.reshape(*values.shape[:3], -1)).reshape(values.shape)
     if values.dtype.kind == "f" and values.min() >= 0 and 1 < values.max() <= 255:
         levels = values.astype(np.uint8)
         return levels if np.array_equal(levels, values) else values

@@ -109,7 +109,7 @@ function imageEditor(spec, onEdit) {
   const context = canvas.getContext("2d", { willReadFrequently: true });
   const picker = element("input", {
     type: "file",
-    accept: "image/png,image/jpeg",
+    accept: "image/png,image/jpeg,image/tiff,image/bmp,image/gif,image/webp",
     "aria-label": `Image file for ${spec.name}`,
     onchange: () => picker.files[0] && readBase64(picker.files[0]).then(onEdit, () => showError("That file cannot be read.")),
   });
