@@ -83,6 +83,8 @@ def test_evaluate_gives_every_figure_and_a_report(digits):
     has(protocols["missing_views"], FIGURES)
     has(protocols["noise"], "accuracy accuracy_by_level weight_by_level choices possible_choices")
     has(protocols["conflict"], "accuracy auroc flagged")
+    assert "figures" not in found
+    assert found["intervals"]["accuracy"][0] < found["accuracy"]
     assert "<html" in Path("report.html").read_text()
 
 

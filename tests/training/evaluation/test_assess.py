@@ -91,6 +91,23 @@ def test_the_figures_of_views_protocols_and_faults_come_again_with_intervals(fou
     assert risks == pytest.approx(np.take(found.risk_coverage.risk, [99, 94, 89, 79, 69, 49]))
 
 
+def test_json_gives_each_figure_once_and_its_interval_beside_it(found):
+    text = json.dumps(found.to_json() | {"drivers": None})
+    assert '"figures"' not in text
+    assert '"value"' not in text
+    whole = json.loads(text)
+    frozen, first = whole["protocols"]["faults"]["frozen"], whole["by_class"][0]
+    for part, figures in (
+        (whole, found.figures),
+        (frozen, found.protocols.faults["frozen"].figures),
+        (first, found.by_class[0].figures),
+    ):
+        assert part["intervals"] == {name: list(e.interval) for name, e in figures.items()}
+        for name, estimate in figures.items():
+            assert part[name] == pytest.approx(estimate.value, abs=1e-5)
+    assert whole["risk_coverage"].keys() == {"coverage", "risk", "area", "intervals"}
+
+
 def test_their_intervals_are_wider_where_the_rows_of_a_group_are_alike(predictor, rows):
     owners = np.arange(120) % 12
     alone, grouped = (

@@ -29,6 +29,12 @@ def test_ece_worked_by_hand():
     assert measure({"probabilities": p}, np.zeros(4, int)).ece == pytest.approx((0.05 + 0.3) / 4)
 
 
+def test_the_ece_is_of_the_likeliest_class_and_the_accuracy_of_the_label():
+    p, labels = np.array([[0.75, 0.25]] * 4), np.array([0, 0, 0, 1])
+    found = measure({"probabilities": p, "label": np.ones(4, int)}, labels)
+    assert (found.ece, found.accuracy) == (0, 0.25)
+
+
 def test_the_floor_is_what_a_calibrated_model_scores():
     p, _ = calibrated(200)
     random = np.random.default_rng(1)

@@ -1,10 +1,10 @@
-"""What an evaluation finds. The field names are the keys of `viewfuse evaluate --json`."""
+"""What an evaluation finds. The names of fields and figures are the keys of `evaluate --json`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from viewfuse.artifact.manifest import Calibration, Label
-from viewfuse_training.evaluation.figures import ClassFindings, SliceFindings
+from viewfuse_training.evaluation.figures import KEPT_SHARES, ClassFindings, SliceFindings
 from viewfuse_training.evaluation.intervals import Change, Figures
 from viewfuse_training.evaluation.metrics import AnswerMetrics
 from viewfuse_training.evaluation.promises import Promise, Verdict
@@ -14,6 +14,9 @@ from viewfuse_training.evaluation.protocols import (
     FaultResult,
     NoiseResult,
 )
+
+_ON_CURVES = {"strongest_accuracy", *(f"{kept:.0%}" for kept in KEPT_SHARES)}
+"""Points that have an interval, and whose values stand in their curves."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,18 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, with the figures of `clean` at the top level."""
-        fields = asdict(self)
+        fields = asdict(self, dict_factory=_with_intervals)
         fields.update(promised=self.promised.model_dump(), verdict=self.verdict)
-        return fields.pop("clean") | fields
+        every_row = fields.pop("clean")
+        return fields | every_row | {"intervals": fields["intervals"]}
+
+
+def _with_intervals(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Each of a result's `figures` as one plain number, and their intervals under `intervals`."""
+    fields = dict(pairs)
+    if (figures := fields.pop("figures", None)) is None:
+        return fields
+    values = {name: e and e["value"] for name, e in figures.items() if name not in _ON_CURVES}
+    intervals = {name: e and e["interval"] for name, e in figures.items()}
+    # A field counts every row, where the figure of the same name may rest on a sample.
+    return values | fields | {"intervals": intervals}

@@ -45,8 +45,9 @@ class Tally:
     """Sums over rows with true class y, probabilities p and confidence c = max p.
 
     NLL = mean(−log p_y); Brier = mean Σ_k (p_k − [k = y])²; ECE = Σ_bins |Σ hit − Σ c| / rows,
-    over 15 equal bins of c. The ECE's floor is its mean when each hit is drawn with probability c:
-    what a perfectly calibrated model would score on this many rows.
+    over 15 equal bins of c. A hit is a row whose likeliest class is y, whatever label its costs
+    chose. The ECE's floor is its mean when each hit is drawn with probability c: what a perfectly
+    calibrated model would score on this many rows.
     """
 
     def __init__(self, seed: int = 0) -> None:
@@ -66,7 +67,8 @@ class Tally:
         p = np.asarray(outputs["probabilities"], dtype=np.float64)
         truth = np.arange(len(labels)), labels
         hit = answers(outputs) == labels
-        self._add_bins(p.max(axis=1), hit)
+        self._add_bins(p.max(axis=1), p.argmax(axis=1) == labels)
+        self._count("accuracy", hit)
         self._count("nll", -np.log(np.maximum(p[truth], SMALLEST_PROBABILITY)))
         self._count("brier", np.square(p).sum(axis=1) - 2 * p[truth] + 1)
         if "ood" in outputs:
@@ -86,7 +88,7 @@ class Tally:
         mean = {name: self._sums[name] / count for name, count in self._counts.items() if count}
         return AnswerMetrics(
             rows=rows,
-            accuracy=float(self.bin_hits.sum() / rows),
+            accuracy=mean["accuracy"],
             nll=mean["nll"],
             brier=mean["brier"],
             ece=float(np.abs(self.bin_hits - self.bin_confidence).sum() / rows),
