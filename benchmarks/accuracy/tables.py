@@ -46,9 +46,7 @@ SECONDS = Figure("Training, CPU seconds", "training.cpu_seconds", 1)
 
 COMPARED = (ACCURACY, NLL, ECE, FLOOR, NOISE, MISSING, CONFLICT, SECONDS)
 DETAILED = (
-    *(ACCURACY, NLL, ECE, FLOOR),
     Figure("ECE above its floor", "clean.ece_excess"),
-    *(NOISE, MISSING, CONFLICT),
     Figure("Conflict AUROC", "conflict.auroc"),
     Figure("Near-OOD AUROC, last classes", "near_ood_last.auroc"),
     Figure("Near-OOD AUROC, random classes", "near_ood_random.auroc"),
@@ -67,7 +65,6 @@ DETAILED = (
     Figure("Set size with missing views", "missing.set_size", 2),
     Figure("`uncertainty` AUROC, wrong answers", "clean.error_auroc"),
     Figure("`uncertainty` AUROC, far OOD", "far_ood.uncertainty_auroc"),
-    SECONDS,
     Figure("Training, peak GB", "training.peak_gb", 2),
 )
 PUBLISHED_MGP = {"handwritten": 98.60, "cub": 92.33, "pie": 92.06, "scene15": 70.00}

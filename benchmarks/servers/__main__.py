@@ -45,7 +45,6 @@ def parse():
         default=Path.home() / ".cache" / "viewfuse" / "peers",
         help="where the peers' environments are kept",
     )
-    add("--release", default="e4228fe", help="the commit to compare with")
     add("--rounds", type=int, default=5)
     add("--seconds", type=int, default=2, help="the length of one measurement")
     add("--trials", type=int, help="try only this many of each peer's settings")

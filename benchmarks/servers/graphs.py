@@ -10,7 +10,6 @@ import onnxruntime
 
 from benchmarks.markdown import table
 from benchmarks.servers.process import viewfuse
-from benchmarks.servers.release import Release
 from benchmarks.servers.workload import BATCH
 from benchmarks.servers.wrk import wrk
 from viewfuse import Predictor
@@ -19,10 +18,7 @@ from viewfuse.runtime.providers import driver_fault
 
 
 def operators(workload, options):
-    release = Release(workload, options)
-    now, before = (_operators(artifact) for artifact in (workload.artifact, release.artifact))
-    rows = [["viewfuse", now, f"{now / before:.0%}"], [release.name, before, "100%"]]
-    return table(["Trained by", "Operators", "Share"], rows)
+    return f"The graph has {_operators(workload.artifact)} operators."
 
 
 def _operators(artifact):

@@ -9,10 +9,8 @@ from typing import NamedTuple
 from benchmarks.markdown import table
 from benchmarks.servers.contenders import SETTINGS, peer_process, record_in, version_of
 from benchmarks.servers.process import Process, ask, viewfuse
-from benchmarks.servers.release import Release
 from benchmarks.servers.workload import Requests, same_answer
 from benchmarks.servers.wrk import wrk
-from viewfuse import Predictor
 
 CONNECTIONS = 32
 CHECKED_ROWS = 4
@@ -55,28 +53,17 @@ class Entry:
 
 
 def one_row(workload, options):
-    """Each form of request, against the earlier release and Triton."""
+    """Each form of request, against Triton."""
     forms = {LISTS: workload.rows(), NAMED: workload.named_rows(), TENSORS: workload.tensors()}
-    release = Release(workload, options)
     with ExitStack() as stack:
         ours = _entries(stack, "viewfuse", viewfuse(workload), forms, workload.expected())
-        del forms[NAMED]
-        # The release lacks the newer fields, and `same_answer` wants every one.
-        expected = workload.expected(Predictor.load(release.artifact, device="cpu"))
-        process = release.process(workload.rows())
-        others = _entries(stack, release.name, process, forms, expected, every_field=False)
+        others = []
         for answer in ("tensors", "text") if "Triton" in options.peers else ():
             choices = [settings for settings in SETTINGS["Triton"] if settings["answer"] == answer]
             others.append(_tuned(stack, "Triton", choices, workload, options))
             others[-1].server += f", answering in {answer}"
         text = _race([*ours, *others], options)
-    pairs = [
-        (own, other)
-        for other in others
-        for own in ours
-        if own.form == other.form or other.server != release.name
-    ]
-    return f"{text}\n\n{_ratios(pairs)}"
+    return f"{text}\n\n{_ratios([(own, other) for other in others for own in ours])}"
 
 
 def python_servers(workload, options):
@@ -89,22 +76,22 @@ def python_servers(workload, options):
     return f"{text}\n\n{_ratios([(ours, other) for other in others])}"
 
 
-def _entries(stack, name, process, forms, expected, every_field=True):
+def _entries(stack, name, process, forms, expected):
     stack.enter_context(process)
     for requests in forms.values():
-        _check(name, process, requests, expected, every_field)
+        _check(name, process, requests, expected)
         wrk(process.port, requests, CONNECTIONS, 1)
     process.pause()
     return [Entry(name, form, requests, process, process) for form, requests in forms.items()]
 
 
-def _check(name, process, requests, expected, every_field=True):
+def _check(name, process, requests, expected):
     for index, wanted in enumerate(expected[:CHECKED_ROWS]):
         status, body = ask(process.port, requests, index)
         if status != 200:
             raise RuntimeError(f"{name} answers with status {status}: {body}")
         found = record_in(body, wanted)
-        if not same_answer(found if every_field else wanted | found, wanted):
+        if not same_answer(found, wanted):
             raise RuntimeError(f"{name} does not give the Predictor's answer: {found}")
 
 

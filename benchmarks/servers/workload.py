@@ -33,10 +33,9 @@ class Workload:
             for row in order[:ROWS]
         ]
 
-    def expected(self, predictor=None):
-        predictor = predictor or self.predictor
+    def expected(self):
         views = {name: [row[name] for row in self.instances] for name in self.batch}
-        return predictor.predict(views).to_records()
+        return self.predictor.predict(views).to_records()
 
     def rows(self, path=None):
         bodies = [_compact({"instances": [instance]}) for instance in self.instances]
