@@ -8,7 +8,7 @@ export ORT_DISABLE_TELEMETRY := 1
 COMPILE := --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install gpu-check
+.PHONY: demo test test-quick lint reference install gpu-check
 
 # Pass further options as ARGS, such as `make demo ARGS="--port 8001"`.
 demo: $(VENV)/has-train
@@ -16,6 +16,12 @@ demo: $(VENV)/has-train
 
 test: $(VENV)/has-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-quick:
+	@$(MAKE) --no-print-directory test ARGS="-m quick $(ARGS)"
+
+reference: $(VENV)/has-train
+	$(BIN)/python docs/make_reference.py
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check

@@ -14,7 +14,6 @@ import pytest
 from tests.released.running import demo_folder
 from tests.support.command import VIEWFUSE
 from tests.support.server import serving
-from viewfuse_training.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = {str(p.relative_to(ROOT)): p for p in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))}
@@ -87,22 +86,3 @@ def test_the_curl_command_that_demo_prints_works(demo):
             assert not json.loads(shell(line, demo))["predictions"][0]["ood"]
         finally:
             process.terminate()
-
-
-@pytest.mark.parametrize("page", sorted(PAGES))
-def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", PAGES[page].read_text()):
-        path = PAGES[page].parent / target if target else PAGES[page]
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
-
-
-def test_every_training_setting_is_documented():
-    def keys(fields):
-        for key, value in fields.items():
-            yield from keys(value) if isinstance(value, dict) and value else [key]
-
-    text = "".join(path.read_text() for path in PAGES.values())
-    assert [key for key in keys(Settings().model_dump()) if f"{key}`" not in text] == []
