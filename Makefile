@@ -17,8 +17,11 @@ demo: $(VENV)/has-train
 test: $(VENV)/has-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
+# Some of every package, in under two minutes on two cores.
+QUICK := tests/models/data tests/service/v1 tests/training/calibration tests/docs/test_pages.py
+
 test-quick:
-	@$(MAKE) --no-print-directory test ARGS="-m quick $(ARGS)"
+	@$(MAKE) --no-print-directory test ARGS="$(QUICK) $(ARGS)"
 
 reference: $(VENV)/has-train
 	$(BIN)/python docs/make_reference.py
