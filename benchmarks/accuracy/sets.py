@@ -9,10 +9,10 @@ from numpy.random import default_rng
 from scipy.io import loadmat
 from sklearn.model_selection import train_test_split
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class LabelledViews:
     def specs(self):
         """The views with these rows' ranges, which set the scale of the noise."""
         return [
-            ViewSpec(name=name, width=v.shape[1], low=v.min(0).tolist(), high=v.max(0).tolist())
+            VectorView(name=name, width=v.shape[1], low=v.min(0).tolist(), high=v.max(0).tolist())
             for name, v in self.views.items()
         ]
 

@@ -17,7 +17,6 @@ from benchmarks.markdown import table
 from benchmarks.stored import kept
 from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.images import decode_images
 from viewfuse_training.encoders.stems import build_stem, describe_media
 from viewfuse_training.evaluation.metrics import measure
 from viewfuse_training.evaluation.ranking import auroc
@@ -101,7 +100,7 @@ class Experiment:
         stem = build_stem(spec)
 
         def encode(images):
-            pixels = torch.from_numpy(decode_images(spec, images)[0])
+            pixels = torch.from_numpy(spec.decoder({})(images)[0])
             return torch.cat([stem(piece) for piece in pixels.split(64)]).numpy()
 
         return [[encode(images) for images in part.values()] for part in self.parts]

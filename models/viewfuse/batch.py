@@ -1,6 +1,6 @@
 """Checked rows, in the form that the graph takes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ class Batch:
     inputs: tuple[Array, ...]
     present: NDArray[np.bool_]
     originals: dict[str, list[Any]] = field(default_factory=dict)
-    """A request's texts and image files as they came, for a store. `take` and `join` drop them."""
+    """What `inputs` lose, such as texts as they came, by view. `take` and `join` drop it."""
 
     def __len__(self) -> int:
         return len(self.present)
@@ -28,10 +28,6 @@ class Batch:
     @property
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self.inputs)
-
-    def keep_originals(self, view: str, values: Iterable[Any]) -> None:
-        """Pixels are left out, since they take much room and the batch has them."""
-        self.originals[view] = [v if isinstance(v, str | bytes | Mapping) else None for v in values]
 
     def take(self, rows: slice | Array) -> "Batch":
         return Batch(tuple(values[rows] for values in self.inputs), self.present[rows])

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,18 +16,15 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TILELENGTH, TILEWIDTH, TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array
 from viewfuse.errors import InputError
-from viewfuse.schema.unpacking import unpacking
 
 __all__ = ["encode_image"]
 
 PIXEL_LIMIT = 25_000_000
 """The most pixels in one image. A 24-megapixel photograph fits."""
 SIDE_LIMIT = 65_535
-REQUEST_PIXEL_LIMIT = 250_000_000
-"""The most pixels in the base64 images of one view and call: a few kB can unpack to millions."""
+
 
 _FORMS = '{"b64": "…"} with an image file, or an array of pixels'
 # Naming the readers keeps every other format's parser away from callers' bytes.
@@ -59,61 +56,20 @@ def encode_file(file: bytes | Mapping[str, str]) -> dict[str, str]:
     return {"b64": base64.b64encode(content).decode()}
 
 
-def decode_images(
-    spec: ViewSpec, values: Any, faults: dict[int, InputError] | None = None
-) -> tuple[Array, Array]:
-    """Rows × height × width × channels uint8, and which rows are present.
-
-    Given `faults`, a bad row's error is put there, and the others are still decoded.
-    """
-    present = np.ones(len(values), dtype=bool)
-    if isinstance(values, np.ndarray) and values.dtype == np.uint8:
-        pixels = values[..., None] if values.ndim == 3 else values
-        if pixels.shape[1:] == spec.shape:
-            return np.ascontiguousarray(pixels), present
-    pixels = np.zeros((len(values), *spec.shape), dtype=np.uint8)
-    unpacked = 0
-    for index, value in enumerate(values):
-        with _set_aside(faults, index), opened(spec.name, index, value) as image:
-            if image is None:
-                present[index] = False
-                continue
-            unpacked += image.width * image.height * isinstance(value, Mapping)
-            if unpacked > REQUEST_PIXEL_LIMIT:
-                raise InputError(
-                    f"expected at most {REQUEST_PIXEL_LIMIT:,} pixels in the images of one "
-                    "request, got more: send fewer or smaller images",
-                    code="image_too_large",
-                )
-            with unpacking.get()(image.width * image.height), closing(image):
-                pixels[index] = _resized(image, *spec.shape)
-    return pixels, present
-
-
 @contextmanager
-def _set_aside(faults: dict[int, InputError] | None, index: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if faults is None:
-            raise
-        faults[index] = error
-
-
-@contextmanager
-def opened(view: str, index: int, value: Any) -> Iterator[Image.Image | None]:
-    """An image within the limits and not yet unpacked, or None. Faults inside name its place."""
-    place = f"instance {index}, view '{view}'"
-    if isinstance(value, Path):
-        place += f", file {value}"
+def opened(value: Any) -> Iterator[Image.Image | None]:
+    """An image within the limits and not yet unpacked, or None. Faults inside name its file."""
+    file = value if isinstance(value, Path) else None
     try:
         with ExitStack() as stack:
             yield _open(value, stack)
     except InputError as error:
-        raise InputError(f"{place}: {error}", code=error.code) from None
+        raise error.at(file=file) from None
     except Exception as error:  # Pillow has no one class for a damaged file.
         reason = getattr(error, "strerror", None) or "it is cut or damaged"
-        raise InputError(f"{place}: cannot read the image: {reason}", code="bad_image") from error
+        raise InputError(f"cannot read the image: {reason}", code="bad_image").at(
+            file=file
+        ) from error
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -151,7 +107,7 @@ def _eight_bits(deep: Array, transparent: int | None) -> Array:
     return np.where(clear, 255, levels).astype(np.uint8)
 
 
-def _resized(image: Image.Image, height: int, width: int, channels: int) -> Array:
+def resized(image: Image.Image, height: int, width: int, channels: int) -> Array:
     # A JPEG can skip detail that resizing would drop. It may lie on its side.
     image.draft(None, (2 * max(height, width),) * 2)
     plain = upright(image).convert("L" if channels == 1 else "RGB")

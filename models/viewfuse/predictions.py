@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
+from viewfuse.schema.record import Label
 
 VARIANCE_PARTS = ("reducible", "irreducible", "data")
 
@@ -84,7 +84,7 @@ class Predictions:
     id: tuple[Any, ...] = ()
     """Each row's own id, or None."""
     filled: tuple[tuple[str, ...], ...] = ()
-    """For each row, the columns that were empty or unknown and were filled, as `view.feature`."""
+    """For each row, the columns that were empty or unknown, as `view.feature`."""
 
     @classmethod
     def from_outputs(
@@ -98,7 +98,7 @@ class Predictions:
     ) -> "Predictions":
         """Name the classes in the graph's outputs, and make the arrays read-only."""
         names = np.asarray(classes)
-        arrays = dict(complete_outputs(outputs, present), present=present.view())
+        arrays = dict(outputs, present=present.view())
         arrays |= {name: names[outputs[name]] for name in LABELS}
         for array in arrays.values():
             array.flags.writeable = False
@@ -122,23 +122,8 @@ FIELDS = tuple(
 )
 ROW_FIELDS = tuple(f for f in FIELDS if f.form != "view_answer")
 VIEW_FIELDS = tuple(f for f in FIELDS if f.form == "view_answer")
-OUTPUTS = tuple(
-    f.name for f in FIELDS if f.name not in ("refer", "view_conflict", "variance_parts")
-)
-"""Every graph has these outputs, whatever its format."""
 LABELS = tuple(f.name for f in FIELDS if f.cell is Label and f.form != "class_mask")
 """The outputs that a graph gives as positions in `classes`."""
-
-
-def complete_outputs(outputs: Mapping[str, Array], present: Array) -> dict[str, Array]:
-    """Add the outputs that a graph of format 1 lacks, worked out from those that it has."""
-    whole = dict(outputs)
-    if "refer" not in whole:
-        whole["refer"] = whole["ood"] | (whole["prediction_set"].sum(axis=1) > 1)
-    if "view_conflict" not in whole:
-        dissents = whole["view_label"] != whole["label"][:, None]
-        whole["view_conflict"] = dissents & present & whole["conflict"][:, None]
-    return whole
 
 
 def _struct(name: str, keys: Iterable[str]) -> Any:

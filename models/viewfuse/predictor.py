@@ -1,22 +1,25 @@
 """Predict with an artifact."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Label, Manifest
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.artifact.migrations.graph import run_earlier
 from viewfuse.artifact.store import GRAPH, Artifact
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
-from viewfuse.data.apply.frames import as_records, as_rows
-from viewfuse.data.apply.records import RecordReader
+from viewfuse.data.apply.frames import as_records
+from viewfuse.data.apply.records import read_records
 from viewfuse.errors import ArtifactError
 from viewfuse.explain.explainer import TOP, Explainer, Explanation
-from viewfuse.predictions import Predictions, complete_outputs
+from viewfuse.predictions import Predictions
 from viewfuse.runtime.session import Session
+from viewfuse.schema.record import Label
 
 PROBE_TOLERANCE = 1e-3
 _RUN_ROWS = {"cpu": 256, "cuda": 4096}
@@ -37,10 +40,9 @@ class Predictor:
     ) -> None:
         self.manifest, self.files = manifest, files
         self.view_names = tuple(spec.name for spec in manifest.views)
-        tokenizers = {v.tokenizer: files[v.tokenizer] for v in manifest.views if v.tokenizer}
-        self.decoder = Decoder(manifest.views, tokenizers, manifest.columns)
+        self.decoder = Decoder(manifest.views, files, manifest.columns)
         self._session = Session(files[GRAPH], device, threads)
-        vectors_only = all(spec.kind == "vector" for spec in manifest.views)
+        vectors_only = all(spec.has_columns for spec in manifest.views)
         self._run_rows = (_RUN_ROWS if vectors_only else _MEDIA_RUN_ROWS)[self.device]
         for used in self._session.devices:
             self._replay_probes(used)
@@ -51,9 +53,7 @@ class Predictor:
     ) -> "Predictor":
         """Open the artifact at `path` on `device`: "auto", "cpu" or "cuda"."""
         artifact = Artifact.open(path)
-        roles = [GRAPH, *(view.tokenizer for view in artifact.manifest.views if view.tokenizer)]
-        files = {role: artifact.read(role) for role in roles}
-        return cls(artifact.manifest, files, device=device, threads=threads)
+        return cls(artifact.manifest, artifact.served_files(), device=device, threads=threads)
 
     @property
     def classes(self) -> tuple[Label, ...]:
@@ -79,20 +79,12 @@ class Predictor:
         A dict has an array or a list for each view, with None or all NaN in a row that lacks it.
         Rows that name their cells are read as `viewfuse predict` reads a file.
         """
-        if isinstance(views, Mapping):
-            return self.predict_batch(self.decoder.from_views(views))
-        found = self._records.read(as_records(views), from_table=hasattr(views, "columns"))
-        return self.predict_batch(found.batch, ids=found.ids, filled=found.filled)
+        return self.predict_batch(*self._read(views))
 
-    def predict_batch(
-        self,
-        batch: Batch,
-        *,
-        ids: Sequence[Any] | None = None,
-        filled: Sequence[Sequence[str]] | None = None,
-    ) -> Predictions:
+    def predict_batch(self, batch: Batch, ids: Sequence[Any] | None = None) -> Predictions:
+        names, gaps = self.view_names, self.decoder.gaps(batch)
         return Predictions.from_outputs(
-            self.run(batch), batch.present, self.classes, self.view_names, ids, filled
+            self.run(batch), batch.present, self.classes, names, ids, gaps
         )
 
     def explain(self, views: Any, *, top: int = TOP) -> list[Explanation]:
@@ -100,32 +92,31 @@ class Predictor:
 
         It has `label`, `views`, the `top` `features` and, for a flagged row, `strange`.
         """
-        if isinstance(views, Mapping):
-            batch, ids = self.decoder.from_views(views), None
-            for spec in self.manifest.views:
-                if spec.kind == "text" and views.get(spec.name) is not None:
-                    batch.keep_originals(spec.name, as_rows(spec.name, views[spec.name], None))
-        else:
-            found = self._records.read(as_records(views), from_table=hasattr(views, "columns"))
-            batch, ids = found.batch, found.ids
+        batch, ids = self._read(views)
         return list(self.explainer.explain(self.run, batch, top, ids))
 
     @cached_property
     def explainer(self) -> Explainer:
         return Explainer(self.manifest, self.decoder)
 
-    @cached_property
-    def _records(self) -> RecordReader:
-        return RecordReader(self.decoder)
-
     def run(self, batch: Batch, max_rows: int | None = None) -> dict[str, Array]:
         """The graph's outputs, by name. Batches over `max_rows` run in pieces, to bound memory."""
         step = max_rows or self._run_rows
         if len(batch) <= step:
-            return complete_outputs(self._session.run(batch), batch.present)
+            if self.manifest.graph_takes_gaps:
+                return self._session.run(batch)
+            return run_earlier(self._session.run, self.manifest.views, batch)
         starts = range(0, len(batch), step)
         pieces = [self.run(batch.take(slice(start, start + step)), step) for start in starts]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _read(self, rows: Any) -> tuple[Batch, Sequence[Any] | None]:
+        if isinstance(rows, Mapping):
+            return self.decoder.from_views(rows), None
+        found = read_records(self.decoder, as_records(rows), from_table=hasattr(rows, "columns"))
+        for note in found.warnings:
+            warnings.warn(note, stacklevel=3)
+        return found.batch, found.ids
 
     def _replay_probes(self, device: str) -> None:
         probes = self.manifest.probes

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from viewfuse.artifact.store import GRAPH, Artifact, split_version
+from viewfuse.artifact.store import Artifact, split_version
 from viewfuse.data import ReadOptions, open_source
 from viewfuse.data.messages import counted
 from viewfuse.scoring.chunks import Scored, Scorer, score_source
@@ -43,8 +43,7 @@ def predict(
     )
     model = Artifact.open(artifact)
     views, columns = model.manifest.views, model.manifest.columns
-    roles = [GRAPH, *(view.tokenizer for view in views if view.tokenizer)]
-    scorer = Scorer(model.manifest, {role: model.read(role) for role in roles}, device.value)
+    scorer = Scorer(model.manifest, model.served_files(), device.value)
     source = open_source(data, read_options, purpose="predict", views=views, columns=columns)
     with ExitStack() as stack:
         runner = None

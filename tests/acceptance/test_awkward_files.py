@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from tests.models.data.samples import noted, read
-from viewfuse.artifact.manifest import ViewSpec
+from tests.support.schema import categories
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_cli.main import build_app
 
 TWO_VIEWS = {"audio": 3, "body": 2}
@@ -75,7 +76,9 @@ def test_a_folder_for_each_class(cases):
 )
 def test_the_rows_to_predict_for(cases, train, new, rows):
     specs = [
-        ViewSpec(name=n, width=len(v.features), features=v.features, categories=v.categories)
+        VectorView(
+            name=n, width=len(v.features), features=v.features, columns=categories(v.categories)
+        )
         for n, v in read(cases / train).views.items()
     ]
     dataset = read(cases / new, "predict", specs)

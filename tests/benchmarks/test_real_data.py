@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.real_data import error_bars, rare_class, tables
+from tests.support.schema import categories
 from viewfuse.data.dataset import Dataset, ViewData
 
 
@@ -28,7 +29,7 @@ def test_the_logistic_reference_covers_each_class():
     random = np.random.default_rng(0)
     rare = random.random(40_000) < 0.08
     values = np.stack([random.normal(1.5 * rare), random.integers(2, size=len(rare))], axis=1)
-    view = ViewData(values, categories={1: ("a", "b")})
+    view = ViewData(values, columns=categories({1: ("a", "b")}))
     rows = Dataset({"only": view}, np.array(rare_class.CLASSES)[rare.astype(int)])
     found = rare_class.logistic_sets(rows.take(slice(20_000)), rows.take(slice(20_000, None)))
     sets, with_likeliest = found.values()

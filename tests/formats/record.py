@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support.schema import categories
 from tests.support.synthetic import CLASSES, blobs
 from viewfuse.artifact.manifest import FORMAT
 from viewfuse.data.dataset import Dataset, ViewData
@@ -29,7 +30,7 @@ def rows(method, count, seed):
     if method == "mgp":
         values = np.column_stack([views["sound"].values, random.integers(2, size=count)])
         names = ("pitch", "tempo", "length", "hour")
-        views["sound"] = ViewData(values, features=names, categories={3: ("dawn", "dusk")})
+        views["sound"] = ViewData(values, features=names, columns=categories({3: ("dawn", "dusk")}))
     else:
         pixels = np.tile(views.pop("image").values[:, None], (1, 8, 1)) * 30 + 128
         views["photo"] = ViewData(pixels.clip(0, 255).astype(np.uint8), "image")

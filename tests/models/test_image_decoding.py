@@ -9,10 +9,10 @@ from PIL import Image
 
 from tests.support.media import file_of
 from viewfuse import images
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import read_dataset
 from viewfuse.errors import InputError
-from viewfuse.images import decode_images, encode_image
+from viewfuse.images import encode_image
+from viewfuse.schema.views.image import ImageView
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 PNG = file_of(PIXELS)
@@ -20,11 +20,11 @@ TEXT = base64.b64encode(PNG).decode()
 
 
 def spec_of(shape=(6, 8, 3)):
-    return ViewSpec(name="photo", kind="image", width=int(np.prod(shape)), image_shape=shape)
+    return ImageView(name="photo", width=int(np.prod(shape)), image_shape=shape)
 
 
 def decode(value, shape=(6, 8, 3)):
-    pixels, present = decode_images(spec_of(shape), [value])
+    pixels, present = spec_of(shape).decoder({})([value])
     assert present.all()
     assert pixels.dtype == np.uint8
     return pixels[0]
@@ -75,7 +75,7 @@ def test_every_form_gives_the_same_pixels(form):
 def test_paths_and_missing_rows(tmp_path):
     (tmp_path / "a.png").write_bytes(PNG)
     values = [None, tmp_path / "a.png", np.full((6, 8, 3), np.nan), float("nan")]
-    pixels, present = decode_images(spec_of(), values)
+    pixels, present = spec_of().decoder({})(values)
     assert present.tolist() == [False, True, False, False]
     np.testing.assert_array_equal(pixels[1], PIXELS)
     assert not pixels[~present].any()
@@ -84,7 +84,7 @@ def test_paths_and_missing_rows(tmp_path):
 def test_a_stack_of_grey_images_needs_no_channel_axis():
     stack = np.stack([PIXELS[..., 0], PIXELS[..., 1]])
     for values in (stack, stack / 255):
-        np.testing.assert_array_equal(decode_images(spec_of((6, 8, 1)), values)[0][..., 0], stack)
+        np.testing.assert_array_equal(spec_of((6, 8, 1)).decoder({})(values)[0][..., 0], stack)
 
 
 def test_grey_and_colour_convert():
@@ -124,7 +124,7 @@ def test_zeros_and_ones_are_black_and_white():
 def test_masks_in_a_file_of_arrays(tmp_path):
     np.savez(tmp_path / "a.npz", photo=np.stack([GREY // 128, GREY]), label=[0, 1])
     values = read_dataset(tmp_path / "a.npz").views["photo"].values
-    pixels = decode_images(spec_of((6, 8, 1)), values)[0]
+    pixels = spec_of((6, 8, 1)).decoder({})(values)[0]
     np.testing.assert_array_equal(pixels[..., 0], [GREY // 128 * 255, GREY])
 
 
@@ -204,7 +204,7 @@ REFUSED = {
 def test_a_bad_image_is_refused_by_place(fault):
     value, code, phrase = REFUSED[fault]
     with pytest.raises(InputError, match="instance 1, view 'photo'") as caught:
-        decode_images(spec_of(), [PIXELS, value])
+        spec_of().decoder({})([PIXELS, value])
     assert caught.value.code == code
     assert phrase in str(caught.value)
 
@@ -220,9 +220,9 @@ def test_a_bad_file_is_refused_by_name(tmp_path):
 
 def test_the_images_of_a_request_share_a_limit(monkeypatch):
     monkeypatch.setattr(images, "REQUEST_PIXEL_LIMIT", 2 * 48)
-    assert decode_images(spec_of(), [{"b64": TEXT}] * 2 + [PNG] * 3)[1].all()
+    assert spec_of().decoder({})([{"b64": TEXT}] * 2 + [PNG] * 3)[1].all()
     with pytest.raises(InputError, match=r"instance 2.*one request"):
-        decode_images(spec_of(), [{"b64": TEXT}] * 3)
+        spec_of().decoder({})([{"b64": TEXT}] * 3)
 
 
 @pytest.mark.filterwarnings("ignore")

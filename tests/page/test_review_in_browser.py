@@ -8,18 +8,23 @@ from tokenizers import Tokenizer, models
 from tests.service.store.asking import Asker
 from tests.service.toy import write_toy
 from tests.support.mixed_model import CLASSES, COLOURS, FEATURES, NAME, TABLE, mixed_views
+from tests.support.schema import categories
 from tests.support.server import serving
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.images import encode_image
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 MARKUP = "<img src=x onerror=alert(3)> sea\n=cliff"
 VIEWS = (
-    ViewSpec(name=TABLE, width=3, features=FEATURES, categories={1: COLOURS}, fill=(0, 0, 0)),
-    ViewSpec(name="__proto__", width=30, low=[0] * 30, high=[1] * 30),
-    ViewSpec(name="photo", kind="image", width=192, image_shape=(8, 8, 3)),
-    ViewSpec(name="note", kind="text", width=4, tokenizer="tokenizer.json"),
+    VectorView(
+        name=TABLE, width=3, features=FEATURES, columns=categories({1: COLOURS}), fill=(0, 0, 0)
+    ),
+    VectorView(name="__proto__", width=30, low=[0] * 30, high=[1] * 30),
+    ImageView(name="photo", width=192, image_shape=(8, 8, 3)),
+    TextView(name="note", width=4, tokenizer="tokenizer.json"),
 )
 
 

@@ -4,15 +4,18 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.service.toy import write_toy
 from tests.service.wire import client_of
+from tests.support.schema import categories
 from tests.support.server import serving
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.images import encode_image
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 
 MIXED = (
-    ViewSpec(name="photo", kind="image", width=36, image_shape=(6, 6, 1)),
-    ViewSpec(name="note", kind="text", width=4, tokenizer="tokenizer.json"),
-    ViewSpec(name="form", width=2, categories={1: ("red", "green")}),
+    ImageView(name="photo", width=36, image_shape=(6, 6, 1)),
+    TextView(name="note", width=4, tokenizer="tokenizer.json"),
+    VectorView(name="form", width=2, columns=categories({1: ("red", "green")})),
 )
 
 

@@ -4,12 +4,17 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
-from viewfuse.artifact.manifest import Calibration, Manifest, Probe, ViewSpec
+from viewfuse.artifact.manifest import Calibration, Manifest, Probe
 from viewfuse.artifact.store import GRAPH, write_artifact
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.runtime.session import Session
+from viewfuse.schema.views.vector import VectorView
 
-VECTORS = (ViewSpec(name="a", width=4), ViewSpec(name="b", width=3), ViewSpec(name="c", width=1))
+VECTORS = (
+    VectorView(name="a", width=4),
+    VectorView(name="b", width=3),
+    VectorView(name="c", width=1),
+)
 ROW = {"a": [0.1, 0.2, 0.3, 0.4], "b": [0.5, -0.6, 0.7], "c": [0.9]}
 POISON = -777.0
 """A view whose mean is this makes the graph give NaN."""
@@ -89,6 +94,7 @@ def write_toy(folder, *, views=VECTORS, example=ROW, classes=("x", "y", "z"), fi
     probabilities = Session(files[GRAPH], "cpu", 1).run(batch)["probabilities"][0]
     manifest = Manifest(
         method="toy",
+        graph_takes_gaps=False,
         views=views,
         classes=classes,
         calibration=Calibration(ood_rate=0.05, conflict_rate=0.05, coverage=0.95, rows=100),

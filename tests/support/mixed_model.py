@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 
+from tests.support.schema import categories
 from viewfuse.data.dataset import Dataset, ViewData
 
 NAME = "a <b>#1 & 50%"
@@ -35,7 +36,7 @@ def _train(folder):
     views, index = mixed_views(45, seed=0)
     table = np.array([[a, COLOURS.index(colour), b] for a, colour, b in views[TABLE]])
     data = {
-        TABLE: ViewData(table, features=FEATURES, categories={1: COLOURS}),
+        TABLE: ViewData(table, features=FEATURES, columns=categories({1: COLOURS})),
         "__proto__": ViewData(views["__proto__"]),
         "photo": ViewData(views["photo"], kind="image"),
         "note": ViewData(np.array(views["note"], dtype=object), kind="text"),

@@ -16,9 +16,8 @@ from viewfuse.artifact.store import write_artifact
 from viewfuse.batch import Array
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.labels import class_positions, normalise_labels
-from viewfuse.data.layouts.python import dataset_from_python
+from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.schema.cells import filled_names
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 from viewfuse_training.views import Views
@@ -118,13 +117,11 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if (predictor := self._predictors.get(self.device)) is None:
             predictor = Predictor(self.manifest_, self._files, device=self.device)
             self._predictors[self.device] = predictor
-        dataset = dataset_from_python(X, views=self.manifest_.views)
-        batch, repairs, masks = align(dataset, predictor.decoder)
+        dataset = dataset_from_python(X, views=self.manifest_.views, columns=self.manifest_.columns)
+        batch, repairs = align(dataset, predictor.decoder)
         for note in (*dataset.notes, *(f"{count:,} {repair}" for repair, count in repairs.items())):
             warnings.warn(note, stacklevel=2)
-        return predictor.predict_batch(
-            batch, filled=filled_names(self.manifest_.views, masks, len(batch))
-        )
+        return predictor.predict_batch(batch)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an artifact that `Predictor.load` and `viewfuse serve` open."""
@@ -147,7 +144,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             self.manifest_.views,
             list(getattr(X, "column_names", getattr(X, "columns", ()))),
         )
-        self.n_features_in_ = len(names) or sum(v.width if v.kind == "vector" else 1 for v in views)
+        self.n_features_in_ = len(names) or sum(len(view.column_names) for view in views)
         if names and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
         elif hasattr(self, "feature_names_in_"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse.scoring.runner import Runner
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings

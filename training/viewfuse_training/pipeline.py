@@ -158,8 +158,7 @@ def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
     """The fitter that goes on from the parent's state, and what preparing takes over from it."""
     manifest = parent.manifest
     arrays = migrate(safetensors.numpy.load(parent.read(STATE)))
-    tokenizers = {v.tokenizer: parent.read(v.tokenizer) for v in manifest.views if v.tokenizer}
-    decoder = Decoder(manifest.views, tokenizers)
+    decoder = Decoder(manifest.views, parent.served_files())
     if term_views(manifest.views):
         return fit_mgp, Known(decoder, manifest.classes, stored_rows(arrays, len(manifest.views)))
     known = Known(decoder, manifest.classes, State.sample_of(arrays))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from viewfuse import Predictor
 from viewfuse.artifact.manifest import FORMAT, Manifest
+from viewfuse.artifact.migrations.graph import with_fills
 from viewfuse.artifact.store import GRAPH, Artifact, seal
 from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
@@ -17,6 +18,7 @@ from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.runtime.session import Session
+from viewfuse.schema.views.vector import VectorView
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import run_here
 from viewfuse_training.calibration.fit import CalibrationRows, fit_head
@@ -56,6 +58,7 @@ def recalibrate(
     old = Predictor(manifest, files, device=device)
     batch, rows = _read_rows(source, old.decoder, manifest, settings, progress)
     _check_unlearnt(parent, old, batch, rows, progress)
+    batch = batch if manifest.graph_takes_gaps else with_fills(manifest.views, batch)[0]
     present, labels = rows.present, rows.labels
     groups = group_sample(rows, None, settings.near_copies, progress)
     scarce = present.sum(0) < rows_for_rates(settings)
@@ -143,7 +146,7 @@ def _read_rows(
     batch, labels = Batch.join([piece.batch for piece in pieces]), torch.tensor(positions[keep])
     # Copies show in pixels and tokens too, so no pretrained network need run to find them.
     features = [
-        vector_stem(spec)(values) if spec.kind == "vector" else values
+        vector_stem(spec)(values) if isinstance(spec, VectorView) else values
         for spec, values in zip(manifest.views, map(torch.tensor, batch.inputs), strict=True)
     ]
     present, keys = torch.tensor(batch.present).float(), named_keys(rows.groups, len(rows))

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.encoders.tfidf import TermScores, cross_fitted_scores
 from viewfuse_training.job import Job, RestPart, Rows
 from viewfuse_training.method import Fit, Fused

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from viewfuse.artifact.history import HISTORY, KEPT_MANIFEST, History, kept_manifest, kept_manifests
 from viewfuse.artifact.manifest import FORMAT, Manifest
+from viewfuse.artifact.migrations.manifest import migrate_manifest
 from viewfuse.errors import ArtifactError
 
 MANIFEST = "manifest.json"
@@ -129,8 +130,11 @@ def parse_manifest(path: Path) -> Manifest:
             "upgrade viewfuse",
             code="newer_format",
         )
+    current = fields
+    with suppress(KeyError, TypeError, AttributeError):  # Validation names what is damaged.
+        current = migrate_manifest(fields)
     try:
-        manifest = Manifest.model_validate(fields)
+        manifest = Manifest.model_validate(current)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top level"

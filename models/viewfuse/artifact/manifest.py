@@ -2,89 +2,13 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-FORMAT = 2
+from viewfuse.schema.record import Label, Record
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views import AnyView
 
-ViewKind = Literal["vector", "image", "text"]
-Label = int | str
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class SparseScale(Record):
-    """How a sparse view, such as word counts, is scaled in place of by its ranges."""
-
-    columns: tuple[int, ...]
-    """The columns that are used."""
-    gains: tuple[float, ...]
-    """What each of those is multiplied by."""
-    fewest_rows: int
-    """A column had to be set in this many rows of the training sample to be used."""
-
-
-class ViewSpec(Record):
-    """One view: what a request gives, and how that becomes an input of the graph.
-
-    | kind   | graph input                                                          |
-    |--------|----------------------------------------------------------------------|
-    | vector | float64, rows × width; a category is its position in `categories`    |
-    | image  | uint8, rows × height × width × channels, as in `image_shape`         |
-    | text   | int64, rows × width token or term ids, padded with -1                |
-    """
-
-    name: str
-    kind: ViewKind = "vector"
-    width: int = Field(gt=0)
-    features: tuple[str, ...] | None = None
-    categories: dict[int, tuple[str, ...]] = Field(default_factory=dict)
-    """The values of each text column of a vector, by the column's position."""
-    fill: tuple[float, ...] | None = None
-    """What a file reader puts in an empty cell: the training median, or the commonest category."""
-    low: tuple[float, ...] | None = None
-    high: tuple[float, ...] | None = None
-    """With `low`, each feature's training range."""
-    bulk: dict[int, tuple[float, float]] = Field(default_factory=dict)
-    """For a feature with extreme values, the range of the rest, outside which it is compressed."""
-    unused: tuple[int, ...] = ()
-    """The columns of a dense view that were constant or empty in training, and have no effect."""
-    sparse: SparseScale | None = None
-    image_shape: tuple[int, int, int] | None = None
-    tokenizer: str | None = None
-    """The key in `Manifest.files` of a `tokenizers` JSON file."""
-    encoder: str | None = None
-    encoder_sha256: str | None = None
-    """The digest of a pretrained encoder's weights, which `update` and workers must find again."""
-    encoder_revision: str | None = None
-    """The Hub commit that a pretrained encoder was taken from."""
-    pooling: tuple[str, ...] | None = None
-    """How a pretrained text encoder pools its tokens. If unset, as in format 1: by the first token
-    if the model asks for that, and else by the mean."""
-
-    missing: tuple[str, ...] = ()
-    """The words that --missing named at training. They mean an empty cell ever after."""
-    decimal: Literal[".", ","] | None = None
-    """The training data's decimal mark. It settles a cell such as 2,831 if nothing else does."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one row of the graph input."""
-        return self.image_shape or (self.width,)
-
-    @property
-    def dtype(self) -> str:
-        return {"vector": "float64", "image": "uint8", "text": "int64"}[self.kind]
-
-
-class ColumnRoles(Record):
-    """The columns of the training table that are in no view. A row by name may have them."""
-
-    label: str | None = None
-    id: str | None = None
-    group: str | None = None
-    unused: tuple[str, ...] = ()
+FORMAT = 3
 
 
 class Calibration(Record):
@@ -119,9 +43,12 @@ class Manifest(Record):
     parent: str | None = None
     """The version that `update` started from."""
     method: str
-    views: tuple[ViewSpec, ...] = Field(min_length=1)
+    views: tuple[AnyView, ...] = Field(min_length=1)
     classes: tuple[Label, ...] = Field(min_length=2)
     columns: ColumnRoles = ColumnRoles()
+    """With `views` and `classes`, the schema."""
+    graph_takes_gaps: bool = True
+    """False for a graph from before format 3, which needs a value in every cell."""
     calibration: Calibration
     seed: int
     settings: dict[str, Any]

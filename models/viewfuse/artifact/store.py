@@ -81,6 +81,11 @@ class Artifact:
             if len(held.files) == len(manifest.files) or before == _identity(folder / MANIFEST):
                 return cls(folder, manifest, held)
 
+    def served_files(self) -> dict[str, bytes]:
+        """What prediction needs, by role."""
+        roles = [GRAPH, *(role for view in self.manifest.views for role in view.files)]
+        return {role: self.read(role) for role in roles}
+
     def read(self, role: str) -> bytes:
         stored = self.manifest.files.get(role)
         if stored is None:

@@ -12,10 +12,10 @@ import numpy as np
 import orjson
 
 from viewfuse.data.apply.frames import as_records, as_rows, check_row_order
-from viewfuse.data.apply.records import read_id
-from viewfuse.errors import InputError
+from viewfuse.data.apply.records import name_of, read_id
+from viewfuse.errors import InputError, placed
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
-from viewfuse.schema.cells import is_missing
+from viewfuse.schema.cells import is_missing, plain_array, plain_cell
 
 Encoded = bytes | InputError
 """A row as a JSON object, or the reason that it cannot be sent."""
@@ -85,10 +85,9 @@ def decode_answers(answers: Sequence[Mapping[str, Any]]) -> Predictions:
     records = [record for answer in answers for record in answer["predictions"]]
     classes, names = answers[0]["classes"], list(records[0]["view_weights"])
     position = {label: index for index, label in enumerate(classes)}
-    outputs, first_view = {}, next(iter(records[0]["views"].values()))
+    outputs = {}
     for field in FIELDS:
-        # An MGP has no variance parts, and an older server lacks the newer fields.
-        if field.key in (first_view if field.form == "view_answer" else records[0]):
+        if field.form != "per_part" or field.key in records[0]:  # An MGP has no parts.
             values = np.array([_cells(field, record, classes, names) for record in records], object)
             if field.name in LABELS:
                 outputs[field.name] = np.vectorize(position.get, [np.int64])(values)
@@ -125,12 +124,11 @@ def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
 
 
 def _named(index: int, cells: Mapping[Any, Any]) -> dict[str, Any]:
-    names = (".".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in cells)
-    return {name: _cell(name, index, c) for name, c in zip(names, cells.values(), strict=True)}
+    return {name_of(key): _cell(name_of(key), index, cell) for key, cell in cells.items()}
 
 
 def _cell(name: str, index: int, cell: Any) -> Any:
-    if is_missing(cell):
+    if (cell := plain_cell(cell)) is None:
         return None
     if isinstance(cell, np.number | np.bool_ | Decimal):
         cell = float(cell) if isinstance(cell, Decimal) else cell.item()
@@ -141,36 +139,23 @@ def _cell(name: str, index: int, cell: Any) -> Any:
         return cell if isinstance(cell, bool) else orjson.Fragment(str(int(cell)))
     if isinstance(cell, Mapping):
         return _named(index, cell)
-    if isinstance(cell, list | tuple | np.ndarray) or _is_image(cell):
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 or _is_image(cell):
         return _value(name, index, cell)
     return str(cell).encode(errors="replace").decode()
 
 
-def _value(name: str, index: int, value: Any) -> orjson.Fragment | None:
-    place = f"instance {index}, view '{name}'"
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return None
+def _value(name: str, index: int, value: Any) -> Any:
     if _is_image(value):
-        value = _image(name, index, value)
-    elif isinstance(value, np.ndarray):
-        value = value.tolist()
-    try:
-        encoded = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
-    except orjson.JSONEncodeError as error:
-        raise InputError(f"{place}: cannot be sent as JSON: {error}", code="wrong_type") from error
-    # JSON writes NaN and infinity alike as null, and only NaN means that a value is missing.
-    if b"null" in encoded and isinstance(value, list | tuple):
-        if any(cell in (np.inf, -np.inf) for cell in value):
-            raise InputError(f"{place}: expected finite numbers, got infinity", code="non_finite")
-        empty = [cell is None or cell != cell for cell in value]
-        if all(empty):
-            return None
-        if any(empty):
-            raise InputError(
-                f"{place}, feature {empty.index(True)}: expected a finite number, got NaN",
-                code="non_finite",
-            )
-    return orjson.Fragment(encoded)
+        with placed(row=index, view=name):
+            return _image(value)
+    if isinstance(value, np.ndarray) and value.ndim:
+        value = plain_array(value).tolist()
+    if not isinstance(value, list | tuple):
+        return _cell(name, index, value)
+    # JSON writes NaN and infinity alike as null, and only NaN means that a cell is empty.
+    plain = set(map(type, value)) == {float} and math.isfinite(sum(value))
+    cells = value if plain else [_cell(name, index, cell) for cell in value]
+    return None if cells and cells.count(None) == len(cells) else cells
 
 
 def _is_image(value: Any) -> bool:
@@ -180,10 +165,10 @@ def _is_image(value: Any) -> bool:
     return isinstance(value, bytes | bytearray | Path) or is_pillow or getattr(value, "ndim", 0) > 1
 
 
-def _image(name: str, index: int, value: Any) -> dict[str, str] | None:
+def _image(value: Any) -> dict[str, str] | None:
     from viewfuse.images import encode_image, opened, upright  # Pillow is slow to import.
 
-    with opened(name, index, value) as image:
+    with opened(value) as image:
         if image is None:
             return None
         if not isinstance(value, bytes | bytearray | Path):

@@ -5,27 +5,29 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ColumnRoles, ViewKind
 from viewfuse.batch import Array
 from viewfuse.errors import DataError
-from viewfuse.schema.spelling import match_spellings
+from viewfuse.schema.columns.base import Column, Notation
+from viewfuse.schema.columns.category import Category
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views.vector import HasColumns
 
 
 @dataclass(frozen=True)
-class ViewData:
+class ViewData(HasColumns):
     """One view's rows.
 
     - vector: rows × features numbers. NaN is an empty cell, and a row of NaN a missing view.
-      A text column holds positions in its entry of `categories`.
+      `columns` says what they stand for, where they are not plain numbers.
     - image: rows × height × width (× channels) numbers, or one object per row: a `Path`, bytes,
       an array, or None where missing.
     - text: one str per row, or None where missing.
     """
 
     values: Array
-    kind: ViewKind = "vector"
+    kind: str = "vector"
     features: tuple[str, ...] | None = None
-    categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    columns: dict[int, Column] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     """With `missing`, how the cells were read, which a model remembers."""
@@ -39,33 +41,40 @@ class ViewData:
     @classmethod
     def join(cls, pieces: Sequence["ViewData"]) -> "ViewData":
         """Pieces with the same columns as one, with their categories merged."""
-        if len({(piece.features, tuple(piece.categories)) for piece in pieces}) > 1:
-            raise DataError(
-                "parts of the data differ in the names, order or types of their columns"
+        merged = dict(pieces[0].columns)
+        for position in pieces[0].categories:
+            values = {value for piece in pieces for value in piece.categories.get(position, ())}
+            merged[position] = Category(values=tuple(sorted(values)))
+        arrays = []
+        for piece in pieces:
+            others = {p: own for p, own in piece.columns.items() if own != merged.get(p)}
+            alike = (piece.features, piece.categories.keys()) == (
+                pieces[0].features,
+                pieces[0].categories.keys(),
             )
-        columns = sorted({column for piece in pieces for column in piece.categories})
-        merged = {
-            column: tuple(sorted({c for piece in pieces for c in piece.categories.get(column, ())}))
-            for column in columns
-        }
-        values = np.concatenate([piece.recode(merged) for piece in pieces])
-        return replace(pieces[0], values=values, categories=merged)
+            if (
+                not alike
+                or others.keys() - piece.categories.keys()
+                or len(merged) > len(piece.columns)
+            ):
+                raise DataError(
+                    "parts of the data differ in the names, order or kinds of their columns"
+                )
+            arrays.append(piece.values.astype(np.float64) if others else piece.values)
+            for position in others:
+                arrays[-1][:, position] = piece.recode(position, merged[position], Notation())
+        return replace(pieces[0], values=np.concatenate(arrays), columns=merged)
 
-    def recode(self, categories: dict[int, tuple[str, ...]]) -> Array:
-        """The values, with codes that point into `categories`; NaN for a category it lacks."""
-        if all(categories.get(column) == own for column, own in self.categories.items()):
-            return self.values
-        values = self.values.astype(np.float64)
-        for column, own in self.categories.items():
-            found = match_spellings(own, categories.get(column, ()))
-            table = np.array([np.nan if code < 0 else code for code in found] + [np.nan])
-            values[:, column] = table[np.nan_to_num(values[:, column], nan=-1).astype(int)]
-        return values
+    def recode(self, position: int, column: Column, notation: Notation) -> Array:
+        """One column's cells, as another `column` numbers them."""
+        distinct, codes = np.unique(self.values[:, position].astype(float), return_inverse=True)
+        cells = map(self.column(position).show, distinct.tolist())
+        return np.array([column.read(cell, notation) for cell in cells], dtype=float)[codes]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Views of equal length, with labels (int64 or str) and ids where the data has them."""
+    """Views of equal length, with labels (bool, int64 or str) and ids where the data has them."""
 
     views: dict[str, ViewData]
     labels: Array | None = None
@@ -78,6 +87,8 @@ class Dataset:
     sampled: Array | None = None
     """False for a row that was picked for what it holds, such as a flag, and so says nothing about
     ordinary rows. None if no row was."""
+    times: Array | None = None
+    """A number for each row that rises with time, if --time names a column."""
 
     def __post_init__(self) -> None:
         if not self.views:
@@ -105,6 +116,7 @@ class Dataset:
             None if self.groups is None else self.groups[rows],
             self.columns,
             None if self.sampled is None else self.sampled[rows],
+            None if self.times is None else self.times[rows],
         )
 
     @classmethod
@@ -116,16 +128,19 @@ class Dataset:
         other = next((shape for shape in shapes if shape != shapes[0]), None)
         if other is not None:
             raise DataError(f"parts of the data differ in their views: {shapes[0]} against {other}")
-        labels = [piece.labels for piece in pieces if piece.labels is not None]
-        ids = [piece.ids for piece in pieces if piece.ids is not None]
-        groups = [piece.groups for piece in pieces if piece.groups is not None]
+
+        def joined(name: str) -> Array | None:
+            arrays = [getattr(piece, name) for piece in pieces]
+            return None if any(own is None for own in arrays) else np.concatenate(arrays)
+
         sampled = [np.ones(len(p), bool) if p.sampled is None else p.sampled for p in pieces]
         return cls(
             {name: ViewData.join([p.views[name] for p in pieces]) for name in pieces[0].views},
-            np.concatenate(labels) if labels else None,
-            np.concatenate(ids) if len(ids) == len(pieces) else None,
+            joined("labels"),
+            joined("ids"),
             tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
-            np.concatenate(groups) if len(groups) == len(pieces) else None,
+            joined("groups"),
             pieces[0].columns,
             np.concatenate(sampled) if any(p.sampled is not None for p in pieces) else None,
+            joined("times"),
         )

@@ -1,6 +1,5 @@
 """Line up the rows of several tables: by their ids, or else by position."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from viewfuse.batch import Array
-from viewfuse.data.columns import roles
-from viewfuse.data.columns.images import has_image_files
+from viewfuse.data.apply.paths import has_files
+from viewfuse.data.infer import roles
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import is_id_like
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.table import Column, Table, to_mask
 from viewfuse.errors import DataError
-from viewfuse.schema.spelling import match_spellings
+from viewfuse.schema.spelling import as_in_r, match_spellings
 
 SHARED_IDS = 0.5  # Views may each lack many rows, while unrelated columns share few values.
 _SPELLING = r"^x?0*([0-9])|\.0+$|[^\pL\pN]"
@@ -112,7 +111,7 @@ def _likely_ids(tables: Mapping[str, Table], name: str, free: Sequence[str]) -> 
     shared = narrowest if len(narrowest) <= _KEY_COLUMNS and table.named else []
     columns = [c for c in own if c == own[0] or is_id_like(c) or c in shared]
     columns += [c for c in indexes if not roles.is_counter(table, c)]
-    return [c for c in columns if roles.could_be_ids(table, c) and not has_image_files(table, c)]
+    return [c for c in columns if roles.could_be_ids(table, c) and not has_files(table, c)]
 
 
 def _with_counters(tables: Mapping[str, Table], ids: dict[str, str]) -> dict[str, str]:
@@ -173,7 +172,7 @@ def _locate(
     found = np.array(pc.fill_null(pc.index_in(ids, known), -1), dtype=np.int64)
     # A spreadsheet turns 007 into 7, and R 1-A into X1.A. Only ids with no exact partner, and one
     # like it, pair up.
-    for form in (str, _as_in_r):
+    for form in (str, as_in_r):
         lost = np.flatnonzero(found < 0)
         if not len(lost):
             break
@@ -203,11 +202,6 @@ def _pairs(own: list[str], theirs: list[str]) -> list[tuple[int, int]]:
     back, uses = match_spellings(theirs, own), (Counter(own), Counter(theirs))
     found = [(a, b) for a, b in enumerate(match_spellings(own, theirs)) if b >= 0 and back[b] == a]
     return [(a, b) for a, b in found if uses[0][own[a]] == uses[1][theirs[b]] == 1]
-
-
-def _as_in_r(name: str) -> str:
-    """What R's make.names does to an id that has been a column's name."""
-    return re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.\D", name) else f"X{name}")
 
 
 def _by_position(filled: Mapping[str, Array], places: Mapping[str, str]) -> dict[str, Array]:

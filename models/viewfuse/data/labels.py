@@ -1,4 +1,4 @@
-"""Labels as whole numbers or as text, and their places among a model's classes."""
+"""Labels as booleans, whole numbers or as text, and their places among a model's classes."""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.errors import DataError
-from viewfuse.schema.cells import cell_text
+from viewfuse.schema.cells import cell_text, plain_array
+from viewfuse.schema.numerals import TRUTH_WORDS
+from viewfuse.schema.record import Label
 from viewfuse.schema.spelling import match_spellings
 
 # A leading zero marks a code, such as 007, whose spelling must come back as it was.
@@ -19,8 +20,8 @@ _SAVETXT = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][01][0-9]")
 
 
 def normalise_labels(values: Any) -> Array:
-    """One label per row: int64 if all are whole numbers, else str. Missing ones are refused."""
-    labels = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    """One label per row: bool or int64 if all are such, else str. Missing ones are refused."""
+    labels = np.array(values, object) if isinstance(values, list | tuple) else plain_array(values)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -33,6 +34,8 @@ def normalise_labels(values: Any) -> Array:
             f"row {texts.index(None) + 1} has no label ({texts.count(None):,} in all have none)",
             code="missing_label",
         )
+    if all(str(text).lower() in TRUTH_WORDS for text in set(texts)):
+        return np.array([str(text).lower() == "true" for text in texts], dtype=bool)
     numbers = {text: whole_number(text or "") for text in set(texts)}
     if None in numbers.values():
         return np.array(texts, dtype=str)

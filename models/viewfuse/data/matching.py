@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.data.messages import counted, listed, shown
+from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions, matches
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, InputError
+from viewfuse.schema.names import ColumnIndex
+from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import fold, loose_name
+from viewfuse.schema.views.base import ViewSpec
 
 
 def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
@@ -28,30 +30,43 @@ def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]
     return found
 
 
-def column_order(spec: ViewSpec, features: Sequence[str] | None, width: int) -> list[int]:
-    """The position of each of the model's features among `width` columns.
+def feature_name(view: str, column: str) -> str:
+    """A column's name without its view's: the same in a wide table as in a table of one view."""
+    prefix, rest = column[: len(view) + 1], column[len(view) + 1 :].strip()
+    return rest if rest and prefix.casefold() == f"{view.casefold()}." else column
 
-    Columns go by position where either side has no names, or only numbers them.
+
+def keys_of(
+    spec: ViewSpec, features: Sequence[str] | None, width: int, index: ColumnIndex
+) -> list[str]:
+    """The model's names for `width` columns of one view.
+
+    They go by position where either side has no names, or only numbers them.
     """
-    if features is not None and spec.features is not None:
-        found = match_names(spec.features, features)
-        absent = [name for name, p in zip(spec.features, found, strict=True) if p is None]
-        if not absent:
-            return [position for position in found if position is not None]
-        if len(absent) < spec.width or not (is_numbering(features) or is_numbering(spec.features)):
-            unknown = [name for position, name in enumerate(features) if position not in found]
-            raise DataError(
-                f"view {shown(spec.name)} lacks {counted(len(absent), 'column')} of the model's "
-                f"{spec.width:,}: {listed(absent)}"
-                + (f"; it has {listed(unknown)}, which the model has not" if unknown else ""),
-                code="wrong_width",
-            )
-    if width != spec.width:
-        raise DataError(
-            f"view {shown(spec.name)}: expected {spec.width} features, got {width}",
-            code="wrong_width",
+    keys = [f"{spec.name}.{feature}" for feature in features or ()]
+    if width == 1 and not (spec.features and spec.has_columns) and spec.width > 1:
+        return [spec.name]
+    numbered = features is None or is_numbering(features) or is_numbering(spec.features or ())
+    if features is not None and (any(map(index.holds, keys)) or not numbered or not spec.features):
+        return keys
+    if width != len(spec.column_names):
+        expected = f"expected {len(spec.column_names)} features, got {width}"
+        raise InputError(expected, code="wrong_width").at(view=spec.name)
+    return spec.column_names
+
+
+def feature_order(spec: ViewSpec, features: Sequence[str] | None, width: int) -> list[int]:
+    """The position of each of a vector's features among `width` columns, or -1."""
+    if width == spec.width and (not features or not spec.features or features == spec.features):
+        return list(range(width))
+    index = ColumnIndex([spec], ColumnRoles())
+    own = features and [feature_name(spec.name, name) for name in features]
+    found = index.match(keys_of(spec, own, width, index)).cells.get(0)
+    if not found:
+        raise InputError(f"expected {spec.width} features, got {width}", code="wrong_width").at(
+            view=spec.name
         )
-    return list(range(width))
+    return [found.get(position, -1) for position in range(spec.width)]
 
 
 def match_views(names: Sequence[str], specs: Sequence[ViewSpec]) -> dict[str, str]:

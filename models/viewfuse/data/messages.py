@@ -1,9 +1,44 @@
 """Word the faults of files."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from viewfuse.errors import DataError, ViewfuseError
+
+_MOST_PROBLEMS, _LONGEST_OPTION = 100, 500
+
+
+class Problems(list[DataError]):
+    """Faults and questions that reading can go on after, so that one message names them all."""
+
+    def ask(self, question: str, advice: str) -> None:
+        self.append(DataError(question, code="ambiguous", advice=advice))
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            self.append(error)
+
+    @contextmanager
+    def reported(self, advice: str | None = None) -> Iterator[None]:
+        """Raise them when the block ends. `advice` takes the place of the command line's."""
+        try:
+            yield
+        except DataError as error:
+            # With columns set aside there may be no view left, which is no fault of its own.
+            self += [] if self and error.code == "no_views" else [error]
+        for problem in self:
+            problem.advice = problem.advice and (advice or problem.advice)
+        if len(lines := list(dict.fromkeys(map(str, self)))) > 1:
+            more = len(lines[_MOST_PROBLEMS:])
+            lines[_MOST_PROBLEMS:] = [f"and {more:,} more"] * bool(more)
+            text = "\n- ".join([f"{len(lines) + max(more - 1, 0):,} things need settling:", *lines])
+            raise DataError(text, code=self[0].code)
+        if self:
+            raise self[0]
 
 
 @contextmanager
@@ -30,6 +65,16 @@ def listed(values: Iterable[object], most: int = 6) -> str:
     values = list(values)
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(shown(value) for value in values[:most]) + rest
+
+
+def option(flag: str, value: object) -> str:
+    """An option as a shell takes it when it is pasted."""
+    text = shlex.quote(str(value)) if str(value).isprintable() else shown(value)
+    return f"{flag}{'=' if text.lstrip(chr(39)).startswith('-') else ' '}{text[:_LONGEST_OPTION]}"
+
+
+def choices(name: str, *flags: str) -> str:
+    return "pass one of " + ", ".join(option(flag, name) for flag in flags)
 
 
 def counted(count: int, noun: str) -> str:

@@ -16,7 +16,7 @@ RANDOM_DRAW, CHANCE_KEPT = "random_draw", "chance_kept"
 
 ID_NAMES = ("id", "ids")
 ANSWER_FIELDS = frozenset({"ood_score", "prediction_set"})  # They mark what `predict` wrote.
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+WEIGHT_NAMES = re.compile("(sample|sampling|class|row|case|instance|survey)(weights?|wt)")
 REMARKS = ("readme*", "licen[cs]e*", "notes.txt", "changelog*", "citation*")
 
 _ID_WORDS = ("sample", "subject", "specimen", "key", "uuid", "name", "file", "filename", "row")

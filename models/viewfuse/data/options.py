@@ -3,11 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Literal
 
-from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from viewfuse.data.messages import Problems
 from viewfuse.errors import SettingsError
+from viewfuse.schema.columns.date import ORDERS
+from viewfuse.schema.names import ColumnIndex
+from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import fold
+from viewfuse.schema.views.base import ViewSpec
 
 Purpose = Literal["train", "predict", "evaluate", "update"]
 Split = Literal["train", "test", "all"]
@@ -47,9 +52,15 @@ class ReadOptions:
     """The column, variable or table that says which rows belong together, as a subject's do."""
     long: str | None = None
     """A long table's columns, as `SAMPLE,FEATURE,VALUE` and perhaps `,VIEW`; or "none"."""
+    date: tuple[str, ...] = ()
+    """Columns of dates, where the cells do not show it."""
+    date_order: str | None = None
+    """Of day, month and year in dates such as 01/02/2024: "dmy", "mdy" or "ymd"."""
+    time: str | None = None
+    """The column by which the rows are ordered in time."""
 
     def __post_init__(self) -> None:
-        for name in ("view", "ignore", "numeric", "categorical", "text", "missing"):
+        for name in ("view", "ignore", "numeric", "categorical", "text", "date", "missing"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         named = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -59,6 +70,9 @@ class ReadOptions:
             _expect(bool(name.strip() and pattern.strip()), "view", "NAME=PATTERN", entry)
         _expect(
             self.split in (None, "train", "test", "all"), "split", "train, test or all", self.split
+        )
+        _expect(
+            self.date_order in (None, *ORDERS), "date-order", "dmy, mdy or ymd", self.date_order
         )
         _expect(self.decimal in (None, ".", ","), "decimal", "'.' or ','", self.decimal)
         _expect(
@@ -73,6 +87,11 @@ class ReadOptions:
         _expect((self.skip_rows or 0) >= 0, "skip-rows", "0 or more", self.skip_rows)
         _expect(self.size_limit > 0, "size-limit", "a positive number of GiB", self.size_limit)
         _expect(_is_encoding(self.encoding), "encoding", "a name such as cp1252", self.encoding)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The patterns of the columns that are said to be features."""
+        return (*self.numeric, *self.categorical, *self.text, *self.date)
 
     @property
     def long_columns(self) -> list[str]:
@@ -98,11 +117,16 @@ class Reading:
     """Whether the name of the groups comes from the model, and not from the user."""
     learnt: ColumnRoles = field(default_factory=ColumnRoles)
     """What the columns of the model's training data were for."""
+    problems: Problems = field(default_factory=Problems)
 
     def __post_init__(self) -> None:
         learnt = (word for spec in self.views for word in spec.missing)
         missing = tuple(dict.fromkeys((*self.options.missing, *learnt)))
         object.__setattr__(self, "options", replace(self.options, missing=missing))
+
+    @cached_property
+    def index(self) -> ColumnIndex:
+        return ColumnIndex(self.views, self.learnt)
 
     @property
     def needs_labels(self) -> bool:

@@ -21,12 +21,16 @@ _MARKED = (
 )
 
 
-def group_by_split(names: Sequence[str]) -> dict[str, dict[str, str]]:
+def group_by_split(
+    names: Sequence[str], reading: Reading | None = None
+) -> dict[str, dict[str, str]]:
     """Names such as X_train and testX, by their split and then by what is left of them.
 
     "interval" is no validation set: a mark counts where a name has both a train and a test form,
     or is set off by a separator in a file that has such a pair or in which every name is marked.
+    The name of one of a model's views has no mark, whatever it ends in.
     """
+    names = [name for name in names if not (reading and reading.spec(name))]
     marks = {name: [m for form in _MARKED if (m := form.fullmatch(name))] for name in names}
     seen = defaultdict(set)
     for mark in (mark for found in marks.values() for mark in found):

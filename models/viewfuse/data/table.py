@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from viewfuse.batch import Array
 from viewfuse.data.messages import shown
 from viewfuse.errors import DataError
-from viewfuse.schema.cells import cell_text
+from viewfuse.schema.cells import cell_text, is_missing, plain_array, plain_cell
 
 Column = Any
+Cells = Any
 """A pyarrow Array or ChunkedArray."""
 
 _UNNAMED_INDEX = "Unnamed: 0"
@@ -122,11 +123,15 @@ def clean_name(name: object) -> str:
 
 
 def column_of(values: Sequence[Any] | Array) -> Column:
-    """Python or NumPy values as numbers where all are numbers, else as text."""
-    if isinstance(values, np.ndarray) and values.dtype.kind in "fiub":
+    """Python or NumPy values as numbers or as moments where all are such, else as text."""
+    if isinstance(values, np.ndarray) and (values := plain_array(values)).dtype.kind in "fiub":
         return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), from_pandas=True)
     if all(cell is None or type(cell) is float for cell in values):
         return pa.array(values, pa.float64(), from_pandas=True)
+    # Text would keep the offset of a moment, but not the name of its zone.
+    zones = {getattr(cell, "tzinfo", None) for cell in values if not is_missing(cell)}
+    if len(zones) == 1 and getattr(zones.pop(), "key", None):
+        return pa.array(list(map(plain_cell, values)))
     return pa.array([cell_text(cell) for cell in values], pa.string())
 
 

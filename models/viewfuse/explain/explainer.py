@@ -21,6 +21,7 @@ from viewfuse.explain.features import (
 )
 from viewfuse.explain.shapley import most_coalitions, shapley_shares
 from viewfuse.explain.trials import Graph, Readings, Trials
+from viewfuse.schema.views.vector import VectorView
 
 Explanation = dict[str, Any]
 
@@ -56,7 +57,9 @@ class Explainer:
     def __init__(self, manifest: Manifest, decoder: Decoder) -> None:
         self._specs, self._classes, self._decoder = manifest.views, manifest.classes, decoder
         self._prior = class_prior(manifest)
-        self._columns = {spec.name: Columns(spec) for spec in self._specs if spec.kind == "vector"}
+        self._columns = {
+            spec.name: Columns(spec) for spec in self._specs if isinstance(spec, VectorView)
+        }
 
     @property
     def cost(self) -> int:

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array
-from viewfuse.data.apply.decoder import ViewDecoder
+from viewfuse.schema.views.base import ViewDecoder, ViewSpec
+from viewfuse.schema.views.text import leading_text
+from viewfuse.schema.views.vector import VectorView
 
 MOST_EDITS = 2048
 """Of one view in one row. A view with more is searched in blocks."""
@@ -49,7 +50,7 @@ class Columns:
     rest share the other half. A dense column of 0 and 1 counts as two categories.
     """
 
-    def __init__(self, spec: ViewSpec) -> None:
+    def __init__(self, spec: VectorView) -> None:
         self._spec = spec
         self.typical = np.array(spec.fill or np.zeros(spec.width))
         used = np.full(spec.width, spec.sparse is None)
@@ -68,10 +69,7 @@ class Columns:
         self.owners = columns.astype(int)
 
     def describe(self, column: int, value: float) -> tuple[str, Any]:
-        spec = self._spec
-        name = spec.features[column] if spec.features else str(column)
-        names = spec.categories.get(column, ())
-        return name, names[int(value)] if 0 <= value < len(names) else value
+        return self._spec.feature(column), self._spec.column(column).show(value)
 
 
 class Cells:
@@ -114,9 +112,7 @@ class Words:
     """A word is deleted wherever it stands in the text, in any case."""
 
     def __init__(self, spec: ViewSpec, decode: ViewDecoder, text: str) -> None:
-        from viewfuse.schema.tokens import check_text  # It loads `tokenizers`.
-
-        self._decode, self._text = decode, check_text(spec.name, 0, text, spec.width)
+        self._decode, self._text = decode, leading_text(text, spec.width)
         places: dict[str, list[re.Match[str]]] = {}
         for word in _WORD.finditer(self._text):
             places.setdefault(word[0].lower(), []).append(word)
@@ -170,6 +166,8 @@ def _cuts(side: int) -> int:
 
 def most_edits(spec: ViewSpec) -> int:
     """Of a text or an image."""
-    if spec.image_shape:
-        return _cuts(spec.image_shape[0]) * _cuts(spec.image_shape[1])
-    return min(spec.width, MOST_EDITS)
+    return (
+        min(spec.width, MOST_EDITS)
+        if len(spec.shape) == 1
+        else _cuts(spec.shape[0]) * _cuts(spec.shape[1])
+    )

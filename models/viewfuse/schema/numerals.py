@@ -17,6 +17,7 @@ NO_NUMBER_WORDS = EMPTY_WORDS | {"none", "nil", "missing", "-", "--", "–", "�
 _DIGIT_GAPS = " \u00a0\u202f\u2009'’"
 _OTHER_MARK = {".": ",", ",": "."}
 TRUTH_WORDS = {"true": "1", "false": "0"}
+UNITS = "%$€£¥"
 # Spreadsheets export a cell as it is shown, with its currency or per cent sign.
 _SIGNS = re.compile("^([+-]?)[$€£¥][ \u00a0]?|[ \u00a0\u202f]?[$€£¥%]$")
 
@@ -47,6 +48,10 @@ def read_number(cell: str, mark: str) -> float | None:
     if not _WITH[mark].match(digits):
         return None
     return float(digits.translate(_AS_PYTHON[mark])) / (100 if cell.endswith("%") else 1)
+
+
+def unit_of(cell: str) -> str | None:
+    return next((sign for sign in UNITS if sign in cell), None)
 
 
 def looks_numeric(cell: str) -> bool:

@@ -20,6 +20,11 @@ def loose_name(name: str) -> str:
     return re.sub(r"[\s_\ufeff]+|(?<=\w)-(?=[^\W\d])", "", fold(name))
 
 
+def as_in_r(name: str) -> str:
+    """What R's make.names does to the name of a column."""
+    return re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.\D", name) else f"X{name}")
+
+
 class Spellings:
     """Known texts. An exact match wins; else 7.0 finds 7, 1 True, and "Wren " the only "wren"."""
 
@@ -27,19 +32,20 @@ class Spellings:
         self._exact = {text: position for position, text in enumerate(known)}
         self._loose: dict[object, int] = {}
         for position, text in enumerate(known):
-            key = _key(text)
+            key = spelling_key(text)
             self._loose[key] = -1 if key in self._loose else position
 
     def find(self, text: str) -> int:
         """The position of `text` among the known, or -1."""
-        return self._exact[text] if text in self._exact else self._loose.get(_key(text), -1)
+        return self._exact[text] if text in self._exact else self._loose.get(spelling_key(text), -1)
 
 
 def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
     return list(map(Spellings(known).find, given))
 
 
-def _key(text: str) -> object:
+def spelling_key(text: str) -> object:
+    """The same for texts that stand for one value."""
     folded = fold(text)
     folded = TRUTH_WORDS.get(folded, folded)
     return Decimal(folded) if _NUMBER.fullmatch(folded) else folded

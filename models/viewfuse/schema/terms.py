@@ -4,16 +4,9 @@ An id is a hash, so an artifact needs no vocabulary and holds no word of its tra
 Stored models depend on every detail of this: a change needs a new encoder name.
 """
 
-import math
-from typing import Any
 from zlib import crc32
 
-import numpy as np
 from tokenizers import normalizers, pre_tokenizers
-
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.batch import Array
-from viewfuse.schema.tokens import PADDING, check_text
 
 BUCKETS = 1 << 19
 """Words and stems have the ids from 1 to this, and pairs as many after those."""
@@ -42,16 +35,3 @@ def term_ids(text: str, most: int) -> list[int]:
             ids.append(1 + BUCKETS + crc32(b" " + spelt, previous) % BUCKETS)
         previous = whole
     return list(dict.fromkeys(ids))[:most]
-
-
-def decode_terms(spec: ViewSpec, values: Any) -> tuple[Array, Array]:
-    """From one string per row to rows × width ids, and which rows are present."""
-    ids = np.zeros((len(values), spec.width), dtype=np.int64)
-    present = np.zeros(len(values), dtype=bool)
-    words = math.ceil(spec.width / TERMS_PER_WORD)
-    for index, value in enumerate(values):
-        if text := check_text(spec.name, index, value, words):
-            found = term_ids(text, spec.width)
-            ids[index], present[index] = PADDING, True
-            ids[index, : len(found)] = found
-    return ids, present

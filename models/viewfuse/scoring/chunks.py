@@ -7,16 +7,15 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from viewfuse.artifact.manifest import Manifest, ViewSpec
+from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import MemoryPart, Part, Source
-from viewfuse.errors import DataError
 from viewfuse.predictions import Predictions
 from viewfuse.predictor import Predictor
-from viewfuse.schema.cells import filled_names
+from viewfuse.schema.views.base import ViewSpec
 
 IMAGE_BYTES = 16 * 2**20
 """Of images decoded at once. At 224 × 224, a whole chunk of them would take gigabytes."""
@@ -26,24 +25,27 @@ class Decoded(NamedTuple):
     dataset: Dataset
     batch: Batch
     repairs: Counter[str]
-    filled: dict[str, Array]
 
 
 def piece_rows(views: Sequence[ViewSpec], most: int) -> int:
     """How many rows, up to `most`, may be decoded at once."""
-    row_bytes = sum(spec.width for spec in views if spec.kind == "image")
+    row_bytes = sum(spec.width for spec in views if spec.cell_type == "binary")
     return max(1, min(most, IMAGE_BYTES // row_bytes) if row_bytes else most)
 
 
 def decode_chunks(
-    chunks: Iterable[Dataset], decoder: Decoder, first_row: int = 0, most: int | None = None
+    chunks: Iterable[Dataset],
+    decoder: Decoder,
+    first_row: int = 0,
+    most: int | None = None,
+    place: str = "",
 ) -> Iterator[Decoded]:
     """The rows in order, in pieces of bounded memory. They start at `first_row` of the source."""
     for chunk in chunks:
         step = piece_rows(decoder.views, most or len(chunk))
         for start in range(0, len(chunk), step):
             piece = chunk.take(slice(start, start + step))
-            yield Decoded(piece, *align(piece, decoder, first_row + start))
+            yield Decoded(piece, *align(piece, decoder, first_row + start, place))
         first_row += len(chunk)
 
 
@@ -73,16 +75,9 @@ class Scorer:
         return Predictor(self.manifest, self.files, device=self.device)
 
     def score(self, part: Part, first_row: int) -> Iterator[Scored]:
-        pieces = decode_chunks(part.chunks(), self.predictor.decoder, first_row)
-        try:
-            for rows, batch, repairs, masks in pieces:
-                filled = filled_names(self.manifest.views, masks, len(batch))
-                answers = self.predictor.predict_batch(batch, filled=filled)
-                yield Scored(answers, rows.ids, rows.notes, repairs)
-        except DataError as error:
-            if str(error).startswith(part.name):
-                raise
-            raise DataError(f"{part.name}: {error}", code=error.code) from None
+        pieces = decode_chunks(part.chunks(), self.predictor.decoder, first_row, place=part.name)
+        for rows, batch, repairs in pieces:
+            yield Scored(self.predictor.predict_batch(batch), rows.ids, rows.notes, repairs)
 
 
 def score_source(

@@ -22,6 +22,7 @@ from viewfuse_service.telemetry.model_metrics import ModelMetrics
 from viewfuse_service.v1 import paste
 from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.writer import RecordWriter
+from viewfuse_service.v2.quick import QuickRequest
 from viewfuse_service.v2.reader import TensorReader
 from viewfuse_service.v2.writer import TensorWriter
 
@@ -67,7 +68,7 @@ class ServedModel:
         self.name, self.predictor, self._shared = name, predictor, shared
         manifest, device, settings = predictor.manifest, predictor.device, shared.settings
         self.example = {"instances": [manifest.probes[0].instance]}
-        only_vectors = all(view.kind == "vector" for view in manifest.views)
+        only_vectors = all(view.has_columns for view in manifest.views)
         row = predictor.decoder.from_instances(self.example["instances"])
         sample = predictor.run(row)
         self._binary_bytes = sum(values.nbytes for values in sample.values())
@@ -78,7 +79,7 @@ class ServedModel:
         self.max_rows = max(1, min(settings.max_rows, fitting))
         self.instances = InstanceReader(predictor.decoder, self.max_rows)
         # The most that one filled column adds to an answer, with its quotes and comma.
-        self._name_bytes = max(map(len, self.instances.records.columns.places)) + 3
+        self._name_bytes = max(map(len, predictor.decoder.index.places)) + 3
         self.records = RecordWriter(name, manifest)
         self.inputs = TensorReader(predictor.decoder, self.max_rows)
         self.outputs = TensorWriter(name, manifest, sample)
@@ -106,14 +107,16 @@ class ServedModel:
         batch = given.batch
         if not len(batch):
             return self.records.write({}, batch.present, given), None
-        row_bytes = self._json_bytes + sum(given.fills or ()) * self._name_bytes // len(batch)
+        row_bytes = self._json_bytes + sum(map(len, given.filled or ())) * self._name_bytes // len(
+            batch
+        )
         answer = await self._answer(batch, given, prefix, row_bytes, self._write_records)
-        if given.fills:
-            self.metrics.count_fills(given.fills)
+        if given.filled:
+            self._count_gaps(batch)
         return answer
 
     async def parse(self, body: bytes) -> Answer:
-        response = await self._read(partial(paste.parse, self.instances.records), body)
+        response = await self._read(partial(paste.parse, self.predictor.decoder), body)
         size = len(response.body)
         lease = await self._shared.answers.lease(self.name, size) if size > SMALL_BODY else None
         return response, lease
@@ -125,7 +128,17 @@ class ServedModel:
         row_bytes = self._binary_bytes if all(wanted.values()) else self._json_bytes
         prefix = self.capture.id_prefix() if self.capture else ""
         write = partial(self._write_tensors, wanted, request.id)
-        return await self._answer(batch, None, prefix, row_bytes, write)
+        answer = await self._answer(batch, None, prefix, row_bytes, write)
+        if not isinstance(request, QuickRequest):
+            self._count_gaps(batch)
+        return answer
+
+    def _count_gaps(self, batch: Batch) -> None:
+        masks = (
+            spec.gaps(own)
+            for spec, own in zip(self.predictor.manifest.views, batch.inputs, strict=True)
+        )
+        self.metrics.count_fills([0 if mask is None else int(mask.sum()) for mask in masks])
 
     def _write_records(self, part: RunPart, given: Instances | None, prefix: str) -> Response:
         """With a `prefix`, a row that has no id gets that and its position."""

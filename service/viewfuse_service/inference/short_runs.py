@@ -23,7 +23,7 @@ class ShortRuns:
     def __init__(self, predictor: Predictor, row: Batch, threads: int | None) -> None:
         self._pooled = self._single = predictor
         self.rows = 0
-        only_vectors = all(view.kind == "vector" for view in predictor.manifest.views)
+        only_vectors = all(view.has_columns for view in predictor.manifest.views)
         if not (only_vectors and _is_short(predictor, row)):
             return
         if predictor.device == "cpu" and (threads or usable_cores()) > 1:

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from viewfuse.artifact.manifest import Manifest, ViewSpec
+from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.predictions import LABELS, RecordMaker
-from viewfuse.schema.cells import column_name
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_service.store import ranking
 from viewfuse_service.store.schema import key_of
 
@@ -34,7 +34,7 @@ class Captured:
     ids: Sequence[Any]
     filled: Sequence[Sequence[str]]
     originals: Sequence[Mapping[str, Any]]
-    """Each row's texts and image files as they came, by view."""
+    """Each row's texts, files and unknown categories as they came, by view."""
 
     @property
     def nbytes(self) -> int:
@@ -44,7 +44,7 @@ class Captured:
 
     def description(self) -> str:
         """What `export` needs to know of the version."""
-        view = {"name", "kind", "width", "features", "categories"}
+        view = {"name", "kind", "width", "features", "columns", "image_shape"}
         return self.manifest.model_dump_json(include={"classes": True, "views": {"__all__": view}})
 
     def columns(self, generator: np.random.Generator) -> list[dict[str, Any]]:
@@ -94,25 +94,9 @@ class Captured:
 
     def _view(self, spec: ViewSpec, values: Array, row: int) -> Any:
         """One view as `:predict` takes it, but with plain numbers as bytes, which is quicker."""
-        original = self.originals[row].get(spec.name)
-        if spec.kind == "text":
-            return str(original).encode(errors="replace").decode()
-        if spec.kind == "image":
-            from viewfuse.images import encode_file, encode_image
-
-            return encode_image(values) if original is None else encode_file(original)
-        if not spec.categories and not self.filled[row]:
+        if spec.is_plain and not np.isnan(values).any():
             return values.astype("<f8", copy=False).tobytes()
-        cells = values.tolist()
-        for column, known in spec.categories.items():
-            cells[column] = known[int(cells[column])]
-        filled = set(self.filled[row])
-        empty = [column_name(spec, column) in filled for column in range(spec.width)]
-        if not any(empty):
-            return cells
-        # What was filled in must not be learnt as if it had been measured.
-        names = spec.features or map(str, range(spec.width))
-        return {n: None if gap else cell for n, cell, gap in zip(names, cells, empty, strict=True)}
+        return spec.show(values, self.originals[row].get(spec.name))
 
 
 def read_instance(packed: bytes) -> dict[str, Any]:
@@ -124,7 +108,9 @@ def read_instance(packed: bytes) -> dict[str, Any]:
 
 
 def original_size(value: Any) -> int:
-    """The length of a text or of an image's file."""
+    """The length of a text, of several, or of a file."""
+    if isinstance(value, tuple):
+        return sum(map(len, value))
     return len(value["b64"] if isinstance(value, Mapping) else value)
 
 

@@ -7,17 +7,23 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, false, func, or_, select
 
-from viewfuse.artifact.manifest import Label, ViewSpec
+from viewfuse.artifact.migrations.manifest import migrate_view
 from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW
 from viewfuse.errors import DataError
-from viewfuse.schema.cells import column_name
+from viewfuse.schema.cells import cell_text
+from viewfuse.schema.record import Label
+from viewfuse.schema.views import AnyView
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_service.store import labels, quality
 from viewfuse_service.store.captured import read_instance
 from viewfuse_service.store.schema import LABELLED, rows, versions
 
 _CHUNK_BYTES = 32 << 20
+_VIEWS = TypeAdapter(tuple[AnyView, ...])
 _KEYS = {"id": pa.string(), RANDOM_DRAW: pa.bool_(), CHANCE_KEPT: pa.float64()}
 
 
@@ -53,12 +59,12 @@ class LabelledRows:
     def chunks(self) -> Iterator[pa.Table]:
         drawn = func.coalesce(self._ordinary, false()).label("drawn")
         query = select(rows, drawn).where(*self._own).order_by(rows.c.labelled_at, rows.c.number)
-        whole = self.schema.field("label").type == pa.int64()
+        kind = self.schema.field("label").type
         records, size = [], 0
         for row in self._connection.execute(query.execution_options(yield_per=64)):
             record = {
                 "id": str(msgspec.json.decode(row.prediction)["id"]),
-                "label": int(row.label) if whole else row.label,
+                "label": row.label if kind == pa.string() else self._typed(row.label),
                 RANDOM_DRAW: bool(row.drawn),
                 CHANCE_KEPT: row.chance,
             }
@@ -76,9 +82,9 @@ class LabelledRows:
 
     def _schema(self) -> pa.Schema:
         names = self._connection.scalars(select(rows.c.label).where(*self._own).distinct()).all()
-        classes = [version.classes for version in self._versions.values()]
-        whole = all(isinstance(labels.typed(n, own), int) for n in names for own in classes)
-        types = {"id": pa.string(), "label": pa.int64() if whole else pa.string()} | _KEYS
+        kinds = {type(labels.typed(n, v.classes)) for n in names for v in self._versions.values()}
+        label = {int: pa.int64(), bool: pa.bool_()}.get(kinds.pop()) if len(kinds) == 1 else None
+        types = {"id": pa.string(), "label": label or pa.string()} | _KEYS
         for version in self._versions.values():
             for spec in version.views:
                 for name, kind in self._columns(spec).items():
@@ -89,29 +95,34 @@ class LabelledRows:
                         )
         return pa.schema(types)
 
+    def _typed(self, label: str) -> Label:
+        return labels.typed(label, next(iter(self._versions.values())).classes)
+
     def _columns(self, spec: ViewSpec) -> dict[str, pa.DataType]:
-        if spec.kind != "vector":
-            return {_media_column(spec): pa.string() if spec.kind == "text" else pa.binary()}
+        if not isinstance(spec, VectorView):
+            return {_media_column(spec): pa.type_for_alias(spec.cell_type)}
         if self._is_list(spec):
             return {spec.name: pa.list_(pa.float64())}
         return {
-            column_name(spec, position): pa.string()
-            if position in spec.categories
-            else pa.float64()
-            for position in range(spec.width)
+            name: pa.string() if position in spec.columns else pa.float64()
+            for position, name in enumerate(spec.column_names)
         }
 
     def _cells(self, spec: ViewSpec, value: Any) -> dict[str, Any]:
-        if spec.kind != "vector":
-            cell = value if spec.kind == "text" else base64.b64decode(value["b64"])
+        if not isinstance(spec, VectorView):
+            cell = base64.b64decode(value["b64"]) if spec.cell_type == "binary" else value
             return {_media_column(spec): cell}
-        cells = list(value.values()) if isinstance(value, Mapping) else value
-        if self._is_list(spec):
-            return {spec.name: cells}
-        return {column_name(spec, position): cell for position, cell in enumerate(cells)}
+        cells = list(value.values() if isinstance(value, Mapping) else value)
+        for position in spec.columns:
+            cells[position] = cell_text(cells[position])
+        return (
+            {spec.name: cells}
+            if self._is_list(spec)
+            else dict(zip(spec.column_names, cells, strict=True))
+        )
 
     def _is_list(self, spec: ViewSpec) -> bool:
-        return self._lists and not spec.features and not spec.categories
+        return self._lists and not spec.features and spec.is_plain
 
 
 def _media_column(spec: ViewSpec) -> str:
@@ -121,4 +132,4 @@ def _media_column(spec: ViewSpec) -> str:
 
 def _parse(description: str) -> _Version:
     fields = msgspec.json.decode(description)
-    return _Version(tuple(map(ViewSpec.model_validate, fields["views"])), fields["classes"])
+    return _Version(_VIEWS.validate_python(map(migrate_view, fields["views"])), fields["classes"])

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import orjson
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.errors import InputError
 from viewfuse.schema.numerals import TRUTH_WORDS
+from viewfuse.schema.record import Label
 from viewfuse.schema.spelling import Spellings
 from viewfuse_service.store.database import take_turn
 from viewfuse_service.store.schema import NEW_CLASS, key_of, rows
@@ -63,7 +63,9 @@ def forget(connection: Connection, model: str, row_id: str) -> bool:
 
 
 def typed(label: str, classes: Sequence[Label]) -> Label:
-    """A stored label as the model's classes are: a whole number or a text."""
+    """A stored label as the model's classes are: a boolean, a whole number or a text."""
+    if isinstance(classes[0], bool):
+        return label == "True"
     return int(label) if isinstance(classes[0], int) and _is_whole(label) else label
 
 
@@ -101,7 +103,9 @@ def _class_names(
 
 def _check_new(text: str, index: int, classes: Sequence[Label], others: int) -> None:
     """Refuse now what `update` could not learn later."""
-    if isinstance(classes[0], int) and not _is_whole(text):
+    if isinstance(classes[0], bool):
+        problem = "true or false, as the model's classes are"
+    elif isinstance(classes[0], int) and not _is_whole(text):
         problem = "a whole number, as the model's classes are"
     elif not text or not text.isprintable():
         problem = "a name that is not empty, with no control character"

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, or_, select, tuple_, update
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
+from viewfuse.schema.record import Label
 from viewfuse_service.errors import RequestError
 from viewfuse_service.store import labels, ranking
 from viewfuse_service.store.captured import read_instance

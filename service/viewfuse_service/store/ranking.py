@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array, Batch
+from viewfuse.schema.views.base import ViewSpec
 
 SKETCH_WIDTH = 64
 """Distances between sketches are within about a tenth of those between the rows."""
@@ -19,10 +19,6 @@ _FADING_SECONDS = 7 * 86400
 _NEAR_A_MISTAKE = 4
 """How many times as useful a row is if the model got the nearest labelled row wrong. A new class
 that resembles an old one needs many labels, and would lose them to harmless outliers."""
-_FARTHEST = 2.0
-"""In training ranges from the middle. One wild cell must not decide all of a row's distances."""
-_GOLDEN_ANGLE = 2.39996
-"""Its multiples spread evenly round a circle, so that no two categories come out alike."""
 
 
 def usefulness(outputs: Mapping[str, Array]) -> Array:
@@ -48,7 +44,7 @@ def sketch(views: Sequence[ViewSpec], batch: Batch) -> Array:
     """Rows × `SKETCH_WIDTH`: a count sketch of the scaled views, which keeps distances."""
     total = np.zeros((len(batch), SKETCH_WIDTH), np.float32)
     for spec, values, present in zip(views, batch.inputs, batch.present.T, strict=True):
-        scaled = _scaled(spec, values.reshape(len(values), -1))
+        scaled = spec.as_points(values)
         width = scaled.shape[1]
         signed = np.zeros((len(values), -(-width // SKETCH_WIDTH) * SKETCH_WIDTH), np.float32)
         signed[:, :width] = scaled * _signs(spec.name, width)
@@ -81,24 +77,6 @@ def spread(
         best = int(choices[gains.argmax()])
         gaps, left[best] = np.minimum(gaps, distances[best]), False
         yield best
-
-
-def _scaled(spec: ViewSpec, values: Array) -> Array:
-    """A view's rows, scaled so that two ordinary ones lie about 0.3 apart in any view."""
-    if spec.kind == "text":
-        counts = np.zeros((len(values), 16 * SKETCH_WIDTH))
-        np.add.at(counts, (np.arange(len(values))[:, None], values % counts.shape[1]), values >= 0)
-        values = np.sqrt(counts)
-    if spec.kind == "text" or spec.sparse:
-        return 0.25 * values / np.linalg.norm(values, axis=1, keepdims=True).clip(min=1e-12)
-    low, high = np.array(spec.low or 0.0), np.array(spec.high or 255 * (spec.kind == "image"))
-    for column, ends in spec.bulk.items():
-        low[column], high[column] = ends
-    scaled = (values - (low + high) / 2) / np.where(high > low, high - low, 1)
-    scaled[:, spec.unused] = 0
-    for column in spec.categories:
-        scaled[:, column] = np.cos(_GOLDEN_ANGLE * values[:, column]) / 2
-    return scaled.clip(-_FARTHEST, _FARTHEST) / np.sqrt(values.shape[1])
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from viewfuse.artifact.manifest import Label, Manifest
+from viewfuse.artifact.manifest import Manifest
+from viewfuse.schema.record import Label
 from viewfuse_service.settings import ServerSettings
 from viewfuse_service.store import labels, quality, queue
 from viewfuse_service.store.capture import Capture, CaptureBacklog

@@ -33,7 +33,7 @@ _COUNTERS = {
     "view_missing": ("view", "Rows that lack a view."),
     "view_ood": ("view", "Rows in which a view is flagged as out of distribution."),
     "view_conflict": ("view", "Rows in which a view is sure, and contradicts the rest."),
-    "view_filled": ("view", "Cells of a view that were empty or unknown, and were filled."),
+    "view_filled": ("view", "Cells of a view that were empty or unknown."),
 }
 _HISTOGRAMS = {
     "queue_wait_seconds": (SECONDS, "Time from a request's entering the queue to its first run."),

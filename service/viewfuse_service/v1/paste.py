@@ -9,12 +9,11 @@ import orjson
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.batch import Array
-from viewfuse.data.apply.records import RecordReader
+from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.records import read_records
 from viewfuse.errors import InputError
-from viewfuse.schema.cells import column_name
 from viewfuse.schema.numerals import plain_pattern
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_service import errors, json_text
 from viewfuse_service.response import Response
 from viewfuse_service.v1.schemas import ParseRequest
@@ -23,11 +22,10 @@ from viewfuse_service.v1.schemas import ParseRequest
 _DELIMITERS = "\t;|, "
 _MOST_VALUES = 1 << 20
 """In a pasted JSON instance, which is parsed in one call."""
-_LISTED = 6
 
 
-def parse(records: RecordReader, body: bytes) -> Response:
-    """The row as an instance of lists, which `:predict` answers as it would the row itself."""
+def parse(decoder: Decoder, body: bytes) -> Response:
+    """The row as an instance by view, which `:predict` answers as it would the row itself."""
     try:
         asked = ParseRequest.model_validate_json(body)
     except ValidationError as error:
@@ -35,28 +33,23 @@ def parse(records: RecordReader, body: bytes) -> Response:
     text, notes = asked.text.lstrip("\ufeff"), list[str]()
     is_json = bool(re.match(r"\s*(\{|\[\s*\{)", text))
     if asked.view is not None:
-        instance = _of_one_view(text, asked.view, records.views)
+        instance = _of_one_view(text, asked.view, decoder.views)
     elif is_json:
         instance = _of_json(text)
     else:
-        instance = _of_table(text, records, notes)
+        instance = _of_table(text, decoder, notes)
     try:
-        found = records.read([instance], from_table=not is_json)
+        found = read_records(decoder, [instance], from_table=not is_json)
     except InputError as error:
-        message = re.sub(r"^instance 0[:,] ", "", str(error)).replace("instance 0", "the row")
-        raise InputError(message, code=error.code) from None
-    wholes, lists = records.columns.sort(instance).wholes, {}
-    for view, spec in enumerate(records.views):
-        if found.batch.present[0, view]:
-            row = found.batch.inputs[view][0]
-            lists[spec.name] = _as_list(spec, row) if spec.kind == "vector" else wholes[view]
-    filled = found.filled[0] if found.filled else ()
-    return Response(200, orjson.dumps({"instance": lists, "filled": filled, "notes": notes}))
-
-
-def _as_list(spec: ViewSpec, row: Array) -> list[Any]:
-    known = spec.categories
-    return [known[p][int(cell)] if p in known else cell for p, cell in enumerate(row.tolist())]
+        raise error.at(row=None) from None
+    batch, views = found.batch, {}
+    for spec, inputs, present in zip(decoder.views, batch.inputs, batch.present[0], strict=True):
+        if present:
+            views[spec.name] = spec.show(inputs[0], batch.originals.get(spec.name, [None])[0])
+        elif not is_json and asked.view is None:
+            notes.append(f"the row has nothing for the view {spec.name!r}, so it is missing")
+    filled, notes = found.filled[0] if found.filled else (), [*found.warnings, *notes]
+    return Response(200, orjson.dumps({"instance": views, "filled": filled, "notes": notes}))
 
 
 def _of_json(text: str) -> Any:
@@ -75,9 +68,9 @@ def _of_json(text: str) -> Any:
 
 def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str, str]:
     """Its values in order, on one line or several."""
-    chosen = [spec for spec in views if spec.name == name and spec.kind == "vector"]
+    chosen = [spec for spec in views if spec.name == name and spec.has_columns]
     if not chosen:
-        raise errors.unknown_view("", name, (spec.name for spec in views if spec.kind == "vector"))
+        raise errors.unknown_view("", name, (spec.name for spec in views if spec.has_columns))
     names, text = _columns(chosen), text.strip().strip("[]").strip()
     lines = text.splitlines()
     if len(lines) == len(names):
@@ -89,42 +82,27 @@ def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str,
     return _by_position(cells, names, chosen)
 
 
-def _of_table(text: str, records: RecordReader, notes: list[str]) -> dict[str, str]:
+def _of_table(text: str, decoder: Decoder, notes: list[str]) -> dict[str, str]:
     *header, row = _split(text)
-    tabular = [spec for spec in records.views if spec.kind != "image"]
+    tabular = [spec for spec in decoder.views if spec.cell_type != "binary"]
     if not header:
         return _by_position(row, _columns(tabular), tabular)
     if len(header[0]) != len(row):
         counts = f"the header has {len(header[0]):,} cells, and the row has {len(row):,}"
         raise InputError(counts, code="wrong_width")
-    instance, others, seen = dict[str, str](), [], set()
+    instance = dict[str, str]()
     for name, cell in zip(map(str.strip, header[0]), row, strict=True):
-        place = records.columns.find(name)
-        # An image column holds a path, and the server opens no file that a request names.
-        if isinstance(place, tuple) and records.views[place[0]].kind != "image":
-            if instance.setdefault(name, cell) != cell:
-                raise InputError(f"the header has {errors.quoted(name)} twice", code="ambiguous")
-            seen.add(records.views[place[0]].name)
-        elif not isinstance(place, str):
-            others.append(name)
-    if others:
-        more = f" and {len(others) - _LISTED:,} more" if len(others) > _LISTED else ""
-        listed = ", ".join(map(errors.quoted, others[:_LISTED])) + more
-        notes.append(f"left out {listed}, which the model cannot read from a table")
-    if absent := [repr(spec.name) for spec in records.views if spec.name not in seen]:
-        views, them = ("view", "it is") if len(absent) == 1 else ("views", "they are")
-        notes.append(
-            f"the header names no column of the {views} {', '.join(absent)}, so {them} missing"
-        )
+        place = decoder.index.find(name)
+        # A column of files holds a path, and the server opens no file that a request names.
+        if isinstance(place, tuple) and decoder.views[place[0]] not in tabular:
+            notes.append(f"left out {errors.quoted(name)}, since a path is never opened")
+        elif place != "id" and instance.setdefault(name, cell) != cell and place:
+            raise InputError(f"the header has {errors.quoted(name)} twice", code="ambiguous")
     return instance
 
 
 def _columns(views: list[ViewSpec]) -> list[str]:
-    return [
-        column_name(spec, position) if spec.kind == "vector" else spec.name
-        for spec in views
-        for position in range(spec.width if spec.kind == "vector" else 1)
-    ]
+    return [name for spec in views for name in spec.column_names]
 
 
 def _by_position(row: list[str], names: list[str], views: list[ViewSpec]) -> dict[str, str]:

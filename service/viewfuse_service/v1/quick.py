@@ -13,13 +13,12 @@ import numpy as np
 import simdjson
 from msgspec.structs import astuple
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Batch
 from viewfuse.data.apply.records import Instances
-from viewfuse.schema.cells import column_name
-from viewfuse.schema.index import ColumnIndex
+from viewfuse.schema.columns.number import LARGEST
+from viewfuse.schema.names import ColumnIndex
 from viewfuse.schema.numerals import marked_numbers
-from viewfuse.schema.vectors import LARGEST
+from viewfuse.schema.views.base import ViewSpec
 
 MOST_COLUMNS = 2048
 """msgspec searches a struct's fields one by one for a key that comes out of order."""
@@ -29,6 +28,11 @@ _TOP_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)
 _MODERATE = bytes(top for top in range(256) if top & 0x7F < 0x47)
 """The top bytes of the float64s under 2¹¹³ in size, all of which float32 can hold."""
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def is_quick(spec: ViewSpec) -> bool:
+    """Whether its numbers stand for themselves. With --missing, -999 may be an empty cell."""
+    return spec.is_plain and not marked_numbers(spec.missing)
 
 
 class _Parameters(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -95,7 +99,6 @@ class QuickNames:
         ]
         self._spans = _spans(views)
         self._pack_row = struct.Struct(f"{self._spans[-1].stop}d").pack
-        self._marked = [marked_numbers(spec.missing) for spec in views]
         self._forms: list[tuple[Any, Callable[[Any], Sequence[Any]]]] = []
         if sum(spec.width for spec in views) <= MOST_COLUMNS:
             for form in (_flat_form, _bare_form, _nested_form):
@@ -115,7 +118,7 @@ class QuickNames:
                 return None
             packed = self._pack_rows(instances) or self._pack_views(map(by_view, instances))
             batch = packed and _batch(*packed, len(instances), self._spans)
-            if not batch or self._has_marked(batch):
+            if not batch:
                 return None
             ids = [instance.id for instance in instances]
             return Instances(batch, None if ids.count(None) == len(ids) else ids)
@@ -144,11 +147,6 @@ class QuickNames:
                 return None
         return parts, present
 
-    def _has_marked(self, batch: Batch) -> bool:
-        """Whether a number stands for an empty cell, as -999 may."""
-        views = zip(batch.inputs, self._marked, strict=True)
-        return any(marked and np.isin(values, marked).any() for values, marked in views)
-
 
 def _batch(parts: list[Any], present: bytearray, rows: int, spans: list[slice]) -> Batch | None:
     """The packed views of one row after another, or None if float32 cannot hold a value."""
@@ -169,7 +167,7 @@ def _spans(views: Sequence[ViewSpec]) -> list[slice]:
 
 def _flat_form(views: Sequence[ViewSpec], columns: ColumnIndex, bare: bool = False) -> list[Any]:
     places = [(view, p) for view, spec in enumerate(views) for p in range(spec.width)]
-    names = [_feature(views[v], p) if bare else column_name(views[v], p) for v, p in places]
+    names = [("" if bare else f"{views[v].name}.") + _feature(views[v], p) for v, p in places]
     if [columns.places.get(name) for name in names] != places:
         return []
     spans = _spans(views)

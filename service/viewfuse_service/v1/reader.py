@@ -8,18 +8,17 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
-from viewfuse.data.apply.records import Instances, RecordReader
+from viewfuse.data.apply.records import Instances, read_records
 from viewfuse.errors import InputError
 from viewfuse_service import errors, json_text
-from viewfuse_service.v1.quick import QuickLists, QuickNames
+from viewfuse_service.v1.quick import QuickLists, QuickNames, is_quick
 from viewfuse_service.v1.schemas import Vector
 
 _KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
-_VECTOR: TypeAdapter[list[float]] = TypeAdapter(Vector)
+_VECTOR: TypeAdapter[list[float | None]] = TypeAdapter(Vector)
 _EXPECTED = '{"instances": [{"<view>": …}, …]}'
 _NAN = b"{\t\r}"
 """Stands for NaN while the body is split. No JSON string can hold these bytes."""
@@ -30,18 +29,13 @@ _SPARE_PIXELS = 1 << 21
 _MOST_WARNINGS = 20
 
 
-def is_plain(spec: ViewSpec) -> bool:
-    return spec.kind == "vector" and not spec.categories
-
-
 class InstanceReader:
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
         self._views, self._max_rows = decoder.views, max_rows
-        self._plain_views = [spec.name for spec in decoder.views if is_plain(spec)]
-        self.plain = len(self._plain_views) == len(decoder.views)
-        self.records = RecordReader(decoder)
+        self._plain_views = [spec.name for spec in decoder.views if spec.is_plain]
+        self.plain = all(map(is_quick, decoder.views))
+        self._decoder, columns = decoder, decoder.index
         self._lists = QuickLists(decoder.views, max_rows) if self.plain else None
-        columns = self.records.columns
         self._names = QuickNames(decoder.views, columns, max_rows) if self.plain else None
         self._roles = sum(isinstance(place, str) for place in columns.places.values())
 
@@ -69,8 +63,8 @@ class InstanceReader:
             raise errors.too_many_rows(self._max_rows)
         partial, warnings = _read_parameters(keys)
         found = self._read_in_pieces(rows) if keys or not small else None
-        found = found or self.records.read(map(self._parse, rows), partial=partial)
-        found.warnings = warnings
+        found = found or read_records(self._decoder, map(self._parse, rows), partial=partial)
+        found.warnings = [*warnings, *found.warnings]
         return found
 
     def _read_quickly(self, body: bytes) -> Instances | None:
@@ -99,9 +93,9 @@ class InstanceReader:
         instance = _from_json(row)
         for name in self._plain_views if isinstance(instance, dict) else ():
             if isinstance(values := instance.get(name), list):
-                # A list takes no null and no NaN, even in every place.
+                # In a list an empty cell is null. NaN is no JSON, and more likely a fault.
                 try:
-                    instance[name] = np.array(_VECTOR.validate_python(values))
+                    instance[name] = np.array(_VECTOR.validate_python(values), dtype=float)
                 except ValidationError as error:
                     # The decoder has the right words for an integer too large for a float.
                     if type(error.errors()[0]["input"]) is not int:
@@ -116,8 +110,8 @@ class InstanceReader:
             raise errors.too_many_rows(self._max_rows)
         views = self._views
         expected = rows * (sum(spec.width for spec in views) + self._roles)
-        spare = _SPARE_PIXELS if any(spec.kind == "image" for spec in views) else _SPARE_VALUES
-        columns = sum(spec.width if spec.kind == "vector" else 1 for spec in views) + self._roles
+        spare = _SPARE_PIXELS if any(len(spec.shape) > 1 for spec in views) else _SPARE_VALUES
+        columns = sum(spec.width if spec.has_columns else 1 for spec in views) + self._roles
         keys = commas[1] + commas[3] - rows * columns
         if commas.sum() > 2 * expected + spare or keys > _SPARE_VALUES:
             widths = ", ".join(f"{spec.name} {spec.width}" for spec in views)

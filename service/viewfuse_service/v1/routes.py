@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
 
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_service.inference.explanations import max_explain_rows
 from viewfuse_service.inference.model import ServedModel
 from viewfuse_service.inference.service import Service
@@ -38,7 +39,6 @@ def v1_routes(service: Service) -> APIRouter:
         """Its views, classes and device, and under `example` a request body that works."""
         model = service.find(name)
         manifest = model.predictor.manifest
-        views = [v.model_dump(mode="json", include=set(View.model_fields)) for v in manifest.views]
         # The example goes out as stored: validation would turn an image's integers into floats.
         return JSONResponse(
             _summary(model)
@@ -46,7 +46,7 @@ def v1_routes(service: Service) -> APIRouter:
                 "ready": service.ready,
                 "classes": manifest.classes,
                 "calibration": manifest.calibration.model_dump(),
-                "views": views,
+                "views": list(map(_described, manifest.views)),
                 "max_rows": model.max_rows,
                 "max_explain_rows": max_explain_rows(model),
                 "example": model.example,
@@ -91,6 +91,12 @@ def v1_described() -> APIRouter:
         """Turn text from a spreadsheet or a file into an instance, as the page at `/` does."""
 
     return router
+
+
+def _described(spec: ViewSpec) -> dict[str, Any]:
+    fields = {name: getattr(spec, name, None) for name in View.model_fields}
+    kinds = {position: column.kind for position, column in getattr(spec, "columns", {}).items()}
+    return fields | {"kinds": kinds}
 
 
 def _summary(model: ServedModel) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictStr, create_model
 
-from viewfuse.artifact.manifest import Calibration, Label, ViewKind
+from viewfuse.artifact.manifest import Calibration
 from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, AnswerField
+from viewfuse.schema.record import Label
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Vector = Annotated[list[Number], FailFast()]
+Vector = Annotated[list[Number | None], FailFast()]
 
 
 class Schema(BaseModel):
@@ -23,7 +24,7 @@ class ImageFile(Schema):
 
 Pixels = list[list[Number | list[Number]]]
 Cell = Number | StrictStr | StrictBool | None
-Instance = dict[str, list[Number | StrictStr] | ImageFile | Pixels | dict[str, Cell] | Cell]
+Instance = dict[str, list[Cell] | ImageFile | Pixels | dict[str, Cell] | Cell]
 
 
 class Parameters(BaseModel):
@@ -52,7 +53,7 @@ class ParseRequest(Schema):
 
 class ParseResponse(Schema):
     instance: Instance
-    """The row as lists, with its empty cells filled."""
+    """The row by view, with null for an empty cell."""
     filled: list[str]
     notes: list[str]
     """Which columns were left out, and which views are missing."""
@@ -87,7 +88,7 @@ _BESIDE_OUTPUTS = {
     "id": (int | float | str | None, Field(None, description="The instance's own, if it has one.")),
     "filled": (
         list[str] | None,
-        Field(None, description="The columns that were empty or unknown, and were filled."),
+        Field(None, description="The columns that were empty or unknown."),
     ),
 }
 Prediction = _schema("Prediction", {f.key: _declared(f) for f in ROW_FIELDS} | _BESIDE_OUTPUTS)
@@ -107,7 +108,7 @@ class FeatureEffect(Schema):
     view: str
     feature: str
     """A column's name or position, a word, or a region of an image."""
-    value: float | str | dict[str, int]
+    value: float | str | dict[str, int] | None
     """The cell, the word as it is written, or the region's edges in pixels."""
     effect: float
 
@@ -133,11 +134,13 @@ class ExplainResponse(Schema):
 
 class View(Schema):
     name: str
-    kind: ViewKind
+    kind: str
     width: int
     features: list[str] | None
     categories: dict[int, list[str]]
     """The values of each text column, by its position."""
+    kinds: dict[int, str]
+    """The kind of each column that is not a plain number, such as date, by its position."""
     low: list[float] | None
     high: list[float] | None
     """With `low`, each feature's range in training."""

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool, StrictInt, StrictStr, ValidationError
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.data.apply.records import read_id
 from viewfuse.errors import InputError
+from viewfuse.schema.record import Label
 from viewfuse_service.errors import RequestError, from_pydantic
 from viewfuse_service.inference.service import Service
 from viewfuse_service.openapi import body_of, errors

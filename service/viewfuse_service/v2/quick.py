@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array, Batch
-from viewfuse.schema.vectors import LARGEST
+from viewfuse.schema.columns.number import LARGEST
+from viewfuse.schema.views.base import ViewSpec
 
 _Number = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
 

@@ -29,13 +29,16 @@ class TensorWriter:
     def __init__(self, name: str, manifest: Manifest, sample: Mapping[str, Array]) -> None:
         self._head = {"model_name": name, "model_version": manifest.version}
         self._numbered = all(isinstance(c, int) and abs(c) < 2**63 for c in manifest.classes)
+        truths = isinstance(manifest.classes[0], bool)
         texts = [str(label) for label in manifest.classes]
         self._classes = (
-            np.array(manifest.classes, "<i8") if self._numbered else np.array(texts, "O")
+            np.array(manifest.classes, None if truths else "<i8")
+            if self._numbered
+            else np.array(texts, "O")
         )
         self._packed = np.array([LENGTH.pack(len(t)) + t for t in map(str.encode, texts)], "O")
         self._datatypes = {output: _DATATYPES[values.dtype] for output, values in sample.items()}
-        self._datatypes |= dict.fromkeys(LABELS, "INT64" if self._numbered else "BYTES")
+        self._datatypes |= dict.fromkeys(LABELS, _DATATYPES.get(self._classes.dtype, "BYTES"))
         self.all_in_json = dict.fromkeys(self._datatypes, False)
         self.described: list[dict[str, Any]] = [
             {"name": output, "datatype": self._datatypes[output], "shape": [-1, *values.shape[1:]]}

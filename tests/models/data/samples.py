@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 
 ROWS = 24
 _draws = np.random.default_rng(5)
@@ -19,7 +19,7 @@ PHOTO = np.round(_draws.random((ROWS, 2)), 4)
 FEATURES = {"audio": ("low", "mid", "high"), "photo": ("red", "blue")}
 VALUES = {"audio": AUDIO, "photo": PHOTO}
 SPECS = tuple(
-    ViewSpec(name=name, width=len(own), features=own, fill=(9.0,) * len(own))
+    VectorView(name=name, width=len(own), features=own, fill=(9.0,) * len(own))
     for name, own in FEATURES.items()
 )
 

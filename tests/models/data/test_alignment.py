@@ -9,16 +9,19 @@ import pytest
 from scipy import sparse
 
 from tests.models.data.samples import AUDIO, FEATURES, IDS, LABELS, PHOTO, SPECS, assert_clean
-from viewfuse.artifact.manifest import ViewSpec
+from tests.support.schema import categories
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.labels import class_positions, normalise_labels
-from viewfuse.data.layouts.python import dataset_from_python
+from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 
 DECODER = Decoder(SPECS, {})
-DOORS = ViewSpec(name="car", width=2, categories={1: ("2", "4", "More")}, fill=(5.0, 1.0))
+DOORS = VectorView(
+    name="car", width=2, columns=categories({1: ("2", "4", "More")}), fill=(5.0, 1.0)
+)
 nan = np.nan
 
 
@@ -54,7 +57,7 @@ def test_class_positions_take_an_exact_spelling_or_the_only_like_one():
 
 def test_views_and_columns_are_matched_by_name():
     view = ViewData(np.c_[AUDIO[:, ::-1], PHOTO], features=("HIGH", "mid", "Low", "x", "y"))
-    batch, repairs, _ = align(Dataset({"Audio": view}), DECODER)
+    batch, repairs = align(Dataset({"Audio": view}), DECODER)
     np.testing.assert_array_equal(batch.inputs[0], AUDIO)
     assert batch.present.tolist() == [[True, False]] * 24
     assert repairs == {"rows with no view 'photo', which the data lacks": 24}
@@ -62,7 +65,7 @@ def test_views_and_columns_are_matched_by_name():
 
 def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
     audio = np.array([[1, nan, nan], [nan, nan, nan]])
-    batch, repairs, _ = align(
+    batch, repairs = align(
         Dataset({"audio": ViewData(audio), "photo": ViewData(PHOTO[:2])}), DECODER
     )
     assert batch.inputs[0].tolist() == [[1, 9, 9], [0, 0, 0]]
@@ -75,14 +78,16 @@ def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
     ("view", "codes"),
     [
         (
-            ViewData(np.array([[1, 0], [1, 1], [1, 2]]), categories={1: ("2.0", "more", "x")}),
+            ViewData(
+                np.array([[1, 0], [1, 1], [1, 2]]), columns=categories({1: ("2.0", "more", "x")})
+            ),
             [0, 2, 1],
         ),
         (ViewData(np.array([[1, 4], [1, 2], [1, 3]])), [1, 0, 1]),
     ],
 )
 def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
-    batch, repairs, _ = align(Dataset({"car": view}), Decoder([DOORS], {}))
+    batch, repairs = align(Dataset({"car": view}), Decoder([DOORS], {}))
     assert batch.inputs[0][:, 1].tolist() == codes
     assert repairs == {"unknown categories in '2' of 'car' treated as empty cells": 1}
 
@@ -95,7 +100,7 @@ def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
         ({"photo": ViewData(PHOTO[:2], features=("red", "green"))}, "'blue'; it has 'green'"),
         ({"photo": ViewData(PHOTO[:2], "text")}, "expected numbers, got text"),
         (
-            {"photo": ViewData(np.zeros((2, 2)), categories={0: ("hot",)})},
+            {"photo": ViewData(np.zeros((2, 2)), columns=categories({0: ("hot",)}))},
             "'red': expected numbers",
         ),
         ({"photo": ViewData(np.array([[1, 1], [1, np.inf]]))}, r"row 102 .*id 'b'.*'blue'"),
@@ -127,7 +132,7 @@ def test_python_views_in_every_container():
 
 
 @pytest.mark.parametrize("X", [AUDIO, AUDIO.tolist(), [AUDIO], AUDIO.astype(object), list(AUDIO)])
-@pytest.mark.parametrize("known", [None, [ViewSpec(name="view1", width=3)]])
+@pytest.mark.parametrize("known", [None, [VectorView(name="view1", width=3)]])
 def test_a_single_matrix(X, known):
     for y in (LABELS, None):
         found = dataset_from_python(X, y, views=known).views["view1"]
@@ -172,7 +177,7 @@ def test_pieces_with_other_columns_are_not_joined():
 
 
 def test_importing_the_readers_loads_no_file_library():
-    code = "import sys, viewfuse.data.apply.datasets; print({'pyarrow', 'scipy', 'h5py'} & set(sys.modules))"
+    code = "import sys, viewfuse; print({'pyarrow', 'scipy', 'h5py'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -189,7 +194,7 @@ def test_frames_with_one_index_in_two_orders_are_refused():
 def test_a_frame_needs_no_flags():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame(AUDIO, columns=["low", "temp.max", "high"])
-    spec = ViewSpec(name="view1", width=3, features=tuple(frame))
+    spec = VectorView(name="view1", width=3, features=tuple(frame))
     for dataset in (dataset_from_python(frame), dataset_from_python(frame, views=[spec])):
         np.testing.assert_array_equal(dataset.views["view1"].values, AUDIO)
     with pytest.raises(DataError, match=r"'ring'.*too many for categories: drop or rename"):

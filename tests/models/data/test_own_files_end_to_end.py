@@ -15,7 +15,7 @@ from tests.support.server import serving
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
 from viewfuse.data.apply.datasets import align
-from viewfuse.data.layouts.python import dataset_from_python
+from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.errors import InputError
 from viewfuse_cli.main import build_app
 

@@ -9,12 +9,13 @@ import pytest
 
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import SettingsError
 from viewfuse.explain.explainer import Explainer
 from viewfuse.explain.features import Words
 from viewfuse.explain.ranking import FeatureRanking
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 
 FORMATS = Path(__file__).parents[2] / "formats"
 STORED = ["1/mgp", "1/etp", "2/mgp", "2/etp"]
@@ -125,7 +126,7 @@ def test_a_lone_word_is_all_the_evidence():
 
 
 def test_words_of_other_scripts_stay_whole():
-    words = Words(ViewSpec(name="t", kind="text", width=64), None, "हिन्दी don't 好吃!")
+    words = Words(TextView(name="t", width=64), None, "हिन्दी don't 好吃!")
     assert [words.describe(n)[0] for n in words.owners] == ["हिन्दी", "don't", "好", "吃", "!"]
 
 
@@ -155,7 +156,7 @@ def test_a_row_whose_only_flag_is_a_views_conflict_is_strange():
 
 
 def test_a_very_wide_view_is_searched_in_blocks_within_the_stated_cost():
-    spec, rows = ViewSpec(name="genes", width=6000), []
+    spec, rows = VectorView(name="genes", width=6000), []
     manifest = stored("1/mgp")[0].manifest.model_copy(update={"views": (spec,), "classes": (0, 1)})
     slopes = np.full(spec.width, 1e-4)
     slopes[[17, 5999]] = 2, -1

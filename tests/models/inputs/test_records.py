@@ -8,22 +8,25 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
+from tests.support.schema import categories
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.apply.records import RecordReader
 from viewfuse.errors import InputError
-from viewfuse.schema.index import ColumnIndex
+from viewfuse.schema.names import ColumnIndex
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 
-BODY = ViewSpec(
+BODY = VectorView(
     name="body",
     width=3,
     features=("mass", "colour", "ringed"),
-    categories={1: ("NA", "brown", "grey"), 2: ("False", "True")},
+    columns=categories({1: ("NA", "brown", "grey"), 2: ("False", "True")}),
     fill=(400.0, 1.0, 0.0),
     missing=("-999", "Lost"),
 )
-SONG = ViewSpec(name="song", width=2, features=("low", "mass"), fill=(0.5, 10.0))
-BARE = ViewSpec(name="bare", width=3, fill=(7.0, 8.0, 9.0))
+SONG = VectorView(name="song", width=2, features=("low", "mass"), fill=(0.5, 10.0))
+BARE = VectorView(name="bare", width=3, fill=(7.0, 8.0, 9.0))
 ROLES = ColumnRoles(label="species", id="ring no", group="site", unused=("remarks",))
 
 
@@ -161,8 +164,8 @@ def test_id_is_echoed_though_training_left_that_column_out():
 
 
 def test_a_view_may_bring_the_other_columns_of_its_table():
-    remark = ViewSpec(name="song.remark", kind="text", width=4, features=("remark",))
-    notes = ViewSpec(name="notes", kind="text", width=4, features=("comment",))
+    remark = TextView(name="song.remark", width=4, features=("remark",))
+    notes = TextView(name="notes", width=4, features=("comment",))
     columns = ColumnIndex((SONG, remark, notes), ROLES)
     own = {"ring no": 7, "remarks": "x", "low": 1, "remark": "loud"}
     for song in ({"song": own}, {f"song.{name}": cell for name, cell in own.items()}):

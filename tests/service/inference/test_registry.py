@@ -12,8 +12,9 @@ from tests.service.toy import ROW, random_rows, write_toy
 from tests.service.wire import PREDICT, assert_error, client_of, load, roughly, scrape, solo
 from tests.support.server import serving, wait_until
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import Probe, ViewSpec
+from viewfuse.artifact.manifest import Probe
 from viewfuse.artifact.store import GRAPH, write_artifact
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_service.inference.registry import Registry
 
 
@@ -130,7 +131,7 @@ def test_a_bad_artifact_leaves_the_old_one_serving_until_it_is_whole(live, tmp_p
 def test_a_link_may_be_pointed_at_a_model_with_other_views(live, tmp_path):
     root, _, client = live
     write_toy(tmp_path / "1")
-    other = {"views": (ViewSpec(name="z", width=1),), "example": {"z": [1]}, "classes": (0, 1)}
+    other = {"views": (VectorView(name="z", width=1),), "example": {"z": [1]}, "classes": (0, 1)}
     write_toy(tmp_path / "2", **other)
     for target, row in (("1", ROW), ("2", {"z": [1]})):
         (root / ".next").symlink_to(tmp_path / target)

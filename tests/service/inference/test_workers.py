@@ -7,9 +7,8 @@ import threading
 import pytest
 from PIL import Image
 
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.images import decode_images
 from viewfuse.schema.unpacking import unpacking
+from viewfuse.schema.views.image import ImageView
 from viewfuse_service.inference.workers import Workers
 
 LARGEST = 25_000_000
@@ -25,8 +24,8 @@ def workers():
 def lane_that_decodes(side):
     file = io.BytesIO()
     Image.new("1", (side, side)).save(file, "PNG")
-    spec = ViewSpec(name="photo", kind="image", width=4, image_shape=(2, 2, 1))
-    decode_images(spec, [file.getvalue()])
+    spec = ImageView(name="photo", width=4, image_shape=(2, 2, 1))
+    spec.decoder({})([file.getvalue()])
     return threading.current_thread().name.partition("_")[0]
 
 

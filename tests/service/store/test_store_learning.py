@@ -9,11 +9,11 @@ import pytest
 from tests.service.store.asking import PLAIN, STRANGE, Asker
 from tests.support.command import assert_refused, viewfuse
 from viewfuse import ViewfuseError
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Batch
 from viewfuse.data import read_dataset
 from viewfuse.data.apply.datasets import align
 from viewfuse.images import encode_image
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_cli.labelled import labelled
 from viewfuse_service.store import ranking
 from viewfuse_service.store.database import Database
@@ -23,7 +23,7 @@ from viewfuse_service.store.export import LabelledRows
 def test_a_sketch_keeps_the_distances_of_scaled_rows():
     values = np.random.default_rng(0).random((40, 300))
     units = 10.0 ** (np.arange(300) % 5)
-    spec = ViewSpec(name="v", width=300, low=[0] * 300, high=units.tolist())
+    spec = VectorView(name="v", width=300, low=[0] * 300, high=units.tolist())
     found = ranking.sketch([spec], Batch((values * units,), np.ones((40, 1), bool)))
     ratios = np.linalg.norm(np.diff(found, axis=0), axis=1) / np.diff(values, axis=0).std(axis=1)
     assert np.abs(ratios - 1).max() < 0.3

@@ -7,9 +7,9 @@ import pytest
 
 from tests.service.toy import ROW, VECTORS, random_rows
 from tests.service.wire import PREDICT, assert_error, roughly, solo
-from viewfuse.artifact.manifest import ColumnRoles
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.images import encode_image
+from viewfuse.schema.roles import ColumnRoles
 from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.schemas import ParseResponse, PredictResponse
 

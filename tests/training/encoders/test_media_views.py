@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
+from viewfuse.schema.tokens import TextDecoder
 
 from tests.support.media import illustrated
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.dataset import ViewData
 from viewfuse.errors import ArtifactError, DataError, InputError, SettingsError
-from viewfuse.schema.tokens import TextDecoder
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 

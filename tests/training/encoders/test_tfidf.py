@@ -9,16 +9,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 from tests.support.exported import assert_exports
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.artifact.store import STATE
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError, InputError
-from viewfuse.schema.terms import decode_terms, term_ids
+from viewfuse.schema.terms import term_ids
+from viewfuse.schema.views.text import TextView
 from viewfuse_training.encoders.tfidf import TermScores, cross_fitted_scores
 from viewfuse_training.pipeline import train, update
 from viewfuse_training.settings import Settings
 
-SPEC = ViewSpec(name="note", kind="text", width=60, encoder="tfidf")
+SPEC = TextView(name="note", width=60, encoder="tfidf")
 
 
 def corpus(rows, seed, classes=(0, 1, 2)):
@@ -35,7 +35,7 @@ def dataset(texts, labels):
 
 
 def ids_of(texts):
-    return torch.tensor(decode_terms(SPEC, texts)[0])
+    return torch.tensor(SPEC.decoder({})(texts)[0])
 
 
 def answers(trained, texts):
@@ -56,11 +56,11 @@ def test_the_ids_that_stored_models_depend_on():
 
 
 def test_blank_texts_are_missing_long_ones_are_cut_and_others_are_refused():
-    ids, present = decode_terms(SPEC, [None, " ", "\x00", " ".join(map(str, range(10**5)))])
+    ids, present = SPEC.decoder({})([None, " ", "\x00", " ".join(map(str, range(10**5)))])
     assert present.tolist() == [False, False, True, True]
     assert (ids > 0).sum(axis=1).tolist() == [0, 0, 0, SPEC.width]
     with pytest.raises(InputError, match="instance 1, view 'note'"):
-        decode_terms(SPEC, ["wren", 7])
+        SPEC.decoder({})(["wren", 7])
 
 
 def test_the_scores_are_those_of_scikit_learns_tfidf_and_ridge():

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
+from viewfuse.schema.tokens import TextDecoder
 
 from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.media import captions, pictures
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.errors import TrainingError
-from viewfuse.schema.tokens import TextDecoder
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.encoders.convolutional import Pixels
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import learn_tokenizer
@@ -22,7 +23,7 @@ from viewfuse_training.settings import Settings
 
 def encoder_for(name, example):
     torch.manual_seed(0)
-    return build_encoder(ViewSpec(name="v", width=1, encoder=name), example)
+    return build_encoder(VectorView(name="v", width=1, encoder=name), example)
 
 
 def rows_for(name, count):
@@ -31,7 +32,7 @@ def rows_for(name, count):
         values = pictures(labels, draws, side=6)
     elif TRAINABLE[name].kind == "text":
         texts = captions(labels, draws)
-        spec = ViewSpec(name="v", kind="text", width=12)
+        spec = TextView(name="v", width=12)
         values = TextDecoder(spec, learn_tokenizer(texts))(texts)[0]
     else:  # Rings around one centre, which no linear map tells apart.
         angle = draws.uniform(0, 2 * np.pi, count)

@@ -1,18 +1,21 @@
 import numpy as np
 import pytest
 
-from viewfuse.artifact.manifest import ViewSpec
+from tests.support.schema import categories
 from viewfuse.batch import Batch
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.evaluation.damage.faults import FAULTS, UNIT_FACTORS
 from viewfuse_training.evaluation.protocols import Protocols
 
 ROWS = 300
 VIEWS = (
-    ViewSpec(name="left", width=3),
-    ViewSpec(name="right", width=3),
-    ViewSpec(name="form", width=3, categories={1: ("a", "b", "c")}),
-    ViewSpec(name="photo", kind="image", width=4, image_shape=(2, 2, 1)),
-    ViewSpec(name="note", kind="text", width=3),
+    VectorView(name="left", width=3),
+    VectorView(name="right", width=3),
+    VectorView(name="form", width=3, columns=categories({1: ("a", "b", "c")})),
+    ImageView(name="photo", width=4, image_shape=(2, 2, 1)),
+    TextView(name="note", width=3),
 )
 
 
@@ -92,7 +95,7 @@ def test_swapped_views_trade_their_values():
 
 
 def test_either_of_its_own_flags_names_a_view_and_a_fault_that_no_row_can_have_is_left_out():
-    views = [ViewSpec(name="a", width=1), ViewSpec(name="b", width=2)]
+    views = [VectorView(name="a", width=1), VectorView(name="b", width=2)]
     batch = Batch((np.ones((200, 1)), np.ones((200, 2))), np.ones((200, 2), dtype=bool))
 
     def model(batch):

@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from tests.support.schema import categories
 from tests.support.scored import scored_rows
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data import ReadOptions
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.evaluation.figures import (
     class_findings,
     detection_figures,
@@ -148,7 +149,11 @@ def test_the_least_accurate_slice_comes_first():
 def test_a_models_own_feature_can_slice_its_rows(tmp_path, dotted):
     header = "person.sex,person.age" if dotted else "sex,age"
     (path := tmp_path / "rows.csv").write_text(f"{header},label\nm,7,a\nf,0.1,b\nm,,a\n")
-    views = (ViewSpec(name="person", width=2, features=("sex", "age"), categories={0: ("f", "m")}),)
+    views = (
+        VectorView(
+            name="person", width=2, features=("sex", "age"), columns=categories({0: ("f", "m")})
+        ),
+    )
     for column, cells in (("person.sex", ["m", "f", "m"]), ("Age", ["7", "0.1", "(empty)"])):
         found = read_slices(path, column, ReadOptions(), views=views)
         assert [found.names[position] for position in found.positions] == cells

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from viewfuse.artifact.manifest import ViewSpec
+from tests.support.schema import categories
 from viewfuse.batch import Batch
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.text import TextView
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.evaluation.damage.perturbations import add_noise, drop_views, make_conflict
 from viewfuse_training.evaluation.protocols import Protocols
 
@@ -19,7 +22,7 @@ def one_hot_rows(views, rows=400, present=None):
     labels = np.arange(rows) % CLASSES
     present = np.ones((rows, views), dtype=bool) if present is None else present
     specs = [
-        ViewSpec(name=f"v{view}", width=CLASSES, low=(0,) * CLASSES, high=(1,) * CLASSES)
+        VectorView(name=f"v{view}", width=CLASSES, low=(0,) * CLASSES, high=(1,) * CLASSES)
         for view in range(views)
     ]
     inputs = tuple(np.eye(CLASSES)[labels] * column[:, None] for column in present.T)
@@ -53,7 +56,7 @@ def noisy_view(spec, values, level):
 
 
 def test_noise_follows_each_training_range_and_is_not_clipped():
-    spec = ViewSpec(name="v", width=3, low=(0, 1e6, 7), high=(1, 1e6 + 50, 7))
+    spec = VectorView(name="v", width=3, low=(0, 1e6, 7), high=(1, 1e6 + 50, 7))
     clean = np.tile([0.5, 1e6, 7], (20_000, 1))
     noise = noisy_view(spec, clean, 2.0) - clean
     assert noise.std(axis=0) == pytest.approx([2, 100, 0], rel=0.03)
@@ -61,14 +64,16 @@ def test_noise_follows_each_training_range_and_is_not_clipped():
 
 
 def test_noise_keeps_categories_valid():
-    spec = ViewSpec(name="v", width=1, low=(0,), high=(3,), categories={0: tuple("abcd")})
+    spec = VectorView(
+        name="v", width=1, low=(0,), high=(3,), columns=categories({0: tuple("abcd")})
+    )
     noisy = noisy_view(spec, np.zeros((20_000, 1)), 0.4)
     assert set(noisy.ravel()) == {0, 1, 2, 3}
     assert (noisy != 0).mean() == pytest.approx(0.4 * 3 / 4, abs=0.02)
 
 
 def test_noise_keeps_images_valid():
-    spec = ViewSpec(name="v", kind="image", width=48, image_shape=(4, 4, 3))
+    spec = ImageView(name="v", width=48, image_shape=(4, 4, 3))
     grey = np.full((200, 4, 4, 3), 128, dtype=np.uint8)
     assert noisy_view(spec, grey, 0.1).std() == pytest.approx(25.5, rel=0.05)
     strong = noisy_view(spec, grey, 10)
@@ -77,7 +82,7 @@ def test_noise_keeps_images_valid():
 
 
 def test_noise_keeps_the_padding_and_frame_of_texts():
-    spec = ViewSpec(name="v", kind="text", width=5)
+    spec = TextView(name="v", width=5)
     texts = np.array([[101, 7, 8, 9, 102], [101, 5, 102, -1, -1]] * 100)
     noisy, words = noisy_view(spec, texts, 1.0), (texts >= 0) & (texts < 100)
     assert np.array_equal(noisy[~words], texts[~words])

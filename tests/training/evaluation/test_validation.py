@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.support.schema import categories
 from tests.support.synthetic import blobs
 from viewfuse import Predictor
 from viewfuse.data.dataset import Dataset, ViewData
@@ -77,7 +78,9 @@ def test_the_baseline_learns_from_each_kind_of_column_and_never_from_its_own_fol
     codes = np.arange(120) % 3
     view = {
         "number": ViewData(np.where(np.arange(120) == 5, np.nan, 1e-6 * (codes == 1))[:, None]),
-        "category": ViewData(codes[:, None].astype(float), categories={0: ("a", "b", "c")}),
+        "category": ViewData(
+            codes[:, None].astype(float), columns=categories({0: ("a", "b", "c")})
+        ),
         "text": ViewData(np.array(["aa", "bb", None], dtype=object)[codes], "text"),
     }[kind]
     held, truth = np.split(np.arange(120), 4), (codes == 1).astype(int)

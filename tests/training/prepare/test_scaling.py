@@ -9,7 +9,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 from tests.support.preparing import prepared_with_messages
 from tests.support.synthetic import arrays, blobs, dataset_of
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.prepare import sparse
 from viewfuse_training.prepare.scaler import Scaler, vector_stem
 from viewfuse_training.prepare.unseen import unseen_features
@@ -41,15 +41,15 @@ def test_a_constant_or_empty_column_has_no_effect_and_is_named(seen):
 
 
 def test_a_spec_of_format_1_keeps_the_scale_of_a_constant_column():
-    spec = ViewSpec(name="a", width=2, low=(0, 5), high=(0, 5))
+    spec = VectorView(name="a", width=2, low=(0, 5), high=(0, 5))
     assert Scaler(spec)(torch.tensor([[3.0, 15.0]])).tolist() == [[3, 2]]
 
 
 def test_views_scaled_together_are_scaled_as_alone():
     categories = {0: ("x", "y", "z")}
     specs = [
-        ViewSpec(name="a", width=2, low=(0, -9), high=(2, 4), categories=categories),
-        ViewSpec(name="b", width=2, low=(1, 3), high=(1e4, 3), bulk={0: (1, 5)}, unused=(1,)),
+        VectorView(name="a", width=2, low=(0, -9), high=(2, 4), columns=categories(categories)),
+        VectorView(name="b", width=2, low=(1, 3), high=(1e4, 3), bulk={0: (1, 5)}, unused=(1,)),
     ]
     raw = torch.tensor([[1, 4, 1e4, 8], [2, -9, 1, 3]], dtype=torch.float64)
     expected = torch.tensor([[1.0, 0, 1, 0, 1, 0], [0, 0, 0, 1, 0, 0]])

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Calibration, Label
+from viewfuse.artifact.manifest import Calibration
+from viewfuse.schema.record import Label
 from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
 from viewfuse_training.calibration.policy import NEVER, Wishes, decide

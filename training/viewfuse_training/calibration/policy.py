@@ -14,9 +14,9 @@ import torch
 from scipy.special import betaincinv, stdtrit
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.errors import SettingsError
+from viewfuse.schema.record import Label
 from viewfuse.schema.spelling import match_spellings
 from viewfuse_training.settings import Settings
 

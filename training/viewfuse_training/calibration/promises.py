@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Label
+from viewfuse.schema.record import Label
 from viewfuse_training.calibration.policy import CONFIDENCE, Decision, Wishes
 from viewfuse_training.calibration.sets import (
     distinct_counts,

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import ViewKind, ViewSpec
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.text import TextView
 from viewfuse_training.encoders.checkpoint import POOLING, PREPROCESSOR, ModelFiles
 from viewfuse_training.encoders.tokens import trim_padding
 
@@ -116,7 +117,7 @@ def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
     rows = torch.ones(1, *spec.shape, dtype=getattr(torch, spec.dtype))
     with checkpoint.loading(f"cannot encode {spec.kind}s of shape {spec.shape}"), torch.no_grad():
         stem: nn.Module
-        if spec.kind == "image":
+        if not isinstance(spec, TextView):
             stem = ImageStem(network, checkpoint.json(PREPROCESSOR))
         else:
             # Format 1 knew only these two, and an update must make the features that it stored.
@@ -126,7 +127,7 @@ def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
     return stem
 
 
-def check_kind(checkpoint: ModelFiles, kind: ViewKind) -> None:
+def check_kind(checkpoint: ModelFiles, kind: str) -> None:
     if kind == "image" and not checkpoint.json(PREPROCESSOR):
         raise checkpoint.refusal(f"is no image model: it has no {PREPROCESSOR}")
     if kind == "text" and "vocab_size" not in checkpoint.json("config.json"):

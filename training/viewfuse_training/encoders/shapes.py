@@ -6,7 +6,7 @@ from statistics import median_low
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, placed
 from viewfuse.images import opened, upright
 
 LONGEST_SIDE = 64
@@ -19,7 +19,7 @@ def choose_shape(name: str, images: Array, side: int | None) -> tuple[int, int, 
     rows = [row for row, image in enumerate(images) if _is_given(image)]
     sizes, channels = [], 1
     for row in rows[:: max(1, math.ceil(len(rows) / _IMAGES_SEEN))]:
-        with opened(name, row, images[row]) as image:
+        with placed(row=row, view=name), opened(images[row]) as image:
             if image is not None:
                 pixels = np.atleast_3d(np.asarray(upright(image)))
                 sizes.append(pixels.shape[:2])

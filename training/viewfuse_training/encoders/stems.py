@@ -2,15 +2,18 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from viewfuse.artifact.manifest import ViewKind, ViewSpec
 from viewfuse.batch import Array
 from viewfuse.data.dataset import ViewData
-from viewfuse.errors import DataError, SettingsError
+from viewfuse.errors import DataError, SettingsError, placed
 from viewfuse.schema.terms import TERMS_PER_WORD, term_ids
-from viewfuse.schema.tokens import check_text
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.text import TextView, leading_text
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.encoders import pretrained
 from viewfuse_training.encoders.checkpoint import ModelFiles
 from viewfuse_training.encoders.settings import EncoderSettings
@@ -19,8 +22,6 @@ from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE
 from viewfuse_training.prepare.scaler import vector_stem
 
-DEFAULTS = {"image": "lenet5", "text": "tfidf"}
-"""They need no download."""
 NETWORK_TOKENS, TFIDF_WORDS = 128, 512
 """Where a text is cut unless the settings say. A word costs `tfidf` far less than a network."""
 
@@ -28,30 +29,52 @@ NETWORK_TOKENS, TFIDF_WORDS = 128, 512
 def describe_media(
     name: str, position: int, sample: ViewData, settings: EncoderSettings
 ) -> tuple[ViewSpec, dict[str, bytes]]:
-    """The spec of an image or text view, and its files by role (`tokenizer{position}.json`)."""
-    encoder = settings.views.get(name, DEFAULTS[sample.kind])
+    """The spec of a view that an encoder reads, and its files by role."""
+    default, describe = MEDIA[sample.kind]
+    encoder = settings.views.get(name, default)
     checkpoint = _find_checkpoint(name, sample.kind, encoder)
-    shape, role, files = None, None, {}
-    if sample.kind == "image":
-        shape = _image_shape(name, sample.values, settings.image_size, checkpoint)
-        width = math.prod(shape)
-    elif encoder == "tfidf":
-        width = _terms_width(name, sample.values, settings.max_tokens or TFIDF_WORDS)
-    else:
-        role, tokens = f"tokenizer{position}.json", settings.max_tokens or NETWORK_TOKENS
-        files[role], width = _tokenizer(name, sample.values, tokens, checkpoint)
-    spec = ViewSpec(
-        name=name,
-        kind=sample.kind,
-        width=width,
-        image_shape=shape,
-        tokenizer=role,
-        encoder=encoder,
-        encoder_sha256=checkpoint.digest() if checkpoint else None,
-        encoder_revision=checkpoint.commit if checkpoint else None,
-        pooling=pretrained.read_pooling(checkpoint) if checkpoint and role else None,
-    )
-    return spec, files
+    fields = {
+        "name": name,
+        "missing": sample.missing,
+        "encoder": encoder,
+        "encoder_sha256": checkpoint.digest() if checkpoint else None,
+        "encoder_revision": checkpoint.commit if checkpoint else None,
+    }
+    return describe(fields, position, sample.values, settings, checkpoint)
+
+
+def _describe_image(
+    fields: dict[str, Any],
+    _: int,
+    images: Array,
+    settings: EncoderSettings,
+    checkpoint: ModelFiles | None,
+) -> tuple[ViewSpec, dict[str, bytes]]:
+    shape = choose_shape(fields["name"], images, settings.image_size)
+    if checkpoint:
+        side = settings.image_size or pretrained.native_side(checkpoint)
+        shape = side, side, shape[2]
+    return ImageView(**fields, width=math.prod(shape), image_shape=shape), {}
+
+
+def _describe_text(
+    fields: dict[str, Any],
+    position: int,
+    values: Array,
+    settings: EncoderSettings,
+    checkpoint: ModelFiles | None,
+) -> tuple[ViewSpec, dict[str, bytes]]:
+    if fields["encoder"] == "tfidf":
+        width = _terms_width(fields["name"], values, settings.max_tokens or TFIDF_WORDS)
+        return TextView(**fields, width=width), {}
+    role, tokens = f"tokenizer{position}.json", settings.max_tokens or NETWORK_TOKENS
+    tokenizer, width = _tokenizer(fields["name"], values, tokens, checkpoint)
+    pooling = checkpoint and pretrained.read_pooling(checkpoint)
+    return TextView(**fields, width=width, tokenizer=role, pooling=pooling), {role: tokenizer}
+
+
+MEDIA = {"image": ("lenet5", _describe_image), "text": ("tfidf", _describe_text)}
+"""Each kind's default encoder, which needs no download, and what makes its spec from a sample."""
 
 
 def build_stem(spec: ViewSpec) -> nn.Module:
@@ -64,11 +87,11 @@ def build_stem(spec: ViewSpec) -> nn.Module:
         checkpoint = _find_checkpoint(spec.name, spec.kind, spec.encoder, spec.encoder_revision)
         if checkpoint:
             return pretrained.pretrained_stem(spec, checkpoint)
-    return vector_stem(spec) if spec.kind == "vector" else nn.Identity()
+    return vector_stem(spec) if isinstance(spec, VectorView) else nn.Identity()
 
 
 def _find_checkpoint(
-    view: str, kind: ViewKind, encoder: str, commit: str | None = None
+    view: str, kind: str, encoder: str, commit: str | None = None
 ) -> ModelFiles | None:
     """None for an encoder that is trained from scratch. One that does not suit is refused."""
     own = {"tfidf": "text"} | {name: trainable.kind for name, trainable in TRAINABLE.items()}
@@ -89,16 +112,6 @@ def _find_checkpoint(
     )
 
 
-def _image_shape(
-    view: str, images: Array, side: int | None, checkpoint: ModelFiles | None
-) -> tuple[int, int, int]:
-    shape = choose_shape(view, images, side)
-    if checkpoint is None:
-        return shape
-    side = side or pretrained.native_side(checkpoint)
-    return side, side, shape[2]
-
-
 def _tokenizer(
     view: str, values: Array, tokens: int, checkpoint: ModelFiles | None
 ) -> tuple[bytes, int]:
@@ -117,7 +130,8 @@ def _terms_width(view: str, values: Array, words: int) -> int:
 
 
 def _texts(view: str, values: Array, tokens: int) -> list[str]:
-    texts = [check_text(view, row, value, tokens) for row, value in enumerate(values)]
+    with placed(view=view):
+        texts = [leading_text(value, tokens) for value in values]
     if not any(texts):
         raise DataError(f"view '{view}' has no text in any row", code="empty_view")
     return texts

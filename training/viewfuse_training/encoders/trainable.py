@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from viewfuse.artifact.manifest import ViewKind, ViewSpec
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.encoders.convolutional import LeNet5, ResNet18
 from viewfuse_training.encoders.dense import MLP, ResidualNetwork
 from viewfuse_training.encoders.encoder import Encoder
@@ -14,7 +14,7 @@ from viewfuse_training.encoders.settings import EncoderSettings
 
 
 class Trainable(NamedTuple):
-    kind: ViewKind
+    kind: str
     build: Callable[[Tensor, EncoderSettings], Encoder]
 
 

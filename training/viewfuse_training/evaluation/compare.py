@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
 from viewfuse_training.evaluation.answers import true_class_chance
 from viewfuse_training.evaluation.intervals import Change, Jackknife
 from viewfuse_training.evaluation.scan import labels_of, read_pieces, some

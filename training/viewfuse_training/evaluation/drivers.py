@@ -32,7 +32,7 @@ class Drivers:
         columns = {"present": batch.present}
         for view, spec in enumerate(self._predictor.manifest.views):
             columns[f"view {view}"] = batch.inputs[view]
-            if spec.kind == "text":
+            if spec.cell_type == "string" and not spec.has_columns:
                 texts = batch.originals.get(spec.name, [None] * len(batch))
                 columns[f"text {spec.name}"] = np.array(texts, dtype=object)
         self._sample.add({name: values[chosen] for name, values in columns.items()})

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
+from viewfuse.schema.record import Label
 from viewfuse_training.evaluation.answers import ScoredRows, true_class_chance
 from viewfuse_training.evaluation.intervals import Estimate, Figures, Jackknife, ratio
 from viewfuse_training.evaluation.metrics import BINS, Outputs, confidence_bins

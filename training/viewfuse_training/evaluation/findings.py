@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from viewfuse.artifact.manifest import Calibration, Label
+from viewfuse.artifact.manifest import Calibration
+from viewfuse.schema.record import Label
 from viewfuse_training.evaluation.figures import KEPT_SHARES, ClassFindings, SliceFindings
 from viewfuse_training.evaluation.intervals import Change, Figures
 from viewfuse_training.evaluation.metrics import AnswerMetrics

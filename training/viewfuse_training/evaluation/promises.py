@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Calibration, Label, Manifest
+from viewfuse.artifact.manifest import Calibration, Manifest
 from viewfuse.batch import Array
 from viewfuse.explain.explainer import class_prior
+from viewfuse.schema.record import Label
 from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.intervals import Jackknife
 

@@ -9,8 +9,8 @@ from math import comb
 import numpy as np
 from numpy.random import Generator
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array, Batch
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.damage import perturbations
 from viewfuse_training.evaluation.damage.faults import FAULTS

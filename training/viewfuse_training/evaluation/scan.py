@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import Label, ViewSpec
 from viewfuse.batch import Array, Batch
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse.scoring.chunks import decode_chunks, piece_rows
 from viewfuse_training.evaluation.answers import ScoredRows
 from viewfuse_training.evaluation.figures import detection_figures

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.batch import Array
 from viewfuse.data import Purpose, ReadOptions, open_source
 from viewfuse.data.dataset import Dataset
 from viewfuse.errors import DataError
+from viewfuse.schema.cells import cell_text
+from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import fold
+from viewfuse.schema.views.base import ViewSpec
 
 MOST_SLICES = 30
 """More would not be read. Numbers are then cut into quarters, and rare words are put together."""
@@ -42,7 +44,7 @@ def read_slices(
         source = open_source(path, options, purpose=purpose, views=views, columns=columns)
         for chunk in source.chunks():
             if (cells := cells_of(chunk)) is None:
-                raise DataError(f"{path} has no column {column!r}")
+                raise DataError(f"{path} has no column {column!r} for --by")
             words, index = np.unique(cells.astype(str), return_inverse=True)
             codes = [known.setdefault(word, len(known)) for word in words.tolist()]
             positions.append(np.array(codes, dtype=np.int32)[index])
@@ -50,13 +52,10 @@ def read_slices(
 
     if fold(column) == fold(options.label or (columns and columns.label) or "label"):
         return read(options, lambda chunk: chunk.labels)
-    try:
-        return read(replace(options, group=column), lambda chunk: chunk.groups)
-    except DataError as error:
-        # A column that is read as groups leaves its view, and a model cannot do without it.
-        with suppress(DataError):
-            return read(options, partial(_feature_cells, column))
-        raise DataError(f"--by: {error}".replace("--group", "--by"), code=error.code) from error
+    with suppress(DataError):
+        return read(options, partial(_feature_cells, column))
+    grouped = replace(options, group=column)
+    return read(grouped, lambda chunk: chunk.groups)
 
 
 def _feature_cells(column: str, rows: Dataset) -> Array | None:
@@ -71,11 +70,7 @@ def _feature_cells(column: str, rows: Dataset) -> Array | None:
         return None
     view, place = named[0]
     values, index = np.unique(view.values[:, place], return_inverse=True)
-    names = view.categories.get(place)
-    words = (
-        "" if np.isnan(value) else names[int(value)] if names else str(value).removesuffix(".0")
-        for value in values
-    )
+    words = (cell_text(view.column(place).show(value)) or "" for value in values.tolist())
     return np.array(list(words))[index]
 
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.scaler import Scaler
 
@@ -41,7 +42,7 @@ class Faintness(nn.Module):
         zeros, columns = [], []
         for view, spec in enumerate(views):
             seen = sample.features[view][sample.present[:, view] > 0].cpu()
-            if spec.kind != "vector" or spec.encoder or spec.sparse or not len(seen):
+            if not isinstance(spec, VectorView) or spec.encoder or spec.sparse or not len(seen):
                 continue
             zero = Scaler(spec)(torch.zeros(1, spec.width, dtype=torch.float64))[0]
             # The scaler puts the numbers first, and the categories after them.

@@ -13,10 +13,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
 from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import equal_by_chance, first_equal

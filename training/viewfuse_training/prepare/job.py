@@ -8,12 +8,14 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from viewfuse.artifact.manifest import Label, ViewSpec
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import Runner, run_here
 from viewfuse_training.devices import training_device
@@ -83,7 +85,8 @@ def prepare(
     for repair, count in repairs.items():
         progress.repaired(f"{count:,} {repair}")
     for spec in () if known else decoder.views:
-        report_scaling(spec, progress)
+        if isinstance(spec, VectorView):
+            report_scaling(spec, progress)
 
     old = known.sample if known else None
     duplicates, keys = find_duplicates(sample, old)
@@ -130,10 +133,7 @@ def _with_enough_sampled(sample: Rows, old: Rows | None, progress: Progress) -> 
 
 
 def _decoder(sample: Dataset, settings: Settings) -> Decoder:
-    """It remembers how the cells were read, so that later rows are read alike."""
-    specs, files = infer_specs(sample, settings.encoders)
-    learnt = {n: {"missing": v.missing, "decimal": v.decimal} for n, v in sample.views.items()}
-    return Decoder([s.model_copy(update=learnt[s.name]) for s in specs], files, sample.columns)
+    return Decoder(*infer_specs(sample, settings.encoders), sample.columns)
 
 
 def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
@@ -147,6 +147,8 @@ def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
         return tuple(labels)
     positions = class_positions(normalise_labels(labels), known.classes)
     new = [label for label, position in zip(labels, positions, strict=True) if position < 0]
+    if new and isinstance(known.classes[0], bool):
+        raise DataError(f"the model's classes are true and false, and these are not: {new[:5]}")
     if isinstance(known.classes[0], str):
         return (*known.classes, *map(str, new))
     try:
@@ -159,9 +161,9 @@ def _classes(labels: list[Label], known: Known | None) -> tuple[Label, ...]:
 
 def _summary(rows: int, views: tuple[ViewSpec, ...], counts: dict[Label, int]) -> str:
     def size(spec: ViewSpec) -> str:
-        if spec.kind == "vector":
+        if spec.has_columns:
             return str(spec.width)
-        shape = "×".join(map(str, spec.image_shape or ()))
+        shape = "×".join(map(str, spec.shape)) * (len(spec.shape) > 1)
         return " ".join(filter(None, (shape, spec.kind))) + f", {spec.encoder}"
 
     listed = [f"{label} ({count:,})" for label, count in list(counts.items())[:20]]

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Part
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
 from viewfuse.scoring.chunks import Decoded, decode_chunks, piece_rows
 from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.job import Rows
@@ -97,7 +97,7 @@ class Preprocessor:
     @torch.no_grad()
     def _through_stem(self, view: int, values: Array, progress: Progress) -> Tensor:
         spec, stem = self.decoder.views[view], self.stems[view]
-        if spec.kind == "vector":
+        if spec.has_columns:
             return stem(torch.tensor(values))
         stem.to(self.device)
         pieces = [

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.source import Part, Source
 from viewfuse.errors import DataError
+from viewfuse.schema.record import Label
 from viewfuse.scoring.runner import Runner
 
 RARE_ROWS = 16

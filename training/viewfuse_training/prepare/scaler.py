@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from viewfuse.artifact.manifest import SparseScale, ViewSpec
+from viewfuse.schema.scaling import SparseScale
+from viewfuse.schema.views.vector import VectorView
 
 LIMIT = 1e4
 """Scaled values stop here: far enough to look strange, and near enough to square in float32."""
@@ -23,13 +24,14 @@ class Scaler(nn.Module):
     An unused feature is always 0. Several views can be scaled in one pass, side by side.
     """
 
+    fill: Tensor
     low: Tensor
     gain: Tensor
     log_gain: Tensor
     columns: Tensor
     codes: Tensor
 
-    def __init__(self, *specs: ViewSpec) -> None:
+    def __init__(self, *specs: VectorView) -> None:
         super().__init__()
         self.specs, self.widths = specs, list[int]()
         sources, start = list[tuple[int, int]](), 0
@@ -42,6 +44,8 @@ class Scaler(nn.Module):
         low, gain, log_gain = map(torch.cat, zip(*map(_coefficients, specs), strict=True))
         columns, codes = torch.tensor(sources).T.contiguous()
         self.has_categories, self.has_extremes = bool((codes >= 0).any()), bool(log_gain.any())
+        fills = [value for spec in specs for value in spec.fill or [0.0] * spec.width]
+        self.register_buffer("fill", torch.tensor(fills, dtype=torch.float64))
         self.register_buffer("low", low)
         self.register_buffer("gain", gain)
         self.register_buffer("log_gain", log_gain)
@@ -49,7 +53,7 @@ class Scaler(nn.Module):
         self.register_buffer("codes", codes.float())
 
     def forward(self, raw: Tensor) -> Tensor:
-        scaled = ((raw - self.low) * self.gain).float()
+        scaled = ((torch.where(raw == raw, raw, self.fill) - self.low) * self.gain).float()
         if self.has_extremes:
             scaled = torch.where(self.log_gain > 0, _compressed(scaled) * self.log_gain, scaled)
         scaled = scaled.clamp(-LIMIT, LIMIT)
@@ -76,6 +80,7 @@ class SparseScaler(nn.Module):
         self.register_buffer("gains", torch.tensor(scale.gains, dtype=torch.float64))
 
     def forward(self, raw: Tensor) -> Tensor:
+        raw = torch.where(raw == raw, raw, 0.0)
         scaled = (
             (raw.index_select(1, self.columns) * self.gains).float().clamp(-(LIMIT**2), LIMIT**2)
         )
@@ -87,11 +92,11 @@ def direction_and_length(roots: Tensor) -> Tensor:
     return torch.cat([roots / (length + 1e-10), LENGTH_WEIGHT * (length + 1).log()], dim=1)
 
 
-def vector_stem(spec: ViewSpec) -> nn.Module:
+def vector_stem(spec: VectorView) -> nn.Module:
     return SparseScaler(spec.sparse) if spec.sparse else Scaler(spec)
 
 
-def _coefficients(spec: ViewSpec) -> tuple[Tensor, Tensor, Tensor]:
+def _coefficients(spec: VectorView) -> tuple[Tensor, Tensor, Tensor]:
     """Each column's offset and gain, and its gain after compression, which is 0 without that."""
     low, high = np.array(spec.low), np.array(spec.high)
     for column, ends in spec.bulk.items():

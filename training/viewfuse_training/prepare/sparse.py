@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from viewfuse.artifact.manifest import SparseScale
 from viewfuse.batch import Array
+from viewfuse.schema.scaling import SparseScale
 
 SPARSE_SHARE = 0.2
 """A view is sparse if at most this share of the cells of its varying columns is not 0."""

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError, SettingsError
-from viewfuse.schema.vectors import LARGEST
+from viewfuse.schema.columns.number import LARGEST
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
 from viewfuse_training.prepare.sparse import sparse_scale
@@ -35,7 +36,7 @@ def infer_specs(
             raise SettingsError(
                 f"an encoder is set for '{name}', and the views are {', '.join(sample.views)}"
             )
-    specs, files = [], {}
+    specs, files = list[ViewSpec](), {}
     for position, (name, view) in enumerate(sample.views.items()):
         if view.kind == "vector":
             specs.append(_vector_spec(name, view, settings.views.get(name)))
@@ -46,7 +47,7 @@ def infer_specs(
     return specs, files
 
 
-def _vector_spec(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
+def _vector_spec(name: str, view: ViewData, encoder: str | None) -> VectorView:
     shape = view.values.shape
     if len(shape) != 2 or not shape[1]:
         raise DataError(f"view '{name}': expected rows × features, got shape {shape}")
@@ -66,11 +67,13 @@ def _vector_spec(name: str, view: ViewData, encoder: str | None) -> ViewSpec:
     own_ranges = view.categories or encoder
     sparse = None if own_ranges else sparse_scale(nonzero, sizes, varies, int(filled.max()))
     numbers = [] if sparse else np.flatnonzero(varies).tolist()
-    return ViewSpec(
+    return VectorView(
         name=name,
         width=shape[1],
         features=view.features,
-        categories=view.categories,
+        columns=view.columns,
+        missing=view.missing,
+        decimal=view.decimal,
         fill=fill.tolist(),
         low=low.tolist(),
         high=high.tolist(),
@@ -122,7 +125,7 @@ def _bulk(column: Array) -> tuple[float, float] | None:
     return (low, high) if distinct[-1] - distinct[0] > EXTREME_RATIO * (high - low) else None
 
 
-def report_scaling(spec: ViewSpec, progress: Progress) -> None:
+def report_scaling(spec: VectorView, progress: Progress) -> None:
     """Say what the scaling does to a view, where that is more than dividing by its ranges."""
     if spec.bulk:
         progress.repaired(_extremes_note(spec))
@@ -143,7 +146,7 @@ def report_scaling(spec: ViewSpec, progress: Progress) -> None:
         )
 
 
-def _extremes_note(spec: ViewSpec) -> str:
+def _extremes_note(spec: VectorView) -> str:
     column, (low, high) = next(iter(spec.bulk.items()))
     ends = (spec.low or ())[column], (spec.high or ())[column]
     extreme = max(ends, key=lambda end: abs(end - low))

@@ -7,12 +7,12 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.artifact.manifest import Label
 from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.names import bare
+from viewfuse.schema.record import Label
 from viewfuse_training.progress import Progress
 
 ALIKE_SPELLING = 0.85

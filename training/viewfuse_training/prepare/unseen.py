@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.scaler import LENGTH_WEIGHT, LIMIT, direction_and_length
 
@@ -22,7 +23,7 @@ def unseen_features(sample: Rows, views: Sequence[ViewSpec]) -> list[Tensor]:
     result = []
     for spec, features, has in zip(views, sample.features, sample.present.T > 0, strict=True):
         groups = sample.groups[has].unique(return_inverse=True)[1]
-        if spec.kind == "vector" and spec.encoder is None and groups.any():
+        if isinstance(spec, VectorView) and spec.encoder is None and groups.any():
             own = features[has]
             if spec.sparse:
                 own = _without_own_words(own, groups, spec.sparse.fewest_rows)

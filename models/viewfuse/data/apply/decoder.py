@@ -1,23 +1,21 @@
-"""Turn what a caller gives into a checked `Batch`."""
+"""Apply a schema: from each view's values to a checked `Batch`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.frames import as_rows, check_row_order
 from viewfuse.errors import InputError
-from viewfuse.schema.vectors import decode_vectors
-
-ViewDecoder = Callable[..., tuple[Array, Array]]
-"""From one value per row (None where missing) to the graph input and the rows that are present."""
+from viewfuse.schema.names import ColumnIndex
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views.base import Faults, ViewSpec
 
 
 class Decoder:
-    """Checks and decodes the views of one model. `files` holds its tokenizers, by role."""
+    """The schema of one model, ready to read rows. `files` has those that its views need."""
 
     def __init__(
         self,
@@ -26,39 +24,30 @@ class Decoder:
         columns: ColumnRoles | None = None,
     ) -> None:
         self.views = tuple(views)
-        self.files = dict(files)
+        self.files = {role: files[role] for spec in views for role in spec.files}
         self.columns = columns or ColumnRoles()
-        self.by_view = {spec.name: _view_decoder(spec, files) for spec in views}
+        self.by_view = {spec.name: spec.decoder(files) for spec in views}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (self.views, self.files, self.columns)
 
-    def from_views(self, views: Mapping[str, Any]) -> Batch:
-        """A batch from one array or list per view. A view that is left out or None is missing."""
-        if not isinstance(views, Mapping):
-            raise InputError(
-                f"expected a dict of views ({self._names}), got {type(views).__name__}",
-                code="wrong_type",
-            )
-        self._check_names(views, "")
-        check_row_order(views)
-        decoded = {
-            spec.name: self.by_view[spec.name](as_rows(spec.name, views[spec.name], spec.features))
-            for spec in self.views
-            if views.get(spec.name) is not None
-        }
-        return self.assemble(decoded)
+    @cached_property
+    def index(self) -> ColumnIndex:
+        return ColumnIndex(self.views, self.columns)
 
-    def from_instances(self, instances: Sequence[Mapping[str, Any]]) -> Batch:
-        """A batch from one dict of views per row, as in an HTTP request."""
-        for index, instance in enumerate(instances):
-            self._check_names(instance, f"instance {index}: ")
-        return self.from_views(
-            {name: [instance.get(name) for instance in instances] for name in self.by_view}
-        )
+    def apply(
+        self,
+        values: Mapping[str, Any],
+        numbers: Mapping[str, tuple[Array, Array]] | None = None,
+        faults: Faults = None,
+    ) -> Batch:
+        """Every door ends here. `values` has one for each row of a view, with None if missing.
 
-    def assemble(self, decoded: Mapping[str, tuple[Array, Array]]) -> Batch:
-        """A batch from the results of `by_view`, checked for equal lengths and empty rows."""
+        `numbers` are views whose columns a file's reader has read already, with the rows that
+        have them. A view that neither names is missing in every row.
+        """
+        decoded = {name: self.by_view[name](own, faults) for name, own in values.items()}
+        decoded |= numbers or {}
         lengths = {name: len(present) for name, (_, present) in decoded.items()}
         if not lengths:
             raise InputError(f"no view is given: expected any of {self._names}", code="no_views")
@@ -66,48 +55,44 @@ class Decoder:
             counts = ", ".join(f"'{name}' has {length}" for name, length in lengths.items())
             raise InputError(f"views differ in their number of rows: {counts}", code="unequal_rows")
         rows = next(iter(lengths.values()))
-        inputs, present = [], np.zeros((rows, len(self.views)), dtype=bool)
+        inputs, present, originals = [], np.zeros((rows, len(self.views)), dtype=bool), {}
         for position, spec in enumerate(self.views):
-            if spec.name in decoded:
-                values, present[:, position] = decoded[spec.name]
-            else:
-                values = np.zeros((rows, *spec.shape), dtype=spec.dtype)
-            inputs.append(values)
-        seen = present.any(axis=1)
-        if not seen.all():
-            raise self.no_view(int(seen.argmin()))
-        return Batch(tuple(inputs), present)
+            own, present[:, position] = decoded.get(spec.name) or (
+                np.zeros((rows, *spec.shape), dtype=spec.dtype),
+                False,
+            )
+            inputs.append(own)
+            if spec.name in values and (kept := spec.originals(values[spec.name], own)):
+                originals[spec.name] = kept
+        for row in np.flatnonzero(~present.any(axis=1)).tolist():
+            error = InputError(f"it has no view: expected any of {self._names}", code="no_views")
+            if faults is None:
+                raise error.at(row=row)
+            faults.setdefault(row, error.at(row=row))
+        return Batch(tuple(inputs), present, originals)
 
-    def no_view(self, index: int) -> InputError:
-        return InputError(
-            f"instance {index} has no view: expected any of {self._names}", code="no_views"
-        )
+    def from_views(self, views: Mapping[str, Any]) -> Batch:
+        """A batch from one array or list per view. A view that is left out or None is missing."""
+        for name in views.keys() - self.by_view.keys():
+            raise self.index.unknown(str(name), self.by_view)
+        check_row_order(views)
+        given = [spec for spec in self.views if views.get(spec.name) is not None]
+        return self.apply({s.name: as_rows(s.name, views[s.name], s.features) for s in given})
+
+    def from_instances(self, instances: Sequence[Mapping[str, Any]]) -> Batch:
+        """A batch from one dict of whole views per row, as an artifact's probes are."""
+        return self.apply({name: [own.get(name) for own in instances] for name in self.by_view})
+
+    def gaps(self, batch: Batch) -> list[tuple[str, ...]] | None:
+        """For each row, the columns that are empty or unknown. None if no row has any."""
+        names: list[tuple[str, ...]] = []
+        for spec, inputs in zip(self.views, batch.inputs, strict=True):
+            if (mask := spec.gaps(inputs)) is not None:
+                names, columns = names or [()] * len(batch), np.array(spec.column_names, object)
+                for row in np.flatnonzero(mask.any(axis=1)).tolist():
+                    names[row] += tuple(columns[mask[row]])
+        return names or None
 
     @property
     def _names(self) -> str:
         return ", ".join(self.by_view)
-
-    def _check_names(self, names: Iterable[str], place: str) -> None:
-        for name in names:
-            if name not in self.by_view:
-                raise InputError(
-                    f"{place}unknown view {str(name)[:60]!r}: expected any of {self._names}",
-                    code="unknown_view",
-                )
-
-
-def _view_decoder(spec: ViewSpec, files: Mapping[str, bytes]) -> ViewDecoder:
-    # Pillow and tokenizers cost start-up time and memory, so only models that need them load them.
-    if spec.kind == "image":
-        from viewfuse.images import decode_images
-
-        return partial(decode_images, spec)
-    if spec.encoder == "tfidf":
-        from viewfuse.schema.terms import decode_terms
-
-        return partial(decode_terms, spec)
-    if spec.kind == "text":
-        from viewfuse.schema.tokens import TextDecoder
-
-        return TextDecoder(spec, files[spec.tokenizer or ""])
-    return partial(decode_vectors, spec)

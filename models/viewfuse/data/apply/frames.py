@@ -6,26 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.errors import DataError, InputError
+from viewfuse.data.matching import feature_order
+from viewfuse.errors import InputError
+from viewfuse.schema.cells import plain_array
+from viewfuse.schema.views.vector import VectorView
 
 
 def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
     """An array or a list with one entry per row. A frame's columns are matched to `features`."""
     if features and hasattr(values, "columns"):
-        columns = list(values.columns)
-        values = values[[columns[place] for place in _order(name, columns, features)]]
-    if hasattr(values, "toarray"):
+        spec = VectorView(name=name, width=len(features), features=tuple(features))
+        names = list(getattr(values, "column_names", values.columns))
+        order = feature_order(spec, list(map(str, names)), len(names))
+        columns = [
+            plain_array(values[names[p]]) if p >= 0 else np.full(len(values), np.nan) for p in order
+        ]
+        numeric = all(column.dtype.kind in "fiub" for column in columns)
+        values = np.stack(columns, axis=1, dtype=float if numeric else object)
+    elif hasattr(values, "toarray"):
         values = values.toarray()
     elif hasattr(values, "__array__"):
-        values = np.asarray(values)
+        values = plain_array(values)
     is_list = isinstance(values, Sequence) and not isinstance(values, str | bytes)
     if not (is_list or (isinstance(values, np.ndarray) and values.ndim)):
-        raise InputError(
-            f"view '{name}': expected an array or a list with one entry per row, "
-            f"got {type(values).__name__}",
-            code="wrong_type",
+        expected = (
+            f"expected an array or a list with one entry per row, got {type(values).__name__}"
         )
+        raise InputError(expected, code="wrong_type").at(view=name)
     return values
 
 
@@ -60,15 +67,3 @@ def check_row_order(views: Mapping[str, Any]) -> None:
                 "taken by position: line them up with .loc, or call .reset_index(drop=True)",
                 code="unequal_rows",
             )
-
-
-def _order(name: str, columns: Any, features: Sequence[str]) -> list[int]:
-    # The readers' package is heavy, and a server never meets a frame.
-    from viewfuse.data.matching import column_order
-
-    given = [c if c in features else c.removeprefix(f"{name}.") for c in map(str, columns)]
-    spec = ViewSpec(name=name, width=len(features), features=tuple(features))
-    try:
-        return column_order(spec, given, len(given))
-    except DataError as error:
-        raise InputError(str(error), code=error.code) from error

@@ -1,24 +1,22 @@
-"""Read instances that name their cells, such as `df.to_dict("records")` gives."""
+"""Read instances: lists by view, cells by view, or a table's columns, as `df.to_dict` gives."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from viewfuse.artifact.manifest import ViewSpec
-from viewfuse.batch import Array, Batch
+from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import InputError
-from viewfuse.schema import numerals
-from viewfuse.schema.cells import CellReader, fill_cells, filled_names, is_missing
-from viewfuse.schema.index import ColumnIndex, SortedRow
-from viewfuse.schema.vectors import check_finite
+from viewfuse.schema.cells import CONTAINERS, is_missing
+from viewfuse.schema.names import Match
+from viewfuse.schema.numerals import decimal_mark
+from viewfuse.schema.views.vector import RowCells, VectorView
 
 RowId = int | float | str | None
+_MOST_WARNINGS = 20
 
 
 @dataclass(slots=True)
@@ -29,146 +27,131 @@ class Instances:
     ids: Sequence[RowId] | None = None
     filled: Sequence[tuple[str, ...]] | None = None
     """With `ids`, one entry for each row of the batch, or None where no row has any."""
-    fills: Sequence[int] | None = None
-    """The number of filled cells in each view."""
     errors: dict[int, InputError] = field(default_factory=dict)
     """The instances that are not in the batch, by their places among those given."""
     warnings: Sequence[str] = ()
 
 
-class RecordReader:
-    """Reads instances of all three forms: lists by view, cells by view, and a table's columns.
+def read_records(
+    decoder: Decoder, instances: Iterable[Any], *, partial: bool = False, from_table: bool = False
+) -> Instances:
+    """With `partial` a bad instance is set aside. An `InputError` stands for a bad one.
 
-    Lists stay strict. Cells are read as a file's are, but each row on its own.
+    `from_table` says that even a row of texts alone is a table's, in which NA is no text.
     """
-
-    def __init__(self, decoder: Decoder) -> None:
-        self._decoder, self.views = decoder, decoder.views
-        self.columns = ColumnIndex(decoder.views, decoder.columns)
-        self._readers = [CellReader(spec) for spec in decoder.views]
-
-    def read(
-        self, instances: Iterable[Any], *, partial: bool = False, from_table: bool = False
-    ) -> Instances:
-        """With `partial` a bad instance is set aside. An `InputError` stands for a bad one.
-
-        `from_table` says that even a row of texts alone is a table's, in which NA is no text.
-        """
-        ids: list[RowId] = []
-        errors: dict[int, InputError] = {}
-        wholes: list[dict[int, Any]] = [{} for _ in self.views]
-        named: list[dict[int, Array]] = [{} for _ in self.views]
-        for index, instance in enumerate(instances):
-            ids.append(None)
-            try:
-                ids[index] = self._read_row(self._sort(instance, from_table), index, wholes, named)
-            except InputError as error:
-                errors[index] = _at(index, error)
-                if not partial:
-                    raise errors[index] from None
-        inputs, masks = [], {}
-        present = np.zeros((len(ids), len(self.views)), dtype=bool)
-        for view, spec in enumerate(self.views):
-            values = np.zeros((len(ids), *spec.shape), dtype=spec.dtype)
-            given = {row: value for row, value in wholes[view].items() if row not in errors}
-            for rows, *found in self._decode(spec, given, errors if partial else None):
-                values[rows], present[rows, view] = found
-            if rows := list(named[view]):
-                matrix, filled = fill_cells(spec, np.stack(list(named[view].values())))
-                values[rows], present[rows, view] = check_finite(spec, matrix)
-                if filled.any():
-                    masks[spec.name] = np.zeros(values.shape, dtype=bool)
-                    masks[spec.name][rows] = filled
-            inputs.append(values)
-        for index in np.flatnonzero(~present.any(axis=1)).tolist():
-            errors.setdefault(index, self._decoder.no_view(index))
-            if not partial:
-                raise errors[index]
-        result = self._without(errors, Batch(tuple(inputs), present), ids, masks)
-        for spec, given in zip(self.views, wholes, strict=True):
-            if spec.kind != "vector":
-                good = (row for row in range(len(ids)) if row not in errors)
-                result.batch.keep_originals(spec.name, map(given.get, good))
-        return result
-
-    def _sort(self, instance: Any, from_table: bool) -> SortedRow:
-        if isinstance(instance, InputError):
-            raise instance
-        if not isinstance(instance, Mapping):
-            found = type(instance).__name__
-            raise InputError(f"expected an object with names, got {found}", code="wrong_type")
-        row = self.columns.sort(instance)
-        row.named |= from_table
-        return row
-
-    def _read_row(
-        self,
-        row: SortedRow,
-        index: int,
-        wholes: list[dict[int, Any]],
-        named: list[dict[int, Array]],
-    ) -> RowId:
-        @cache
-        def row_mark(learnt: str | None) -> str | None:
-            # A view whose training file had the other mark is no evidence for this one.
-            alike = [v for v in row.cells if {learnt, self.views[v].decimal} != {".", ","}]
-            written = (self._readers[v].written_numbers(row.cells[v]) for v in alike)
-            return numerals.decimal_mark(cell for cells in written for cell in cells)
-
-        for view, value in row.wholes.items():
-            spec = self.views[view]
-            value = self._readers[view].text(value) if row.named else value
-            if spec.kind == "vector" and isinstance(value, str) and value.startswith("["):
-                # A table keeps a whole vector in one cell as text, such as [0.1, 0.7].
-                row.cells[view] = dict(enumerate(value.strip("[] \r\n").replace(",", " ").split()))
-                if len(row.cells[view]) not in (0, spec.width):
-                    expected = f"expected {spec.width} features, got {len(row.cells[view])}"
-                    raise InputError(f"view '{spec.name}': {expected}", code="wrong_width")
-            elif value is not None:
-                wholes[view][index] = value
-        for view, cells in row.cells.items():
-            spec, numbers = self.views[view], np.array(self._readers[view].read(cells, row_mark))
-            if spec.fill is None and 0 < np.isnan(numbers).sum() < spec.width:
-                expected = "expected every cell, since the model has nothing to fill one with"
-                raise InputError(f"view '{spec.name}': {expected}", code="non_finite")
-            named[view][index] = numbers
-        return read_id(row.id)
-
-    def _decode(
-        self, spec: ViewSpec, given: Mapping[int, Any], errors: dict[int, InputError] | None
-    ) -> list[tuple[list[int], Array, Array]]:
-        """Rows with their inputs and presence: all at once, or after a fault one at a time."""
-        rows, values, decode = list(given), list(given.values()), self._decoder.by_view[spec.name]
-        if spec.kind == "image" and errors is not None:
-            # Images are too costly to decode twice, and their limit holds for all rows together.
-            faults: dict[int, InputError] = {}
-            decoded = decode(values, faults)
-            errors |= {rows[index]: _at(rows[index], fault) for index, fault in faults.items()}
-            return [(rows, *decoded)]
+    ids: list[RowId] = []
+    rows: list[dict[int, Any]] = []
+    errors: dict[int, InputError] = {}
+    matches: dict[Any, Match] = {}  # Rows mostly have the same keys.
+    for index, instance in enumerate(instances):
         try:
-            return [(rows, *decode(values))] if rows else []
+            own, views = _read_row(decoder, instance, matches, from_table)
         except InputError as error:
-            found = re.match(r"instance (\d+)", str(error))
-            if errors is None or found is None:
-                raise _at(rows[int(found[1])], error) if found else error from None
-            if len(rows) == 1:
-                errors[rows[0]] = _at(rows[0], error)
-                return []
-        return [piece for row in rows for piece in self._decode(spec, {row: given[row]}, errors)]
+            if not partial:
+                raise error.at(row=index) from None
+            errors[index], own, views = error.at(row=index).with_traceback(None), None, {}
+        ids.append(own)
+        rows.append(views)
+    values = {spec.name: [row.get(view) for row in rows] for view, spec in enumerate(decoder.views)}
+    batch = decoder.apply(values, faults=errors if partial else None)
+    if errors:
+        kept = [row for row in range(len(batch)) if row not in errors]
+        originals = {name: [own[row] for row in kept] for name, own in batch.originals.items()}
+        batch = replace(batch.take(np.array(kept, dtype=int)), originals=originals)
+        ids = [ids[row] for row in kept]
+    notes = dict.fromkeys(note for match in matches.values() for note in match.notes())
+    return Instances(
+        batch,
+        ids if any(own is not None for own in ids) else None,
+        decoder.gaps(batch),
+        dict(sorted(errors.items())),
+        list(notes)[:_MOST_WARNINGS],
+    )
 
-    def _without(
-        self, errors: dict[int, InputError], batch: Batch, ids: list[RowId], masks: dict[str, Array]
-    ) -> Instances:
-        if errors:
-            kept = np.setdiff1d(np.arange(len(batch)), list(errors))
-            batch, ids = batch.take(kept), [ids[row] for row in kept.tolist()]
-            masks = {name: mask[kept] for name, mask in masks.items()}
-        found = Instances(batch, ids if any(own is not None for own in ids) else None)
-        found.errors = dict(sorted(errors.items()))
-        if masks:
-            found.filled = filled_names(self.views, masks, len(batch))
-            found.fills = [int(np.sum(masks.get(spec.name, 0))) for spec in self.views]
-        return found
+
+def _read_row(
+    decoder: Decoder, instance: Any, matches: dict[Any, Match], from_table: bool
+) -> tuple[RowId, dict[int, Any]]:
+    """An instance's id, and its value for each view by that view's position."""
+    if isinstance(instance, InputError):
+        raise instance
+    if not isinstance(instance, Mapping):
+        found = type(instance).__name__
+        raise InputError(f"expected an object with names, got {found}", code="wrong_type")
+    views, names, cells = _flattened(decoder, instance)
+    if not names:
+        return None, views
+    if (match := matches.get(key := (names, *views))) is None:
+        match = matches[key] = decoder.index.match(names, views)
+    tabular = from_table or len(names) > len(match.wholes) + (match.id is not None)
+    for view, position in match.wholes.items():
+        spec, value = decoder.views[view], cells[position]
+        value = spec.from_cell(value) if tabular or spec.has_columns else value
+        if not is_missing(value):
+            if view in views or view in match.cells:
+                raise InputError("it is given twice", code="duplicate_view").at(view=spec.name)
+            views[view] = value
+    given = {v: {f: cells[p] for f, p in own.items()} for v, own in match.cells.items()}
+    marks = _decimal_marks(decoder, given) if str in map(type, cells) else {}
+    views |= {view: RowCells(own, marks.get(view)) for view, own in given.items()}
+    return None if match.id is None else read_id(cells[match.id]), views
+
+
+def _flattened(
+    decoder: Decoder, instance: Mapping[Any, Any]
+) -> tuple[dict[int, Any], tuple[str, ...], list[Any]]:
+    """The views that come whole, and the names and values of all other cells."""
+    index, views, names, cells = decoder.index, dict[int, Any](), [], []
+    for key, value in instance.items():
+        name = key if type(key) is str else name_of(key)
+        if type(value) in (float, str, int) or not isinstance(value, CONTAINERS):
+            names.append(name)
+            cells.append(value)
+            continue
+        # A view may share its name with a feature.
+        place = (index.by_name[name], None) if name in index.by_name else index.find(name)
+        if place is None:
+            raise index.unknown(name)
+        if not isinstance(place, tuple) or place[1] is not None:
+            names.append(name)
+            cells.append(value)
+        elif isinstance(value, Mapping) and (spec := decoder.views[place[0]]).has_columns:
+            names += (own := [f"{spec.name}.{feature}" for feature in value])
+            cells += value.values()
+            for unknown in (n for n in own if spec.features and not index.find(n)):
+                error = index.unknown(unknown, spec.column_names)
+                raise InputError(error.args[0], code="unknown_feature").at(view=spec.name)
+        elif views.setdefault(place[0], value) is not value:
+            raise InputError("it is given twice", code="duplicate_view").at(view=name)
+    return views, tuple(names), cells
+
+
+def _decimal_marks(decoder: Decoder, given: Mapping[int, Mapping[int, Any]]) -> dict[int, Any]:
+    """The mark that the row's numbers in text show. A view that learnt the other has no say."""
+    specs = {v: spec for v in given if isinstance(spec := decoder.views[v], VectorView)}
+    written = {
+        view: [
+            cell.strip()
+            for position, cell in given[view].items()
+            if type(cell) is str and spec.column(position).kind == "number"
+        ]
+        for view, spec in specs.items()
+    }
+    marks = {
+        learnt: decimal_mark(
+            cell
+            for view, cells in written.items()
+            if {learnt, specs[view].decimal} != {".", ","}
+            for cell in cells
+        )
+        for learnt in {spec.decimal for spec in specs.values()}
+    }
+    return {view: marks[spec.decimal] for view, spec in specs.items()}
+
+
+def name_of(key: Any) -> str:
+    """A frame with two levels of columns has pairs of view and feature as its keys."""
+    return ".".join(map(str, key)) if isinstance(key, tuple) else str(key)
 
 
 def read_id(value: Any) -> RowId:
@@ -187,10 +170,3 @@ def read_id(value: Any) -> RowId:
             f"id: expected a string or a finite number, got {found}", code="wrong_type"
         )
     return str(value)  # Such as a UUID or a time.
-
-
-def _at(index: int, error: InputError) -> InputError:
-    """The error with this instance's number in front, in place of any that it had."""
-    text = re.sub(r"^instance \d+[:,] ", "", str(error))
-    mark = "," if text.startswith(("view '", "column '")) else ":"
-    return InputError(f"instance {index}{mark} {text}", code=error.code)

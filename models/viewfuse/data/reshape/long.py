@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from viewfuse.batch import Array
-from viewfuse.data.columns import roles
+from viewfuse.data.infer import roles
 from viewfuse.data.messages import shown
 from viewfuse.data.names import bare, is_group_like, is_id_like, is_key_name, label_candidates
 from viewfuse.data.options import Reading, matches

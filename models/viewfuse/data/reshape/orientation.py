@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from viewfuse.data.columns import roles
+from viewfuse.data.infer import roles
 from viewfuse.data.join import SHARED_IDS, overlap
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import bare, natural_order

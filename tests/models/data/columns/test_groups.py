@@ -24,8 +24,8 @@ from tests.models.data.samples import (
 )
 from viewfuse.data import read_dataset
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.layouts import parts
-from viewfuse.data.layouts.python import dataset_from_python
+from viewfuse.data.sources import parts
+from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.errors import DataError
 
 SUBJECTS = [str(row // 4 + 1) for row in range(ROWS)]

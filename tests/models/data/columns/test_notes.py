@@ -22,10 +22,10 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 
 NUMBERS = np.random.default_rng(1).choice(10**6, ROWS, replace=False).tolist()
 
@@ -85,7 +85,7 @@ def test_a_column_with_no_values_is_named(save):
 def test_formulas_with_no_values_are_not_said_to_be_filled_from_the_training_data(tmp_path):
     dataset = read(save_workbook(tmp_path / "a.xlsx", {"Data": with_column("photo.f", ["=C2*2"])}))
     assert noted(dataset, "no value for 'f'")
-    photo = ViewSpec(name="photo", width=3, features=("red", "blue", "f"), fill=(0.0,) * 3)
+    photo = VectorView(name="photo", width=3, features=("red", "blue", "f"), fill=(0.0,) * 3)
     repairs = align(dataset, Decoder([SPECS[0], photo], {})).repairs
     assert repairs == {"empty cells in 'f' of 'photo' filled with a constant": ROWS}
 

@@ -11,7 +11,7 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 
 
 def test_a_table_of_image_paths_and_texts(tmp_path):
@@ -32,7 +32,7 @@ def test_a_table_of_image_paths_and_texts(tmp_path):
 def test_a_vector_in_each_cell_as_pandas_saves_lists_and_arrays(tmp_path):
     path = tmp_path / "birds.csv"
     write(path, with_column("e", ['"[1, -2.5, 3e-1]"', '"[ 4.  5.\n  6. ]"', ""]))
-    for views in (None, [*SPECS, ViewSpec(name="e", width=3)]):
+    for views in (None, [*SPECS, VectorView(name="e", width=3)]):
         values = read(path, views=views).views["e"].values[:3]
         np.testing.assert_array_equal(values, [[1, -2.5, 0.3], [4, 5, 6], [np.nan] * 3])
     assert_refused(write(path, with_column("e", ["[1 2 ... 8 9]"])), "row 2", "cut short")

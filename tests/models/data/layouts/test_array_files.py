@@ -15,11 +15,11 @@ from tests.models.data.samples import (
     assert_refused,
     read,
 )
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 
 CLASSES = np.arange(24) % 3 + 1.0
 ONE_HOT = np.eye(3)[np.arange(24) % 3]
-NUMBERED = [ViewSpec(name="view1", width=3), ViewSpec(name="view2", width=2)]
+NUMBERED = [VectorView(name="view1", width=3), VectorView(name="view2", width=2)]
 
 
 def save_classic(path, variables):

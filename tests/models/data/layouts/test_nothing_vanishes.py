@@ -21,9 +21,10 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.apply.decoder import Decoder
+from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views.vector import VectorView
 
 STRAYS = ("README.md", "lipid/values.csv", "old.xls", "plot.png", "settings.json")
 
@@ -83,7 +84,7 @@ def test_dots_make_views_only_where_they_gather_columns(tmp_path, header, views)
     path = write(tmp_path / "a.csv", [["id", "label", *header.split(",")], *wide_rows()[1:]])
     found = read(path).views
     assert {name: view.values.shape[1] for name, view in found.items()} == views
-    specs = [ViewSpec(name=n, width=views[n], features=v.features) for n, v in found.items()]
+    specs = [VectorView(name=n, width=views[n], features=v.features) for n, v in found.items()]
     for name, view in read(path, "predict", specs).views.items():
         np.testing.assert_array_equal(view.values, found[name].values)
 
@@ -144,7 +145,7 @@ def test_a_folder_of_images_for_each_class(tmp_path):
     assert dataset.labels.tolist() == ["cat", "cat", "dog"]
     assert dataset.views["image"].values.tolist() == [tmp_path / "train" / n for n in dataset.ids]
     assert noted(dataset, "'dog/Thumbs.db'")
-    model = [ViewSpec(name="photo", kind="image", width=48, image_shape=(4, 4, 3))]
+    model = [ImageView(name="photo", width=48, image_shape=(4, 4, 3))]
     assert read(tmp_path, "predict", model).views["photo"].values.tolist() == [
         tmp_path / "test/a.png"
     ]

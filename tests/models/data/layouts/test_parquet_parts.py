@@ -22,8 +22,8 @@ from tests.models.data.samples import (
     write,
 )
 from viewfuse.data import ReadOptions, open_source
-from viewfuse.data.layouts import parts as stream
 from viewfuse.data.read import parquet
+from viewfuse.data.sources import parts as stream
 
 
 def wide(**more):

@@ -20,9 +20,10 @@ from tests.models.data.samples import (
     with_column,
     write,
 )
-from viewfuse.artifact.manifest import ColumnRoles, ViewSpec
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views.vector import VectorView
 
 
 def undotted():
@@ -41,7 +42,7 @@ def test_views_by_pattern_are_found_again_by_the_models_features(path):
     dataset = read(path, label="Species", id="tag", view=("audio=mfcc_*", "photo=red,blue"))
     assert_clean(dataset)
     specs = [
-        ViewSpec(name=name, width=len(view.features), features=view.features)
+        VectorView(name=name, width=len(view.features), features=view.features)
         for name, view in dataset.views.items()
     ]
     write(path, [[row[p] for p in (0, 6, 4, 1, 2, 5, 3)] for row in undotted()])
@@ -231,7 +232,7 @@ def test_faulty_files(path, content, phrases):
 def test_wavelengths_may_be_a_header(path):
     rows = [[400, 402, 404, 406, 408], *(np.hstack([AUDIO, AUDIO[:, :2]]) / 100).tolist()]
     write(path, [list(map(str, row)) for row in rows])
-    spec = [ViewSpec(name="light", width=5)]
+    spec = [VectorView(name="light", width=5)]
     assert_refused(path, "row 1", "--header or --no-header", purpose="predict", views=spec)
     assert len(read(path, "predict", spec, header=True)) == ROWS
     assert len(read(path, "predict", spec, header=False)) == ROWS + 1

@@ -18,7 +18,7 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.artifact.manifest import ViewSpec
+from viewfuse.schema.views.vector import VectorView
 
 LOWER = "id,label,low,mid,high,red,blue"
 
@@ -75,7 +75,7 @@ def test_the_upper_row_is_a_title_if_the_user_or_the_model_says_so(tmp_path):
     path = write(tmp_path / "a.csv", under(",,audio,,,photo,", LOWER))
     assert noted(read(path), "--skip-rows 1")
     assert list(read(path, skip_rows=1).views) == ["view1"]
-    spec = ViewSpec(name="view1", width=5, features=LOWER.split(",")[2:])
+    spec = VectorView(name="view1", width=5, features=LOWER.split(",")[2:])
     assert read(path, "predict", [spec]).views["view1"].values.shape == (ROWS, 5)
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array, Batch
-from viewfuse.schema.vectors import LARGEST
+from viewfuse.schema.columns.number import LARGEST
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.evaluation.damage.perturbations import pick_views
 
 UNIT_FACTORS = (1e-3, 0.1, 10.0, 1e3)
@@ -31,9 +31,9 @@ def stuck_at_zero(views: Sequence[ViewSpec], batch: Batch, random: Generator) ->
     """Every number of one view is 0, or its image is black."""
 
     def zeros(spec: ViewSpec, values: Array) -> Array:
-        return values * (~_measured(spec) if spec.kind == "vector" else 0)
+        return values * ~spec.measured
 
-    able = [spec.kind == "image" or _measured(spec).any() for spec in views]
+    able = [spec.measured.any() for spec in views]
     return _break_one_view(views, batch, able, zeros, random)
 
 
@@ -59,9 +59,9 @@ def wrong_unit(views: Sequence[ViewSpec], batch: Batch, random: Generator) -> Fa
 
     def rescaled(spec: ViewSpec, values: Array) -> Array:
         factors = random.choice(UNIT_FACTORS, (len(values), 1))
-        return np.where(_measured(spec), (values * factors).clip(-LARGEST, LARGEST), values)
+        return np.where(spec.measured, (values * factors).clip(-LARGEST, LARGEST), values)
 
-    able = [_measured(spec).any() for spec in views]
+    able = [spec.has_columns and spec.measured.any() for spec in views]
     return _break_one_view(views, batch, able, rescaled, random)
 
 
@@ -69,9 +69,9 @@ def dead_feature(views: Sequence[ViewSpec], batch: Batch, random: Generator) -> 
     """One number of one view, drawn from those that are not 0, reads 0."""
 
     def without_one(spec: ViewSpec, values: Array) -> Array:
-        return np.where(pick_views(_measured(spec) & (values != 0), 1, random), 0, values)
+        return np.where(pick_views(spec.measured & (values != 0), 1, random), 0, values)
 
-    able = [_measured(spec).any() for spec in views]
+    able = [spec.has_columns and spec.measured.any() for spec in views]
     return _break_one_view(views, batch, able, without_one, random)
 
 
@@ -80,7 +80,7 @@ def swapped_views(views: Sequence[ViewSpec], batch: Batch, random: Generator) ->
 
     Texts and views with categories are left alone: their codes mean nothing in another view.
     """
-    plain = [spec.kind != "text" and not spec.categories for spec in views]
+    plain = [spec.measured.all() for spec in views]
     alike = np.array([[one.shape == other.shape for other in views] for one in views])
     alike &= np.outer(plain, plain) & ~np.eye(len(views), dtype=bool)
     first = pick_views(batch.present & (batch.present @ alike), 1, random)
@@ -120,12 +120,7 @@ def _break_one_view(
 def _changed(batch: Batch, inputs: Sequence[Array]) -> FaultyRows:
     """A fault that changes nothing, such as zeros in another unit, does not count as one."""
     broken = [
-        (new != old).reshape(len(batch), -1).any(axis=1)
+        ((new != old) & (old == old)).reshape(len(batch), -1).any(axis=1)
         for new, old in zip(inputs, batch.inputs, strict=True)
     ]
     return FaultyRows(Batch(tuple(inputs), batch.present), np.stack(broken, axis=1))
-
-
-def _measured(spec: ViewSpec) -> Array:
-    """Which features of a vector are numbers, as opposed to categories."""
-    return ~np.isin(np.arange(spec.width), list(spec.categories)) & (spec.kind == "vector")

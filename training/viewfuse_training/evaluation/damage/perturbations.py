@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from viewfuse.artifact.manifest import ViewSpec
 from viewfuse.batch import Array, Batch
-from viewfuse.schema.vectors import LARGEST
+from viewfuse.schema.views.base import ViewSpec
 
 CONFLICT_NOISE, NOISY_SHARE, REPLACED_SHARE = 0.5, 0.1, 0.4
 """The settings of the conflict protocol of Xu et al. (AAAI 2024)."""
@@ -25,17 +24,13 @@ class Conflicted(NamedTuple):
 def add_noise(
     views: Sequence[ViewSpec], batch: Batch, where: Array | bool, level: float, random: Generator
 ) -> Batch:
-    """Noise of strength s = `level`, on the present views that the rows × views mask marks.
-
-    A number gains N(0, s²) times its training range, and is not clipped. A pixel gains
-    N(0, s²)·255, and stays within 0…255. A category or a token is redrawn with probability s.
-    """
+    """Noise of strength s = `level`, on the present views that the rows × views mask marks."""
     chosen = batch.present & where
     inputs = list(batch.inputs)
     for view in np.flatnonzero(chosen.any(axis=0)).tolist():
         rows, spec = chosen[:, view], views[view]
         inputs[view] = inputs[view].copy()
-        inputs[view][rows] = _NOISE[spec.kind](spec, inputs[view][rows], level, random)
+        inputs[view][rows] = spec.add_noise(inputs[view][rows], level, random)
     return Batch(tuple(inputs), batch.present)
 
 
@@ -85,36 +80,3 @@ def pick_views(among: Array, count: Array | int, random: Generator) -> Array:
     """A mask of `count` views in each row, drawn evenly from those that `among` marks."""
     order = np.where(among, random.random(among.shape), np.inf).argsort(axis=1).argsort(axis=1)
     return among & (order < count)
-
-
-def _noisy_vectors(spec: ViewSpec, values: Array, level: float, random: Generator) -> Array:
-    spread = level * (np.array(spec.high) - np.array(spec.low))
-    noisy = (values + spread * random.standard_normal(values.shape)).clip(-LARGEST, LARGEST)
-    for column, known in spec.categories.items():
-        drawn = random.integers(len(known), size=len(values))
-        noisy[:, column] = np.where(random.random(len(values)) < level, drawn, values[:, column])
-    return noisy
-
-
-def _noisy_images(spec: ViewSpec, values: Array, level: float, random: Generator) -> Array:
-    noise = random.standard_normal(values.shape, dtype=np.float32)
-    noise *= 255 * level
-    noise += values
-    return noise.round(out=noise).clip(0, 255, out=noise).astype(np.uint8)
-
-
-def _noisy_texts(spec: ViewSpec, values: Array, level: float, random: Generator) -> Array:
-    """Tokens are redrawn from the distinct tokens of these rows, which the model can all read."""
-    words = values >= 0
-    last = values[np.arange(len(values)), words.sum(axis=1) - 1]
-    for edge in (values[:, 0], last):
-        # A token that opens or closes every text is the tokenizer's frame, which no input lacks.
-        if len(edge) > 1 and (edge == edge[0]).all():
-            words &= values != edge[0]
-    if not words.any():
-        return values
-    drawn = random.choice(np.unique(values[words]), size=values.shape)
-    return np.where(words & (random.random(values.shape) < level), drawn, values)
-
-
-_NOISE = {"vector": _noisy_vectors, "image": _noisy_images, "text": _noisy_texts}

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from viewfuse import Predictions, Predictor
-from viewfuse.artifact.manifest import Label
 from viewfuse.batch import Array, Batch
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Source
 from viewfuse.predictions import FIELDS, LABELS
+from viewfuse.schema.record import Label
 from viewfuse_training import pipeline
 from viewfuse_training.evaluation.answers import true_class_chance
 from viewfuse_training.evaluation.assess import conclude, default_sample

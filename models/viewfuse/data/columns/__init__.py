@@ -1,1 +1,0 @@
-"""From a table's cells to values."""

@@ -1,1 +1,0 @@
-"""From tables and arrays to views, labels and ids."""

@@ -1,0 +1,1 @@
+"""From a path, or from Python objects, to rows: files, parts, folders and splits."""
