@@ -85,7 +85,7 @@ def _write_csv(tables: Iterable[Any], schema: Any, file: Any) -> None:
         pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=index == 0))
     if changed:
         print(
-            "note: texts that a spreadsheet would run as formulas now start with an apostrophe. "
-            "To learn from them as they came, write a .parquet file",
+            "note: texts that a spreadsheet would run as formulas now start with an apostrophe, "
+            "which viewfuse removes when it reads the file",
             file=sys.stderr,
         )

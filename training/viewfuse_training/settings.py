@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from viewfuse.errors import SettingsError
+from viewfuse.data.read.encoding import decode
+from viewfuse.errors import DataError, SettingsError
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.etp.settings import ETPSettings
 from viewfuse_training.mgp.settings import MGPSettings
@@ -69,12 +70,12 @@ def parse_settings(fields: Mapping[str, Any], place: str = "settings") -> Settin
 
 
 def read_settings(path: Path) -> Settings:
-    """Settings from a TOML file, in any encoding that editors save by default."""
+    """Settings from a TOML file, in UTF-8 or in the encoding that its byte-order mark names."""
     try:
-        content = path.read_bytes()
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = decode(path.read_bytes(), path, advice="save the file as UTF-8")
         return parse_settings(tomllib.loads(text), str(path))
+    except DataError as error:
+        raise SettingsError(str(error)) from error
     except OSError as error:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from error
     except tomllib.TOMLDecodeError as error:

@@ -21,9 +21,7 @@ Answers = Iterable[tuple[Predictions, Array | None]]
 
 Writer = Callable[[Answers, IO[bytes]], None]
 
-# A spreadsheet runs text that starts so as a formula. A negative number is safe.
-_FORMULA = re.compile(r"\s*[=+@\-＝＋＠－]|[\t\r]")
-_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_NEGATIVE = r"-[0-9]+(\.[0-9]+)?\Z"  # It starts as a formula does, but is safe.
 
 
 def write_json_lines(answers: Answers, file: IO[bytes]) -> None:
@@ -157,11 +155,12 @@ def _schema(table: Any) -> Any:
 
 
 def as_text(values: Array) -> Any:
+    """Texts with an apostrophe before each that a spreadsheet would run. The reader removes it."""
+    from viewfuse.data.read.csv import FORMULA
+
     if values.dtype.kind not in "UO":
         return values
+    runs = re.compile(f"(?!{_NEGATIVE}){FORMULA}").match
     return [
-        f"'{cell}"
-        if isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell)
-        else cell
-        for cell in values.tolist()
+        f"'{cell}" if isinstance(cell, str) and runs(cell) else cell for cell in values.tolist()
     ]

@@ -46,7 +46,7 @@ def birds(rows, seed):
 
 
 def save(frame, path):
-    frame.to_csv(path, sep=";", decimal=",", na_rep="NA", encoding="cp1252")
+    frame.to_csv(path, sep=";", decimal=",", na_rep="NA", encoding="utf-8-sig")
     return path
 
 

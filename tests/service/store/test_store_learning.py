@@ -98,7 +98,9 @@ def test_the_table_is_read_as_the_rows_were_answered(storing, toy, mixed, tmp_pa
     assert "apostrophe" in capsys.readouterr().err
     first = next(csv.DictReader(out.read_text().splitlines()))
     assert (first["id"], first["label"], first["b.0"]) == ("'=1+1", "'@SUM(A1)", "-9")
-    batch = align(read_dataset(out, purpose="update", views=toy.manifest.views), toy.decoder).batch
+    data = read_dataset(out, purpose="update", views=toy.manifest.views)
+    assert (data.ids[0], data.labels[0]) == ("=1+1", "@SUM(A1)")
+    batch = align(data, toy.decoder).batch
     assert batch.present.tolist() == [[True, True, False], [False, False, True]]
     with pytest.raises(ViewfuseError, match=r"it has those of .*mixed"):
         labelled(url, "absent", out)

@@ -15,16 +15,18 @@ from viewfuse.data.table import (
     Column,
     Table,
     clean_name,
+    is_number,
     is_text,
     is_unnamed,
     name_columns,
     to_mask,
 )
-from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric
+from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric, read_number
 
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "summe", "gesamt"}
 # These could be ids, as Max is, and count only beside one of the above.
 _STATISTICS = {"min", "max", "median", "sd", "std", "stdev", "count", "n"}
+_CHECKED_COLUMNS = 15  # Enough to tell a total, and cheap in a wide table.
 
 
 def build_table(
@@ -62,7 +64,7 @@ def _without_repeated_header(table: Table) -> Table:
 
 
 def _without_totals(table: Table) -> Table:
-    """A spreadsheet may end in rows that have a word such as Total, and otherwise numbers."""
+    """A spreadsheet may end in rows that have a word such as Total, and sums or means."""
     worded = [name for name in table.names if is_text(table[name])]
     found: dict[int, str] = {}
     for row in reversed(range(1, len(table))) if worded else ():
@@ -78,8 +80,34 @@ def _without_totals(table: Table) -> Table:
         if to_mask(pc.equal(table.text(name), word)).sum() > 1:
             break  # A word that other rows have too is a class or a category.
         found[row] = word
-    if not _TOTALS & set(map(bare, found.values())):
-        return table
-    note = f"left out {listed(reversed(found.values()))} as a summary, from {table.at(min(found))}"
-    kept = table.keep(~np.isin(np.arange(len(table)), list(found)))
-    return replace(kept, notes=(*table.notes, note))
+    for start in sorted(found):
+        totals = [row for row in found if row >= start and bare(found[row]) in _TOTALS]
+        if totals and all(_sums_up(table, start, row) for row in totals):
+            rows = sorted(row for row in found if row >= start)
+            note = f"left out {listed(map(found.get, rows))} as a summary, from {table.at(start)}"
+            kept = table.keep(~np.isin(np.arange(len(table)), rows))
+            return replace(kept, notes=(*table.notes, note))
+    worded_as_totals = (row for row in found if bare(found[row]) in _TOTALS)
+    notes = (f"{table.at(row)} is data: its numbers sum up no rows" for row in worded_as_totals)
+    return replace(table, notes=(*table.notes, *notes))
+
+
+def _sums_up(table: Table, end: int, row: int) -> bool:
+    """Whether most of a row's numbers are the sum, mean or count of the rows before `end`."""
+    mark, verdicts = "," if table.decimal == "," else ".", []
+    for name in (n for n in table.names if is_text(table[n]) or is_number(table[n])):
+        own = mark if is_text(table[name]) else "."
+        cells = table.text(name).fill_null("")
+        if (value := read_number(cells[row].as_py(), own)) is None:
+            continue
+        above = np.array([read_number(cell, own) for cell in cells[:end].to_pylist()], float)
+        above = above[np.isfinite(above)]
+        if len(above):
+            # A sheet rounds what it shows. The spread keeps an ordinary value from passing so.
+            unit = 10.0 ** -len(np.format_float_positional(value).partition(".")[2])
+            slack = np.minimum([unit * len(above) ** 0.5, unit / 2, 0], above.std() / 10)
+            summaries = [above.sum(), above.mean(), len(above)]
+            verdicts.append(bool(np.isclose(summaries, value, rtol=1e-6, atol=slack).any()))
+        if len(verdicts) == _CHECKED_COLUMNS:
+            break
+    return 2 * sum(verdicts) > len(verdicts) or not verdicts

@@ -1,104 +1,102 @@
-"""Read CSV and its relatives: by pyarrow where the rows are regular, else line by line."""
+"""Read CSV and its relatives. pyarrow parses columns where rows are regular, and else cells."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from viewfuse.data.limits import Allowance
+from viewfuse.data.limits import GIB, Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.names import is_id_like, label_candidates
 from viewfuse.data.options import Reading, ReadOptions, matches
-from viewfuse.data.read import header
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.read.encoding import read_utf8
-from viewfuse.data.read.header import Heading, Row
-from viewfuse.data.table import Column, Table, clean_name
+from viewfuse.data.read.header import TYPING_ROWS, Row, common_width, find_heading
+from viewfuse.data.table import Column, Table, clean_name, is_text
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.schema.spelling import fold
 
+FORMULA = "'*(?:[\t- \x85\xa0\u2000-\u200a\u202f\u3000]*[=+@＝＋＠－-]|[\t\r])"
+"""How a cell starts that is written after an apostrophe, so that no spreadsheet runs it."""
+
 # A comma comes late, since it may be the decimal mark of a file with another delimiter.
 _DELIMITERS = "\t;|,"
 _NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?", "-"]
-_LONGEST_CELL = 2**24  # The csv module's own limit is too small for a long text or embedding.
+_ROW_COPIES = 64  # A row is copied so often that it may take only this part of the size limit.
 
 
 @dataclass(frozen=True)
 class _Text:
-    place: str
+    path: Path
     content: bytes
-    skip: int = 0
+    options: ReadOptions
+    skip: int
     """The number of lines above the first that is read."""
     delimiter: str = ","
 
-    def lines(self) -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8", newline="")
+    def open(self) -> IO[str]:
+        return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8")
 
-    def records(self, strict: bool = False) -> Iterator[Row]:
-        """Every record but blank lines, with the line on which it starts."""
-        lines: Iterator[str] = islice(self.lines(), self.skip, None)
-        if self.delimiter == " ":
-            lines = (line.strip() for line in lines)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
-        line = self.skip + 1
-        try:
-            for cells in reader:
-                if cells:
-                    yield Row(line, cells)
-                line = self.skip + reader.line_num + 1
-        except csv.Error as error:
+    def rows(self) -> Iterator[Row]:
+        """Every row but blank lines, whatever its width, with the line on which it starts."""
+        file, line, rest = self.open(), self.skip + 1, ""
+        longest = int(min(self.options.size_limit * GIB / _ROW_COPIES, GIB / 8))
+        next(islice(file, self.skip, self.skip), None)
+        while more := file.read(min(max(2**16, len(rest)), longest + 1 - len(rest))):
+            lines, done = (rest + more).split("\n"), 0
+            for cells in _split(rest + more, self.delimiter):
+                own = lines[done : done + 1 + "".join(cells).count("\n")]
+                as_quoted = (cell.rstrip(" ").replace('"', '""') for cell in cells if "\n" in cell)
+                if len(own) > 1 and not all(cell in "\n".join(own) for cell in as_quoted):
+                    break  # A stray quote ran on to the start of another cell.
+                yield from [Row(line + done, cells)] if any(own) else ()
+                done += len(own)
+            line, rest = line + done, "\n".join(lines[done:])
+        if len(rest) > longest:
             raise DataError(
-                f"{self.place}, row {line:,}: a quote is not closed ({error})"
-            ) from None
+                f"{self.path}, row {line:,} is longer than {longest / 2**20:,.3g} MiB, the limit "
+                "for one row: close its quote, or raise --size-limit if you have the memory",
+                code="too_large",
+            )
+        if rest:
+            raise DataError(f"{self.path}, row {line:,}: a quote is not closed")
 
 
 def read_delimited(path: Path, reading: Reading, allowance: Allowance, as_written: bool) -> Table:
     options = reading.options
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    content, notes = read_utf8(path, options.encoding, allowance)
-    text = _with_delimiter(_Text(str(path), content, options.skip_rows or 0), options)
-    heading = header.find_heading(text.records(), text.place, reading)
-    text = replace(text, skip=heading.body[0].line - 1)
-    names = heading.names or [str(position + 1) for position in range(heading.width)]
+    text = _open(path, options, allowance)
+    heading = find_heading(text.rows(), str(path), reading)
+    width, skip = heading.width, heading.body[0].line - 1
+    names = heading.names or [str(position + 1) for position in range(width)]
     free = [] if as_written else _measurements([clean_name(name) for name in names], reading)
-    regular = [r.cells for r in heading.body if len(r.cells) == heading.width][: header.TYPING_ROWS]
+    regular = [row.cells for row in heading.body if len(row.cells) == width][:TYPING_ROWS]
     mark = options.decimal or decimal_mark(cells[p] for cells in regular for p in free)
     # Where semicolons part the cells, 1.234 may well be a thousand and more.
     doubt = "?" if text.delimiter == ";" else None
     plain = re.compile(plain_pattern(mark or ".") + "".join(f"|{re.escape(n)}" for n in _NULLS))
     numeric = {p for p in free if p and all(plain.fullmatch(cells[p]) for cells in regular)}
-    columns = _read_regular(text, heading, numeric if mark or not doubt else set(), mark or ".")
-    if columns is None:
-        columns = _read_by_line(text, heading.width)
-    if mark is None:
-        strings = [columns[p] for p in free if columns[p].type == pa.string()]
-        mark = decimal_mark(filter(None, (c for s in strings for c in _spread_sample(s))))
-    dialect = replace(text, content=b"")
+    numeric = numeric if mark or not doubt else set()
+    columns = _columns(replace(text, skip=skip), width, numeric, mark or ".")
+    spread = list(range(0, len(columns[0]), len(columns[0]) // 500 + 1))
+    strings = (columns[p].take(spread).to_pylist() for p in free if is_text(columns[p]))
+    mark = mark or decimal_mark(cell for cells in strings for cell in cells)
 
     def line(row: int) -> int:
         # Only messages need this, so the file is read again rather than kept in memory.
-        again = read_utf8(path, options.encoding, Allowance(options.size_limit))[0]
-        rows = islice(_data_rows(replace(dialect, content=again), heading.width), row, None)
-        return next((found.line for found in rows), row + 1)
+        again = replace(_open(path, options, Allowance(options.size_limit)), skip=skip)
+        return next((found.line for found in islice(_data_rows(again, width), row, None)), row + 1)
 
-    return build_table(
-        text.place,
-        heading.names,
-        columns,
-        options,
-        line=line,
-        decimal=mark or doubt,
-        folder=path.parent,
-        notes=(*notes, *heading.notes),
-    )
+    fields = {"line": line, "decimal": mark or doubt, "folder": path.parent, "notes": heading.notes}
+    return build_table(str(path), heading.names, columns, options, **fields)
 
 
 def _measurements(names: list[str], reading: Reading) -> list[int]:
@@ -121,105 +119,114 @@ def _measurements(names: list[str], reading: Reading) -> list[int]:
     ]
 
 
-def _spread_sample(column: Column) -> list[str | None]:
-    return column.take(list(range(0, len(column), len(column) // 500 + 1))).to_pylist()
-
-
-def _with_delimiter(text: _Text, options: ReadOptions) -> _Text:
+def _open(path: Path, options: ReadOptions, allowance: Allowance) -> _Text:
+    """The text with its delimiter, and with spaces and quotes as pyarrow expects them."""
+    content = read_utf8(path, options.encoding, allowance)
+    content += b"" if content.endswith(b"\n") else b"\n"
     # Excel reads and writes a first line such as "sep=;".
-    declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', text.content[:10], re.IGNORECASE)
-    if declared:
-        return replace(text, skip=max(text.skip, 1), delimiter=declared[1].decode())
-    if options.delimiter:
-        return replace(text, delimiter=options.delimiter)
-    start = list(islice(text.lines(), text.skip, text.skip + 100))
-    filled = [line.strip() for line in start if line.strip()]
-    if _is_lone_column(filled):
-        if options.decimal is None:
-            doubtful = next(line for line in filled[1:] if "," in line)
+    declared = re.match(rb'"?sep=([\t -~])"?[\r\n]', content, re.IGNORECASE)
+    text = _Text(path, content, options, max(options.skip_rows or 0, bool(declared)))
+    delimiter = declared[1].decode() if declared else options.delimiter or _find_delimiter(text)
+    if delimiter == " ":
+        content = re.sub(rb'(?m)("[^"\n]*")|^[ \t]+|[ \t]+(?=\r?$)| +(?= )', rb"\1", content)
+    edge = rf"[{re.escape(delimiter)}\r\n]".encode()
+    if _has(content, b"'", edge, b" *") or _has(content, b'"', edge, b" +"):
+        double, single = rb'"[^"]*(?:""[^"]*)*"', rb"(?:''|\\'|[^'\r\n])*+"
+        quoted = rb"(?:^|(?<=%b)) *(?:(%b)|'(%b)'(?= *%b))" % (edge, double, single, edge)
+        content = re.sub(quoted, _in_double_quotes, content)
+    return replace(text, content=content, delimiter=delimiter)
+
+
+def _has(content: bytes, quote: bytes, edge: bytes, gap: bytes) -> bool:
+    """Whether a cell starts with the gap and the quote. RE2 finds out far sooner than `re`."""
+    pattern = rb"(^|%b)%b%b" % (edge, gap, quote)
+    return quote in content and pc.match_substring_regex(content, pattern.decode()).as_py()
+
+
+def _in_double_quotes(cell: re.Match[bytes]) -> bytes:
+    return cell[1] or b'"%b"' % re.sub(rb"['\\]'", b"'", cell[2]).replace(b'"', b'""')
+
+
+def _find_delimiter(text: _Text) -> str:
+    start = "".join(islice(io.StringIO(text.open().read(2**22)), text.skip, text.skip + 100))
+    lines = [line.strip() for line in start.split("\n") if line.strip()]
+    doubtful = next((line for line in lines[1:] if "," in line), None)
+    numbers = all(re.fullmatch(r"-?[0-9]+(,[0-9]+)?", line) for line in lines[1:])
+    if doubtful and numbers and not re.search(f"[{_DELIMITERS}]", lines[0]):
+        if text.options.decimal is None:
             raise DataError(
-                f"{text.place}: below its one name, {shown(doubtful)} may be one number or two: "
+                f"{text.path}: below its one name, {shown(doubtful)} may be one number or two: "
                 "pass --decimal , or --delimiter ,",
                 code="ambiguous",
             )
-        return replace(text, delimiter=";" if options.decimal == "," else ",")
+        return ";" if text.options.decimal == "," else ","
     best, most = None, 0
-    for delimiter in (d for d in _DELIMITERS if any(d in line for line in start)):
-        rows = [Row(0, cells) for cells in csv.reader(start, delimiter=delimiter) if any(cells)]
-        width, count = header.common_width(rows) if rows else (0, 0)
+    for delimiter in (d for d in _DELIMITERS if d in start):
+        width, count = common_width(filter(any, _split(start + "\n", delimiter)))
         if width > 1 and count > most:
             best, most = delimiter, count
-    if best is None:
-        words = [word for line in filled[len(filled) // 2 :] for word in line.split()]
-        spaced = 2 * len(words) > 3 * (len(filled) - len(filled) // 2)
-        best = " " if spaced and 2 * sum(map(looks_numeric, words)) > len(words) else "\t"
-    return replace(text, delimiter=best)
+    lower = lines[len(lines) // 2 :]
+    words = [] if best else " ".join(lower).split()
+    spaced = 2 * len(words) > 3 * len(lower) and 2 * sum(map(looks_numeric, words)) > len(words)
+    return best or (" " if spaced else "\t")
 
 
-def _is_lone_column(lines: list[str]) -> bool:
-    """Whether the lines could be one name above numbers with decimal commas."""
-    return (
-        any("," in line for line in lines[1:])
-        and not re.search(f"[{_DELIMITERS}]", lines[0])
-        and all(re.fullmatch(r"-?[0-9]+(,[0-9]+)?", line) for line in lines[1:])
-    )
+def _split(text: str, delimiter: str) -> list[list[str]]:
+    """The whole rows of a text. pyarrow takes rows of one width, so each cell gets a line."""
+    end = f"{delimiter}\0{delimiter}"
+    flat = text.replace("\n", end).replace(delimiter, "\n").encode()
+    [column] = _parse(flat, [pa.string()], len(flat), delimiter=delimiter, ignore_empty_lines=False)
+    column = pc.replace_substring(pc.replace_substring(column, "\n", delimiter), end, "\n")
+    cells = _unguarded(column).to_numpy().tolist()
+    ends = pc.indices_nonzero(pc.equal(column, "\0")).to_pylist()
+    return [cells[before + 1 : after] for before, after in pairwise([-1, *ends])]
 
 
-def _read_regular(
-    text: _Text, heading: Heading, numeric: set[int], mark: str
-) -> list[Column] | None:
-    """The columns by pyarrow, or None if it would not read the file as `_read_by_line` does."""
+def _parse(
+    content: Any, types: list[pa.DataType], block: int, mark: str = ".", **dialect: Any
+) -> list[Column]:
+    named = {str(position): kind for position, kind in enumerate(types)}
+    return csv.read_csv(
+        pa.py_buffer(content),
+        csv.ReadOptions(column_names=list(named), block_size=block),
+        csv.ParseOptions(**dialect),
+        csv.ConvertOptions(column_types=named, null_values=_NULLS, decimal_point=mark),
+    ).columns
+
+
+def _unguarded(column: Column) -> Column:
+    guarded = is_text(column) and pc.any(pc.starts_with(column, "'")).as_py()
+    return pc.replace_substring_regex(column, f"^'({FORMULA})", r"\1") if guarded else column
+
+
+def _columns(text: _Text, width: int, numeric: set[int], mark: str) -> list[Column]:
     content, quoted = text.content, b'"' in text.content
-    if heading.width == 1 or text.delimiter == " ":
-        return None
-    if quoted and (content.count(b'"') % 2 or f'{text.delimiter} "'.encode() in content):
-        return None
-    offset = sum(len(line.encode()) for line in islice(text.lines(), text.skip))
-    names = [str(position) for position in range(heading.width)]
-    for floats in (numeric, set()) if numeric else (numeric,):
-        with suppress(pa.ArrowInvalid):
-            return pyarrow.csv.read_csv(
-                pa.py_buffer(content).slice(offset),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, block_size=min(max(2**21, 4096 * heading.width), 2**28)
-                ),
-                pyarrow.csv.ParseOptions(delimiter=text.delimiter, newlines_in_values=quoted),
-                pyarrow.csv.ConvertOptions(
-                    column_types={
-                        name: pa.float64() if position in floats else pa.string()
-                        for position, name in enumerate(names)
-                    },
-                    null_values=_NULLS,
-                    decimal_point=mark,
-                    check_utf8=False,
-                ),
-            ).columns
-    return None
-
-
-def _read_by_line(text: _Text, width: int) -> list[Column]:
+    above = re.match(rb"(?:[^\r\n]*(?:\r\n?|\n)){%d}" % text.skip, content)
+    # pyarrow would let a quote that is not closed swallow the rest of the file.
+    if above and not (quoted and content.count(b'"', above.end()) % 2):
+        body, block = memoryview(content)[above.end() :], min(max(2**21, 4096 * width), 2**28)
+        dialect = {"delimiter": text.delimiter, "newlines_in_values": quoted}
+        for floats in (numeric, set()) if numeric else (numeric,):
+            types = [pa.float64() if p in floats else pa.string() for p in range(width)]
+            with suppress(pa.ArrowInvalid):
+                columns = _parse(body, types, block, mark, **dialect)
+                return list(map(_unguarded, columns)) if b"'" in content else columns
     rows, pieces = _data_rows(text, width), []
-    while block := [row.cells for row in islice(rows, 2**18 // width + 1)]:
-        pieces.append([pa.array(cells, pa.string()) for cells in zip(*block, strict=True)])
+    while some := [row.cells for row in islice(rows, 2**18 // width + 1)]:
+        pieces.append([pa.array(cells, pa.string()) for cells in zip(*some, strict=True)])
     return [pa.chunked_array([piece[p] for piece in pieces], pa.string()) for p in range(width)]
 
 
-def _is_comment(cells: list[str]) -> bool:
-    """A row such as "#77,1" is a short row of data, and must be reported."""
-    return cells[0].startswith(("# ", "##") if len(cells) > 1 else "#")
-
-
 def _data_rows(text: _Text, width: int) -> Iterator[Row]:
-    for line, cells in text.records(strict=text.content.count(b'"') % 2 == 1):
-        if len(cells) == width:
-            yield Row(line, cells)
-        elif not "".join(cells).strip() or _is_comment(cells):
+    for line, cells in text.rows():
+        # A row such as "#77,1" is a short row of data, and must be reported.
+        comment = cells[0].startswith(("# ", "##") if len(cells) > 1 else "#")
+        if len(cells) != width and (comment or not "".join(cells).strip()):
             continue
-        elif len(cells) > width and not "".join(cells[width:]).strip():
-            yield Row(line, cells[:width])
-        else:
+        if len(cells) < width or "".join(cells[width:]).strip():
             raise DataError(
-                f"{text.place}, row {line:,}: expected {width:,} cells, got {len(cells):,}, "
+                f"{text.path}, row {line:,}: expected {width:,} cells, got {len(cells):,}, "
                 f"starting with {shown(cells[0])}: mend or remove the row, or see --delimiter "
                 f"(read as {text.delimiter!r}) and --skip-rows"
             )
+        yield Row(line, cells[:width])

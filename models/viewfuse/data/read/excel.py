@@ -2,11 +2,12 @@
 
 import re
 import zipfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named, listed, shown
@@ -20,19 +21,23 @@ from viewfuse.schema.cells import cell_text
 from viewfuse.schema.numerals import decimal_mark
 from viewfuse.schema.spelling import fold
 
-_REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})([0-9]{1,10})["']""")
+_REFERENCE = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{1,7})([0-9]{1,10})["']""")
+_SHARED_USE = re.compile(rb"""t=["']s["'][^<]*<[\w:]*v>([0-9]+)<""")
 _CELL_BYTES = 64  # What a cell takes in calamine's grid and in Python's lists together.
+_TEXT_COPIES = 3  # calamine, Python and Arrow each hold a cell's text.
 
 Sheets = dict[str, list[list[Any]]]
 
 
 def read_workbook(path: Path, reading: Reading, allowance: Allowance) -> Table:
-    return _one_table(path, _load(path, allowance), reading)
+    sheets = _load(path, reading.options.sheet, allowance)
+    [table] = _tables(path, sheets, {_choose_sheet(path, sheets, reading): reading}).values()
+    return table
 
 
 def read_sheets(path: Path, reading: Reading, allowance: Allowance) -> Table | dict[str, Table]:
     """The sheets by name, where those are the names of labels or views. Else the one table."""
-    sheets, options = _load(path, allowance), reading.options
+    sheets, options = _load(path, reading.options.sheet, allowance), reading.options
     skipped = (*options.ignore, *REMARKS, "notes")
     names = [name for name, grid in sheets.items() if len(grid) > 1 and not matches(name, skipped)]
     # One column called labels, beside a table that has its own, only lists the classes.
@@ -41,32 +46,36 @@ def read_sheets(path: Path, reading: Reading, allowance: Allowance) -> Table | d
     labelled = any(len(sheets[n][0]) > 1 or not label_candidates(headers) for n in marked)
     if options.sheet is None and len(names) > 1 and (labelled or any(map(reading.spec, names))):
         upright = reading.given(transpose=None)
-        tables = {n: _table(path, sheets, n, upright if n in marked else reading) for n in names}
-        unread = [
-            n for n in sheets if sheets[n] and n not in names and not matches(n, options.ignore)
-        ]
-        notes = [f"{path}: left out the sheets {listed(unread)}"] if unread else []
-        first = tables[names[0]]
-        return tables | {names[0]: replace(first, notes=(*notes, *first.notes))}
-    return _one_table(path, sheets, reading)
+        return _tables(path, sheets, {n: upright if n in marked else reading for n in names})
+    name = _choose_sheet(path, sheets, reading)
+    return _tables(path, sheets, {name: reading})[name]
 
 
-def _load(path: Path, allowance: Allowance) -> Sheets:
+def _load(path: Path, asked: str | None, allowance: Allowance) -> Sheets:
+    """A hidden sheet counts as one empty row unless it is asked for, so that a note names it."""
     with damage_named(path, "an Excel workbook"):
         allowance.spend_on_archive(path)
-        allowance.spend(_CELL_BYTES * _cells_spanned(path), path)
+        allowance.spend(_expanded(path), path)
         with CalamineWorkbook.from_path(str(path)) as book:
             return {
                 sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                if sheet.visible == SheetVisibleEnum.Visible
+                or fold(sheet.name) == fold(asked or "")
+                else [[]]
                 for sheet in book.sheets_metadata
                 if sheet.typ == SheetTypeEnum.WorkSheet
             }
 
 
-def _one_table(path: Path, sheets: Sheets, reading: Reading) -> Table:
-    name, notes = _choose_sheet(path, sheets, reading.options.sheet)
-    table = _table(path, sheets, name, reading)
-    return replace(table, notes=(*notes, *table.notes))
+def _tables(path: Path, sheets: Sheets, chosen: dict[str, Reading]) -> dict[str, Table]:
+    tables = {name: _table(path, sheets, name, reading) for name, reading in chosen.items()}
+    first, options = next((name, reading.options) for name, reading in chosen.items())
+    unread = [n for n in sheets if sheets[n] and n not in chosen and not matches(n, options.ignore)]
+    if unread and options.sheet is None:
+        read = f"read the sheet {shown(first)}, and " if len(chosen) == 1 else ""
+        note = f"{path}: {read}left out the sheets {listed(unread)}"
+        tables[first] = replace(tables[first], notes=(note, *tables[first].notes))
+    return tables
 
 
 def _table(path: Path, sheets: Sheets, name: str, reading: Reading) -> Table:
@@ -82,16 +91,8 @@ def _table(path: Path, sheets: Sheets, name: str, reading: Reading) -> Table:
     typed = (c.strip() for cells in body for c in cells[:2000] if isinstance(c, str))
     mark = reading.options.decimal or decimal_mark(typed)
     columns = [_column(cells, mark) for cells in body]
-    return build_table(
-        place,
-        heading.names,
-        columns,
-        reading.options,
-        line=lambda row: first + row,
-        decimal=mark,
-        folder=path.parent,
-        notes=heading.notes,
-    )
+    fields = {"decimal": mark, "folder": path.parent, "notes": heading.notes}
+    return build_table(place, heading.names, columns, reading.options, line=first.__add__, **fields)
 
 
 def _column(cells: tuple[Any, ...], mark: str | None) -> Column:
@@ -102,42 +103,47 @@ def _column(cells: tuple[Any, ...], mark: str | None) -> Column:
     return column_of(values)
 
 
-def _choose_sheet(path: Path, sheets: Sheets, asked: str | None) -> tuple[str, list[str]]:
-    used = [name for name, grid in sheets.items() if grid]
-    # A sheet of remarks has one row or one column.
-    tables = [name for name in used if min(len(sheets[name]), len(sheets[name][0])) > 1] or used
+def _choose_sheet(path: Path, sheets: Sheets, reading: Reading) -> str:
+    used, asked = [name for name, grid in sheets.items() if any(grid)], reading.options.sheet
+    if not used:
+        raise DataError(
+            f"{path} has no rows, unless on a hidden sheet: see --sheet", code="no_rows"
+        )
     if asked is not None:
         found = [name for name in sheets if fold(name) == fold(asked)]
         if not found and len(used) > 1:
             raise DataError(f"{path} has no sheet {shown(asked)}: it has {listed(sheets)}")
-        return (found or used or list(sheets))[0], []
-    if not tables:
-        raise DataError(f"{path} has no rows", code="no_rows")
+        return (found or used)[0]
+    # A sheet of remarks has one row or one column.
+    tables = [name for name in used if min(len(sheets[name]), len(sheets[name][0])) > 1] or used
     if len(tables) > 1:
         raise DataError(
             f"{path} has tables on the sheets {listed(tables)}: choose one with --sheet, or if "
             "each is a view, save one file per view in a folder",
             code="ambiguous",
         )
-    unread = [name for name in used if name != tables[0]]
-    note = f"{path}: read the sheet {shown(tables[0])}, and left out {listed(unread)}"
-    return tables[0], [note] if unread else []
+    return tables[0]
 
 
-def _cells_spanned(path: Path) -> int:
-    """A sheet is loaded as a full grid, so one cell in a far corner can take gigabytes."""
-    total = 0
+def _expanded(path: Path) -> int:
+    """A sheet is loaded as a full grid out to its last cell, with a copy of each shared text."""
+    cells, uses, texts = 0, Counter[bytes](), list[int]()
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
+            if member.lower().endswith("sharedstrings.xml"):
+                texts = list(map(len, re.split(rb"<(?:\w+:)?si\b", archive.read(member))[1:]))
+                continue
             rows, columns, tail = 0, 0, b""
             with archive.open(member) as file:
                 while block := file.read(2**20):
-                    found = [pair for pair in _REFERENCE.findall(tail + block) if pair[0]]
+                    found = _REFERENCE.findall(tail + block)
                     rows = max([rows, *(int(digits) for _, digits in found)])
                     columns = max([columns, *map(_column_number, {pair[0] for pair in found})])
+                    uses.update(_SHARED_USE.findall(tail + block))
                     tail = block[-64:]
-            total += rows * columns
-    return total
+            cells += rows * columns
+    copied = sum(texts[int(index)] * count for index, count in uses.items())
+    return _CELL_BYTES * cells + _TEXT_COPIES * copied
 
 
 def _column_number(letters: bytes) -> int:

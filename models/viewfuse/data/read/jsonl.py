@@ -19,7 +19,7 @@ from viewfuse.errors import DataError
 
 def read_json_lines(path: Path, options: ReadOptions, allowance: Allowance) -> Table:
     """An object inside a row gives columns such as body.mass. A key that a row lacks is empty."""
-    content, notes = read_utf8(path, options.encoding, allowance)
+    content = read_utf8(path, options.encoding, allowance)
     lines, cells = list[int](), dict[str, dict[int, Any]]()
     for line, text in enumerate(content.splitlines(), 1):
         if line <= (options.skip_rows or 0) or not text.strip():
@@ -39,13 +39,7 @@ def read_json_lines(path: Path, options: ReadOptions, allowance: Allowance) -> T
     names = [n for n in cells if n not in objects or any(v is not None for v in cells[n].values())]
     columns = [_column([cells[name].get(row) for row in range(len(lines))]) for name in names]
     return build_table(
-        str(path),
-        names,
-        columns,
-        options,
-        line=lines.__getitem__,
-        folder=path.parent,
-        notes=(*notes,),
+        str(path), names, columns, options, line=lines.__getitem__, folder=path.parent
     )
 
 

@@ -3,17 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from viewfuse.batch import Array
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import damage_named
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.reshape.levels import flat_names
 from viewfuse.data.source import CHUNK_ROWS
-from viewfuse.data.table import Table, clean_name, name_columns
+from viewfuse.data.table import Column, Table, clean_name, name_columns
 
 _CHUNK_BYTES = 2**26  # Wide rows come fewer at a time, so that memory stays bounded.
 _FORM = "a Parquet file"
@@ -68,12 +72,36 @@ def read_footer(path: Path) -> Footer:
     with damage_named(path, _FORM), _open(path) as file:
         metadata = file.metadata
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-        schema = file.schema_arrow
-        expanded = max(sum(g.total_byte_size for g in groups), 8 * metadata.num_rows * len(schema))
-        if any(pa.types.is_nested(kind) for kind in schema.types):
-            chunks = (group.column(c) for group in groups for c in range(metadata.num_columns))
-            expanded = max(expanded, 8 * sum(chunk.num_values for chunk in chunks))
-        return Footer(_names(schema), [g.num_rows for g in groups], expanded)
+        expanded = sum(_expanded(file, path, index, group) for index, group in enumerate(groups))
+        return Footer(_names(file.schema_arrow), [group.num_rows for group in groups], expanded)
+
+
+def _expanded(file: pq.ParquetFile, path: Path, index: int, group: pq.RowGroupMetaData) -> int:
+    """A text that repeats is stored once, so only the rows can tell how much it takes."""
+    total = 0
+    for chunk in map(group.column, range(group.num_columns)):
+        size, stored, name = 0, chunk.total_uncompressed_size, [chunk.path_in_schema]
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and stored < 2**31:
+            step = min(CHUNK_ROWS, _CHUNK_BYTES * group.num_rows // (stored + 1)) + 1
+            with _open(path, metadata=file.metadata, read_dictionary=name) as texts:
+                for batch in texts.iter_batches(step, [index], name, use_threads=False):
+                    size += int(shared_lengths(batch[0]).sum())
+        total += max(size, stored, 8 * chunk.num_values)
+    return total
+
+
+def shared_lengths(column: Column) -> Array:
+    """The bytes of each text in an Arrow array that may store one text for many cells."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and not pa.types.is_primitive(kind.value_type):
+        lengths = pc.binary_length(column.dictionary.cast(pa.large_binary()))
+        return np.asarray(lengths.take(column.indices).fill_null(0))
+    if kind in (pa.string_view(), pa.binary_view()):
+        return np.frombuffer(column.buffers()[1] or b"", "<u4")[::4]
+    inner = (
+        column.flatten() if pa.types.is_struct(kind) else [column.values] if kind.num_fields else []
+    )
+    return np.concatenate([np.zeros(0, int), *map(shared_lengths, inner)])
 
 
 def read_parquet(path: Path, options: ReadOptions, allowance: Allowance) -> Table:
@@ -87,8 +115,8 @@ def _names(schema: pa.Schema) -> list[str]:
     return [clean_name(name) for name in flat_names(schema.names)]
 
 
-def _open(path: Path) -> pq.ParquetFile:
+def _open(path: Path, **options: Any) -> pq.ParquetFile:
     # Unbuffered, the reader would load whole row groups, which may have a million rows.
     return pq.ParquetFile(
-        path, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+        path, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True, **options
     )

@@ -215,7 +215,7 @@ def test_a_split_column(path):
     [
         ("", ["no rows"]),
         ("id,label,a.x\n", ["no rows"]),
-        (b"\x00\x01\x02\xff" * 99, ["binary"]),
+        (b"\x00\x01\x02" * 99, ["binary"]),
         ("label,a.x,a.x\nu,1,2\nv,3,4\n", ["second that is called 'a.x'"]),
         ("id,label,a.x\n#1,u,2\n#2,v,3\n#3,v\n", ["row 4", "expected 3 cells, got 2"]),
         ("label,a.x,a.y\nu,1,2\nv,3\nu,5,6\n", ["row 3", "expected 3 cells, got 2"]),

@@ -1,5 +1,6 @@
 """Each way of saving a table gives the clean file's result, as a wide table and in a folder."""
 
+import datetime as dt
 import gzip
 import re
 import unicodedata
@@ -22,6 +23,10 @@ from tests.models.data.samples import (
     wide_rows,
     write,
 )
+from viewfuse.data.limits import Allowance
+from viewfuse.data.options import Reading, ReadOptions
+from viewfuse.data.read.detect import read_table
+from viewfuse.data.table import column_of
 
 
 def cells(change, rows, first=0):
@@ -54,8 +59,8 @@ FORMS = {
     "excel's sep line": lambda rows: "sep=;\r\n" + as_text(rows, ";"),
     "bom": lambda rows: as_text(rows).encode("utf-8-sig"),
     "utf-16": lambda rows: as_text(rows, "\t", "\r\n").encode("utf-16"),
-    "utf-16 with no bom": lambda rows: as_text(rows).encode("utf-16-be"),
-    "windows-1252": lambda rows: as_text(rows).encode("cp1252"),
+    "utf-32": lambda rows: as_text(rows).encode("utf-32"),
+    "single quotes": lambda rows: as_text(cells(lambda cell: f"'{cell}'", rows)),
     "decomposed accents": lambda rows: unicodedata.normalize("NFD", as_text(rows)),
     "crlf": lambda rows: as_text(rows, newline="\r\n"),
     "cr": lambda rows: as_text(rows, newline="\r"),
@@ -131,6 +136,11 @@ def test_files_saved_by_numpy(tmp_path):
     assert_clean(read(tmp_path), None, [0, 1, 2] * 8)
 
 
+def test_columns_aligned_with_spaces(tmp_path):
+    aligned = as_text(cells(lambda cell: f"{cell:^12}", wide_rows()), " ", "\r\n")
+    assert_clean(read(write(tmp_path / "a.txt", aligned)))
+
+
 def test_a_compressed_table(tmp_path):
     assert_clean(read(write(tmp_path / "a.csv.gz", gzip.compress(as_text(wide_rows()).encode()))))
 
@@ -148,11 +158,12 @@ def test_words_for_an_empty_cell(tmp_path, word, row):
     np.testing.assert_array_equal(view.values, expected)
 
 
-def save_workbook(path, sheets):
+def save_workbook(path, sheets, **states):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
+        sheet.sheet_state = states.get(name, "visible")
         for row in rows:
             sheet.append([float(c) if re.fullmatch(r"-?[\d.]+", c) else c or None for c in row])
     book.save(path)
@@ -173,6 +184,39 @@ def test_a_workbook_with_two_tables_needs_a_choice_and_names_its_cells(tmp_path)
     assert_refused(path, "'Old', 'New'", "--sheet")
     assert_clean(read(path, sheet="new"))
     assert_refused(path, "sheet 'Old', row 7, column 'audio.low'", sheet="Old")
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_if_it_is_asked_for(tmp_path, state):
+    sheets = {"Data": wide_rows(), "labels": wide_rows()[:7]}
+    path = save_workbook(tmp_path / "a.xlsx", sheets, labels=state)
+    assert_clean(dataset := read(path))
+    assert noted(dataset, "left out the sheets 'labels'")
+    assert len(read(path, sheet="labels")) == 6
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [dt.date(2024, 3, day) for day in range(1, 9)],
+        [dt.datetime(2024, 3, 1, hour, 30, 5) for hour in range(8)],
+        [dt.time(hour, 15) for hour in range(8)],
+        [dt.timedelta(hours=7 * hours, seconds=1) for hours in range(8)],
+    ],
+)
+def test_dates_and_durations_in_a_workbook(tmp_path, values):
+    def table_under(*header):
+        book = openpyxl.Workbook()
+        for row in [*header, *([value, n / 4, n / 8] for n, value in enumerate(values))]:
+            book.active.append(row)
+        book.save(tmp_path / "a.xlsx")
+        return read_table(tmp_path / "a.xlsx", Reading(ReadOptions()), Allowance(1))
+
+    table = table_under(["when", 2019, dt.date(2024, 1, 31)])
+    assert table.names == ["when", "2019", "2024-01-31"]
+    assert table["when"].to_pylist() == column_of(values).to_pylist()
+    assert table_under(["when", 2019, 2020]).names == ["when", "2019", "2020"]
+    assert len(table_under()) == len(values)
 
 
 def test_a_folder_of_every_format(tmp_path):

@@ -9,12 +9,16 @@ import h5py
 import numpy as np
 import openpyxl
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
 from scipy import sparse
 
 from tests.models.data.samples import AUDIO, LABELS, as_text, assert_refused, read, wide_rows, write
+from viewfuse.data.limits import Allowance
+from viewfuse.data.options import Reading, ReadOptions
+from viewfuse.data.read.detect import read_table
 
 ZEROS = np.zeros((4000, 1000))
 Y = np.arange(4000) % 2
@@ -81,6 +85,65 @@ def test_what_expands_past_the_limit_is_refused_before_it_does(tmp_path, make):
 @pytest.mark.parametrize("make", [sparse_mat, unwritten_hdf5, far_corner])
 def test_the_default_limit(tmp_path, make):
     assert_refused(make(tmp_path), "limit of 2 GiB")
+
+
+LONG = "many words " * 3000
+REPEATED = pa.DictionaryArray.from_arrays(np.arange(100_000).clip(0, 1), ["short", LONG])
+
+
+def shared_in_workbook(path):
+    """Excel stores a text once for all its cells. openpyxl does not, so its file is rewritten."""
+    openpyxl.Workbook().save(path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name).decode() for name in archive.namelist()}
+    rows = "".join(f'<row><c r="A{n}" t="s"><v>0</v></c></row>' for n in range(1, 30_000))
+    members["xl/worksheets/sheet1.xml"] = f"<worksheet><sheetData>{rows}</sheetData></worksheet>"
+    members["xl/sharedStrings.xml"] = f"<sst><si><t>{LONG}</t></si></sst>"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def views_of_one_text(path):
+    first = pa.array([LONG], pa.string_view()).buffers()
+    views = pa.py_buffer(first[1].to_pybytes()[:16] * 100_000)
+    texts = pa.Array.from_buffers(pa.string_view(), 100_000, [None, views, *first[2:]])
+    pyarrow.feather.write_feather(pa.table({"note": texts}), path)
+
+
+REPEATS = {
+    "a.xlsx": shared_in_workbook,
+    "a.parquet": lambda path: pq.write_table(pa.table({"x": REPEATED}), path, store_schema=False),
+    "nested.parquet": lambda path: pq.write_table(
+        pa.table({"x": pa.StructArray.from_arrays([REPEATED], ["bytes"])}), path, store_schema=False
+    ),
+    "a.feather": lambda path: pyarrow.feather.write_feather(pa.table({"x": REPEATED}), path),
+    "views.feather": views_of_one_text,
+}
+
+
+@pytest.mark.parametrize("name", REPEATS)
+def test_one_long_text_in_every_row(tmp_path, name):
+    REPEATS[name](tmp_path / name)
+    assert_refused(tmp_path / name, name, "limit of 2 GiB")
+
+
+@pytest.mark.parametrize("codec", ["lz4", "zstd"])
+def test_compressed_feather_is_refused_before_it_is_unpacked(tmp_path, codec, monkeypatch):
+    cells = pa.table({"note": [LONG] * 1000})
+    pyarrow.feather.write_feather(cells, tmp_path / "a.feather", compression=codec)
+    monkeypatch.delattr(pa.ipc, "open_file")
+    assert_refused(tmp_path / "a.feather", "expand to 0.0307 GiB", size_limit=0.01)
+
+
+@pytest.mark.parametrize("row", [1, 2000])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_huge_cell(tmp_path, row, quote):
+    rows = [["label", "a.x"], *[["u", "1"], ["v", "2"]] * 1000]
+    rows[row] = [quote + "w" * 2**23 + quote, "3"]
+    path = write(tmp_path / "a.csv", rows)
+    assert_refused(path, f"row {row + 1:,} is longer than 4 MiB", "--size-limit", size_limit=0.25)
+    assert len(read_table(path, Reading(ReadOptions()), Allowance(2))) == 2000
 
 
 def test_an_array_that_claims_more_than_its_file_holds(tmp_path):

@@ -131,7 +131,7 @@ def _names_in(file: Path, reading: Reading, allowance: Allowance) -> tuple[str, 
         return otherwise
     if form_of(file) != "text" or file.stat().st_size > _LARGEST_LIST:
         return otherwise
-    lines = read_utf8(file, reading.options.encoding, allowance)[0].decode().splitlines()
+    lines = read_utf8(file, reading.options.encoding, allowance).decode().splitlines()
     found = [entry for line in lines if line.strip() and (entry := _ENTRY.fullmatch(line))]
     names = [entry["name"].strip('"') for entry in found]
     plain = list(filter(_is_name, names))
