@@ -128,7 +128,8 @@ def _open(path: Path, options: ReadOptions, allowance: Allowance) -> _Text:
     text = _Text(path, content, options, max(options.skip_rows or 0, bool(declared)))
     delimiter = declared[1].decode() if declared else options.delimiter or _find_delimiter(text)
     if delimiter == " ":
-        content = re.sub(rb'(?m)("[^"\n]*")|^[ \t]+|[ \t]+(?=\r?$)| +(?= )', rb"\1", content)
+        padding = rb'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]+(?=[\r\n])| +(?= )'
+        content = re.sub(padding, rb"\1", content)
     edge = rf"[{re.escape(delimiter)}\r\n]".encode()
     if _has(content, b"'", edge, b" *") or _has(content, b'"', edge, b" +"):
         double, single = rb'"[^"]*(?:""[^"]*)*"', rb"(?:''|\\'|[^'\r\n])*+"
@@ -162,7 +163,8 @@ def _find_delimiter(text: _Text) -> str:
         return ";" if text.options.decimal == "," else ","
     best, most = None, 0
     for delimiter in (d for d in _DELIMITERS if d in start):
-        width, count = common_width(filter(any, _split(start + "\n", delimiter)))
+        # The added quote ends a cell that the sample cuts, or starts a row that is not whole.
+        width, count = common_width(filter(any, _split(start + '\n"\n', delimiter)))
         if width > 1 and count > most:
             best, most = delimiter, count
     lower = lines[len(lines) // 2 :]

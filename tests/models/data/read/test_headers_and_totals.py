@@ -22,11 +22,11 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.schema.views.vector import VectorView
 from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading, ReadOptions
 from viewfuse.data.read.detect import read_table
 from viewfuse.errors import DataError
+from viewfuse.schema.views.vector import VectorView
 
 LOWER = "id,label,low,mid,high,red,blue"
 

@@ -136,8 +136,9 @@ def test_files_saved_by_numpy(tmp_path):
     assert_clean(read(tmp_path), None, [0, 1, 2] * 8)
 
 
-def test_columns_aligned_with_spaces(tmp_path):
-    aligned = as_text(cells(lambda cell: f"{cell:^12}", wide_rows()), " ", "\r\n")
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_columns_aligned_with_spaces(tmp_path, newline):
+    aligned = as_text(cells(lambda cell: f"{cell:^12}", wide_rows()), " ", newline)
     assert_clean(read(write(tmp_path / "a.txt", aligned)))
 
 
