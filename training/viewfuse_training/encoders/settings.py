@@ -11,8 +11,8 @@ class EncoderSettings(Options):
     views: dict[str, str] = Field(default_factory=dict)
     """An encoder's name, a Hub id (`owner/name[@revision]`) or a model's folder, by view."""
     image_size: int | None = Field(None, ge=8, le=1024)
-    """The longer side that images are resized to. By default a pretrained model's own size, and
-    for the other encoders that of the training images, up to 64."""
+    """The longer side that images are resized to, from 8 to 1,024. By default a pretrained
+    model's own size, and for the other encoders that of the training images, up to 64."""
     max_tokens: int | None = Field(None, ge=4, le=8192)
     """Where a text is cut: by default at 128 tokens for a network, and about 512 words for
     `tfidf`. A pretrained model's own limit wins if it is lower."""
