@@ -18,7 +18,10 @@ test: $(VENV)/has-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Some of every package, in under two minutes on two cores.
-QUICK := tests/models/data tests/service/v1 tests/training/calibration tests/docs/test_pages.py
+QUICK := $(addprefix tests/, models service/v1 service/v2 service/telemetry \
+	training/calibration training/evaluation training/fusion training/mgp/closed_form \
+	cli/test_predict_command.py formats \
+	deploy/test_deploy_files.py docs/test_pages.py test_layout.py)
 
 test-quick:
 	@$(MAKE) --no-print-directory test ARGS="$(QUICK) $(ARGS)"
