@@ -58,7 +58,10 @@ def _decision(manifest: Manifest) -> Iterator[str]:
 
 def _held_out(artifact: Artifact) -> str:
     figures, rows = artifact.manifest.figures, artifact.manifest.calibration.rows
+    judged = f"{rows:,} held-out rows"
+    if later := figures.get("later_rows"):
+        judged = f"the latest {later:,} rows, judged by a model of the earlier ones"
     return (
         f"accuracy {figures['held_out_accuracy']:.1%} and NLL {figures['held_out_nll']:.3f} "
-        f"on {rows:,} held-out rows"
+        f"on {judged}"
     )

@@ -46,7 +46,7 @@ def validate(
 
     from viewfuse_training.evaluation.validation import run
 
-    found, answers = run.validate(
+    found, answers, judged = run.validate(
         rows,
         settings,
         folds,
@@ -58,7 +58,7 @@ def validate(
     try:
         if out and write:
             with replacing(out) as file:
-                write([(answers, rows.ids)], file)
+                write([(answers, None if rows.ids is None else rows.ids[judged])], file)
             print(f"wrote {out}", file=sys.stderr)
     finally:
         reporting.show(found, f"Cross-validation on {data.resolve().name}", as_json, report, strict)

@@ -1,12 +1,13 @@
 """Everything that a method is given to train on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from viewfuse.batch import Array
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.scoring.runner import Runner
 from viewfuse_training.progress import Progress
@@ -26,6 +27,13 @@ class Rows(NamedTuple):
     """An int64 key for each row. Rows with one key are held out together: a subject, or copies."""
     sampled: Tensor
     """False for a row that was picked for being strange. It is learnt, but sets no threshold."""
+    gaps: Tensor
+    """Marks the empty and unknown cells of all vectors, side by side; see `gap_places`."""
+
+    @classmethod
+    def without_gaps(cls, features: list[Tensor], *columns: Tensor) -> "Rows":
+        """For the steps that go by the features alone."""
+        return cls._make((features, *columns, torch.zeros(len(columns[0]), 0, dtype=torch.bool)))
 
     def take(self, rows: Tensor | slice) -> "Rows":
         return Rows([f[rows] for f in self.features], *(column[rows] for column in self[1:]))
@@ -39,6 +47,24 @@ class Rows(NamedTuple):
         features, *columns = zip(*pieces, strict=True)
         by_view = [torch.cat(tensors) for tensors in zip(*features, strict=True)]
         return cls(by_view, *map(torch.cat, columns))
+
+    def to_arrays(self) -> dict[str, Array]:
+        """For a state. Gaps are few, and are stored as their places."""
+        features = [f if f.is_floating_point() else f.int() for f in self.features]
+        tensors = {f"features.{view}": values for view, values in enumerate(features)}
+        tensors |= dict(
+            zip(self._fields[1:], (*self[1:-1], self.gaps.nonzero().int()), strict=True)
+        )
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], views: int, gaps: int) -> "Rows":
+        features = [torch.tensor(arrays[f"features.{view}"]) for view in range(views)]
+        *columns, places = (torch.tensor(arrays[name]) for name in cls._fields[1:])
+        marks = torch.zeros(len(columns[0]), gaps, dtype=torch.bool)
+        marks[places[:, 0], places[:, 1]] = True
+        features = [f if f.is_floating_point() else f.long() for f in features]
+        return cls._make((features, *columns, marks))
 
 
 RestPart = Callable[[], Iterator[Rows]]

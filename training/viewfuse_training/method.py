@@ -36,6 +36,28 @@ class Fused(NamedTuple):
     """B × 3: reducible, irreducible and data, each summed over classes."""
 
 
+class Discount(NamedTuple):
+    """What the gaps of B rows cost. `fusion.gaps` fits it."""
+
+    kept: Tensor
+    """B × E: the share of its evidence that each expert may still claim."""
+    weights: Tensor
+    """B × V: the factors by which `view_weights` still have to follow what each view has lost."""
+    trusted: Tensor
+    """B × V: 1 where over half is left of what the view tells about the class, and else 0."""
+    rise: Tensor
+    """B × V: what is added to each view's distance."""
+
+    def applied(self, fused: Fused) -> Fused:
+        """Finish an answer that has used `kept`."""
+        weights = fused.view_weights * self.weights
+        return fused._replace(
+            view_weights=weights / weights.sum(1, keepdim=True),
+            distance=fused.distance + self.rise,
+            near=fused.near * self.trusted,
+        )
+
+
 class HeldOut(NamedTuple):
     """N training rows, answered as if the model had never seen them."""
 
@@ -49,9 +71,17 @@ class HeldOut(NamedTuple):
     groups: Tensor
 
     @classmethod
-    def of(cls, answer: Callable[[Tensor], Fused], rows: Rows) -> "HeldOut":
-        """Those of `rows` that stand for ordinary ones, or all if none of them does."""
-        present, labels, groups, sampled = (column.cpu() for column in rows[1:])
+    def of(cls, fuse: Callable[..., Fused], rows: Rows, gaps: nn.Module | None) -> "HeldOut":
+        """Those of `rows` that stand for ordinary ones, or all if none of them does.
+
+        `fuse` takes a mask of views, and `Discount.kept` if there are `gaps`.
+        """
+        present, labels, groups, sampled, marks = (column.cpu() for column in rows[1:])
+        discount = gaps and gaps(marks.float())
+
+        def answer(mask: Tensor) -> Fused:
+            return discount.applied(fuse(mask, discount.kept)) if discount else fuse(mask)
+
         if sampled.all() or not sampled.any():
             return cls(answer, present, labels, groups)
 
@@ -65,8 +95,11 @@ class HeldOut(NamedTuple):
 @dataclass(frozen=True)
 class Fit:
     model: nn.Module
-    """`model(features, present) -> Fused`: the stems' outputs, one per view, and a B × V float
-    mask. It is on the CPU, in eval mode, draws nothing at random and exports to ONNX."""
+    """`model(features, present, kept=None) -> Fused`: the stems' outputs, one per view, a B × V
+    float mask, and `Discount.kept`. It is on the CPU, in eval mode, draws nothing at random and
+    exports to ONNX."""
+    gaps: nn.Module | None
+    """From `Rows.gaps`, as floats, to a `Discount`. None for a model with no vector."""
     held_out: HeldOut
     figures: dict[str, Any] = field(default_factory=dict)
     """JSON values for the manifest. No timings, since a seed must give the same version."""

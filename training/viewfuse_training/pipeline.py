@@ -10,6 +10,8 @@ from typing import NamedTuple
 import safetensors.numpy
 import torch
 
+from viewfuse import Predictor
+from viewfuse.artifact.migrations.state import migrate
 from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
@@ -20,17 +22,17 @@ from viewfuse_training.calibration.fit import calibrate
 from viewfuse_training.calibration.policy import Wishes
 from viewfuse_training.devices import within_memory
 from viewfuse_training.export.package import Trained, package
-from viewfuse_training.job import Job
+from viewfuse_training.job import Job, Rows
+from viewfuse_training.later import later_figures
 from viewfuse_training.method import Fit
 from viewfuse_training.mgp.closed_form.fit import fit_mgp
-from viewfuse_training.mgp.closed_form.migration import migrate
-from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.prepare.job import Known, Prepared, prepare
+from viewfuse_training.prepare.scaler import gap_places
 from viewfuse_training.prepare.twins import warn_of_twins
-from viewfuse_training.progress import Progress
+from viewfuse_training.progress import Progress, Silent
 from viewfuse_training.settings import Settings, parse_settings
-from viewfuse_training.term_views import fit_with_terms, stored_rows, term_views
+from viewfuse_training.term_views import fit_with_terms, term_views
 
 
 class Fitted(NamedTuple):
@@ -56,6 +58,14 @@ def train(
     fitted = fit_model(
         data, settings, device=device, progress=progress, scheduler=scheduler, parent=parent
     )
+    if fitted.prepared.drawn.times is not None and not parent:
+
+        def model_of(rows: Dataset) -> Predictor:
+            stateless = settings.model_copy(update={"keep_state": False})
+            return train(rows, stateless, device=device, progress=Silent()).predictor()
+
+        later = later_figures(fitted.prepared.drawn, model_of, fitted.prepared.job.progress)
+        fitted = fitted._replace(fit=replace(fitted.fit, figures=fitted.fit.figures | later))
     return finish(fitted, settings)
 
 
@@ -159,7 +169,8 @@ def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
     manifest = parent.manifest
     arrays = migrate(safetensors.numpy.load(parent.read(STATE)))
     decoder = Decoder(manifest.views, parent.served_files())
-    if term_views(manifest.views):
-        return fit_mgp, Known(decoder, manifest.classes, stored_rows(arrays, len(manifest.views)))
-    known = Known(decoder, manifest.classes, State.sample_of(arrays))
-    return partial(update_mgp, arrays=arrays, old_rows=manifest.figures["rows"]), known
+    gaps = max((place.stop for _, place in gap_places(manifest.views).values()), default=0)
+    sample = Rows.from_arrays(arrays, len(manifest.views), gaps)
+    fitter = partial(update_mgp, arrays=arrays, sample=sample, old_rows=manifest.figures["rows"])
+    known = Known(decoder, manifest.classes, sample)
+    return fit_mgp if term_views(manifest.views) else fitter, known

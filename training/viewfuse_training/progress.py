@@ -46,3 +46,10 @@ class ConsoleProgress(Progress):
 
     def warn(self, text: str) -> None:
         self._console.print(f"warning: {text}")
+
+
+class Silent(Progress):
+    """For a step whose warnings another step gives too."""
+
+    def warn(self, text: str) -> None:
+        pass

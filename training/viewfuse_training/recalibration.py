@@ -81,13 +81,14 @@ def recalibrate(
     sample = CalibrationRows(measure, present, labels, groups, weights, _counts(manifest, labels))
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
     files[GRAPH] = with_head(body, head, whole.take(slice(2)))
+    figures = {name: value for name, value in manifest.figures.items() if name != "later_rows"}
     child = manifest.model_copy(
         update={
             "format": FORMAT,
             "parent": manifest.version,
             "calibration": head.promises,
             "settings": settings.model_dump(mode="json", exclude_none=True),
-            "figures": manifest.figures | held_out_figures(head, whole, labels, groups),
+            "figures": figures | held_out_figures(head, whole, labels, groups),
         }
     )
     child = seal(child, files)
@@ -150,7 +151,9 @@ def _read_rows(
         for spec, values in zip(manifest.views, map(torch.tensor, batch.inputs), strict=True)
     ]
     present, keys = torch.tensor(batch.present).float(), named_keys(rows.groups, len(rows))
-    sample = Rows(features, present, labels, keys, torch.ones(len(rows), dtype=torch.bool))
+    sample = Rows.without_gaps(
+        features, present, labels, keys, torch.ones(len(rows), dtype=torch.bool)
+    )
     repeats = find_duplicates(sample)[0]
     if repeats.any():
         progress.repaired(f"{int(repeats.sum()):,} rows repeat others exactly, and count once")

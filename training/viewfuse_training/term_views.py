@@ -1,13 +1,12 @@
 """Fit the `tfidf` encoders before a method, which then sees those views as a few numbers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from viewfuse.batch import Array
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.encoders.tfidf import TermScores, cross_fitted_scores
 from viewfuse_training.job import Job, RestPart, Rows
@@ -21,9 +20,11 @@ class AfterTerms(nn.Module):
         super().__init__()
         self.encoders, self.model = nn.ModuleList(encoders), model
 
-    def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
+    def forward(
+        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
+    ) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.model(encoded, present)
+        return self.model(encoded, present, kept)
 
 
 def term_views(views: Sequence[ViewSpec]) -> list[int]:
@@ -55,21 +56,8 @@ def fit_with_terms(fitter: Fitter, job: Job, earlier: Rows | None = None) -> Fit
         fit,
         model=AfterTerms(encoders, fit.model).eval(),
         figures={**fit.figures, "rows": job.rows},
-        state=None if fit.state is None or rest else _to_arrays(sample),
+        state=None if fit.state is None or rest else sample.to_arrays(),
     )
-
-
-def stored_rows(arrays: Mapping[str, Array], views: int) -> Rows:
-    features = [torch.tensor(arrays[f"features.{view}"]) for view in range(views)]
-    features = [f if f.is_floating_point() else f.long() for f in features]
-    return Rows(features, *(torch.tensor(arrays[name]) for name in Rows._fields[1:]))
-
-
-def _to_arrays(rows: Rows) -> dict[str, Array]:
-    features = [f if f.is_floating_point() else f.int() for f in rows.features]
-    tensors = {f"features.{view}": values for view, values in enumerate(features)}
-    tensors |= dict(zip(Rows._fields[1:], rows[1:], strict=True))
-    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
 
 
 def _encode_part(encoders: Sequence[nn.Module], part: RestPart) -> Iterator[Rows]:

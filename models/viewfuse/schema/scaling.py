@@ -27,3 +27,11 @@ class Scaling(Record):
     unused: tuple[int, ...] = ()
     """The columns of a dense view that were constant or empty in training, and have no effect."""
     sparse: SparseScale | None = None
+    learnt_gaps: tuple[int, ...] = ()
+    """The columns whose emptiness is a feature."""
+    rare: dict[int, tuple[int, ...]] = Field(default_factory=dict)
+    """By column, the positions of the categories that had too few rows, and count as unknown."""
+    open_ended: tuple[int, ...] = ()
+    """The columns in which training often met a category that was new."""
+    cycles: dict[int, tuple[float, ...]] = Field(default_factory=dict)
+    """For each date that varies, the seconds in each of its cycles: a year, a week or a day."""

@@ -20,7 +20,9 @@ def numbered(start, stop):
     ids = torch.arange(start, stop)
     pixels = (ids % 256).to(torch.uint8).view(-1, 1, 1, 1).expand(-1, 2, 3, 1)
     present = torch.stack([torch.ones(len(ids)), ids % 2], dim=1)
-    return Rows([ids.float().unsqueeze(1), pixels], present, ids // 1000, ids, ids >= 0)
+    return Rows.without_gaps(
+        [ids.float().unsqueeze(1), pixels], present, ids // 1000, ids, ids >= 0
+    )
 
 
 def job_of(sample, rest=()):
@@ -35,7 +37,9 @@ def every_row(groups):
 @pytest.mark.parametrize("size", [1, 3])
 def test_no_member_judges_a_group_that_it_learnt(size):
     labels = torch.tensor([0] * 29 + [1] * 10 + [2]).repeat(size)
-    rows = Rows([], torch.ones(len(labels), 1), labels, torch.arange(len(labels)) % 40, labels >= 0)
+    rows = Rows.without_gaps(
+        [], torch.ones(len(labels), 1), labels, torch.arange(len(labels)) % 40, labels >= 0
+    )
     for members in (cross_fit(rows), hold_out(rows, len(labels))):
         learns = members.learns(rows.groups)
         assert learns[members.judge, members.held_out].sum() == 0

@@ -49,7 +49,7 @@ def test_rows_that_were_kept_for_their_flag_are_learnt_and_not_measured(mgp_arti
 
     monkeypatch.setattr("viewfuse_training.pipeline.train", train)
     rows = Dataset.join([blobs(40, seed=2, spread=6), blobs(60, seed=1)])
-    found, answers = validate(replace(rows, sampled=np.arange(100) >= 40), Settings(), 2)
+    found, answers, _ = validate(replace(rows, sampled=np.arange(100) >= 40), Settings(), 2)
     assert (sum(learnt), len(answers), found.clean.rows) == (40, 100, 60)
     assert found.clean.ood_rate == answers.ood[40:].mean() < answers.ood.mean()
     assert found.protocols.clean.ood_rate < 0.2
@@ -68,7 +68,7 @@ def test_the_lowest_recall_that_any_fold_can_back_is_judged(mgp_artifact, monkey
         return SimpleNamespace(predictor=lambda: predictor)
 
     monkeypatch.setattr("viewfuse_training.pipeline.train", train)
-    found, _ = validate(blobs(60, seed=1), Settings(min_recall={"gull": 0.9}), 2, sample_rows=0)
+    found, *_ = validate(blobs(60, seed=1), Settings(min_recall={"gull": 0.9}), 2, sample_rows=0)
     assert [p.promised for p in found.promises if p.kind == "min_recall"] == [0.7]
     assert f"likeliest class has an accuracy of {found.clean.accuracy:.2%}" in found.notes[-1]
 

@@ -25,7 +25,9 @@ def sample(skills=(2.0, 2.0, 0.0)):
     labels = torch.arange(ROWS) % CLASSES
     corners = torch.eye(CLASSES)[labels]
     features = [skill * corners + torch.randn(ROWS, CLASSES) for skill in skills]
-    return Rows(features, torch.ones(ROWS, len(skills)), labels, torch.arange(ROWS), labels >= 0)
+    return Rows.without_gaps(
+        features, torch.ones(ROWS, len(skills)), labels, torch.arange(ROWS), labels >= 0
+    )
 
 
 def experts(features, _picks=None):
@@ -103,7 +105,9 @@ def test_a_far_or_missing_view_has_no_weight_however_sure_it_is(fitted):
 def test_a_swapped_view_comes_from_another_class_of_the_same_fold():
     rows, folds = sample(), torch.arange(ROWS) % 5
     rows = rows._replace(features=[torch.arange(ROWS)[:, None].expand(-1, 3).float()] * 3)
-    swapped = make_trials(rows, folds, experts(rows.features), experts, 0, cells=1)[-1]
+    swapped = make_trials(rows, folds, experts(rows.features), rows.present, experts, 0, cells=1)[
+        -1
+    ]
     sources = (swapped.opinions.scores[:, :, 0] / 2).long()
     assert (folds[sources] == folds[sources[:, :1]]).all()
     assert torch.equal(rows.labels[sources], swapped.view_labels)

@@ -9,10 +9,11 @@ from sklearn.preprocessing import MinMaxScaler
 
 from tests.support.preparing import prepared_with_messages
 from tests.support.synthetic import arrays, blobs, dataset_of
+from viewfuse.schema.columns.category import Category
 from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.prepare import sparse
 from viewfuse_training.prepare.scaler import Scaler, vector_stem
-from viewfuse_training.prepare.unseen import unseen_features
+from viewfuse_training.prepare.unseen import unseen_rows
 
 RANDOM = np.random.default_rng(0)
 COUNTS = RANDOM.poisson(8 / np.arange(5, 805), (120, 800)).astype(float)
@@ -46,9 +47,9 @@ def test_a_spec_of_format_1_keeps_the_scale_of_a_constant_column():
 
 
 def test_views_scaled_together_are_scaled_as_alone():
-    categories = {0: ("x", "y", "z")}
+    columns = {0: Category(values=("x", "y", "z"))}
     specs = [
-        VectorView(name="a", width=2, low=(0, -9), high=(2, 4), columns=categories(categories)),
+        VectorView(name="a", width=2, low=(0, -9), high=(2, 4), columns=columns),
         VectorView(name="b", width=2, low=(1, 3), high=(1e4, 3), bulk={0: (1, 5)}, unused=(1,)),
     ]
     raw = torch.tensor([[1, 4, 1e4, 8], [2, -9, 1, 3]], dtype=torch.float64)
@@ -86,14 +87,14 @@ def test_a_held_out_text_loses_the_words_that_only_its_group_has():
     known_to_others = np.stack([COUNTS[groups != group].any(0) for group in groups])
     expected = vector_stem(job.views[0])(torch.tensor(COUNTS * known_to_others))
     assert not torch.allclose(expected, job.sample.features[0], atol=0.01)
-    torch.testing.assert_close(unseen_features(job.sample, job.views)[0], expected)
+    torch.testing.assert_close(unseen_rows(job.sample, job.views).features[0], expected)
 
 
 def test_a_held_out_row_is_as_far_outside_the_range_as_a_new_one():
     values, groups = RANDOM.normal(size=(40, 5)), np.arange(40) // 4
     values[:, 4] = groups == 3
     job = prepared(values, groups.astype(str))[0].job
-    features, found = job.sample.features[0], unseen_features(job.sample, job.views)[0]
+    features, found = job.sample.features[0], unseen_rows(job.sample, job.views).features[0]
     for group in range(10):
         own = groups == group
         new = scaled(values[~own], values[own])
@@ -108,4 +109,4 @@ def test_repairs_are_counted_in_streamed_rows_too():
     views = arrays(blobs(2000))
     views["image"][[3, 1500, 1999], 2] = np.nan
     messages = prepared_with_messages(dataset_of(views, blobs(2000).labels), sample_rows=16)[1]
-    assert "3 empty cells of 'image' filled" in messages
+    assert "3 empty cells in view 'image'" in messages

@@ -97,7 +97,7 @@ class FileBatches:
                 *features, present, labels, groups, sampled = (
                     torch.tensor(picked[n].copy()) for n in self._names
                 )
-                rows = Rows(features, present, labels, groups, sampled)
+                rows = Rows.without_gaps(features, present, labels, groups, sampled)
                 yield Minibatch(rows, self._learns(groups))
 
 
@@ -124,4 +124,4 @@ def open_batches(job: Job, learns: Learns) -> Iterator[Batches]:
 
 
 def _columns(rows: Rows) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in (*rows.features, *rows[1:])]
+    return [tensor.numpy() for tensor in (*rows.features, *rows[1:-1])]

@@ -19,10 +19,11 @@ from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.folds import positions_by_key
 from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates, smoothed_nll
+from viewfuse_training.fusion.gaps import fit_gaps
 from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
-from viewfuse_training.prepare.unseen import unseen_features
+from viewfuse_training.prepare.unseen import unseen_rows
 
 MOST_CROSS_FITTED = 2500
 """With more groups than this, setting some aside costs less than five more networks."""
@@ -62,8 +63,7 @@ def assemble(networks: Networks, members: Ensemble, job: Job, figures: dict[str,
         ViewNetworks(networks.member(m), distances, faintness, draws)
         for m in range(len(members.barred))
     ]
-    unseen = job.sample._replace(features=unseen_features(job.sample, job.views))
-    rows = unseen.take(members.held_out)
+    rows = unseen_rows(job.sample, job.views).take(members.held_out)
     held_out = partial(_held_out, each, members.judge, rows.groups, anchors, job.device)
     clean = held_out(rows.features, torch.arange(len(rows.labels)))
     prior = log_prior(rows.labels, job.classes)
@@ -73,11 +73,12 @@ def assemble(networks: Networks, members: Ensemble, job: Job, figures: dict[str,
         return held_out(features, picks).opinions(temperatures, prior)
 
     opinions = clean.opinions(temperatures, prior)
-    gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed)
+    gaps, kept = fit_gaps(job, rows, opinions, ask)
+    gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed, kept=kept)
     caution = 1 / (1 + LUCKY_ROWS / len(rows.labels))
     model = ETP(each[0], temperatures, gates, job.settings.etp.draws, caution).cpu().eval()
-    answers = HeldOut.of(partial(model.combine, model.draws(clean)), rows)
-    return Fit(model, answers, {**figures, "cross_fitted": len(each) > 1})
+    answers = HeldOut.of(partial(model.combine, model.draws(clean)), rows, gaps)
+    return Fit(model, gaps, answers, {**figures, "cross_fitted": len(each) > 1})
 
 
 def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:
@@ -101,7 +102,7 @@ def _encoder(job: Job, view: int) -> Encoder:
 def _conditioner(job: Job, view: int, encoder: Encoder, members: Ensemble) -> nn.Module:
     if not isinstance(encoder, Standardise):
         return nn.Identity()
-    features, present, labels, groups, _ = job.sample
+    features, present, labels, groups, *_ = job.sample
     return Conditioner(encoder(features[view]), labels, members.learns(groups) * present[:, view])
 
 

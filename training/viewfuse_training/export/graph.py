@@ -13,7 +13,8 @@ from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.skipping import trace_skipping
 from viewfuse_training.export.tracing import append, trace
-from viewfuse_training.prepare.scaler import Scaler
+from viewfuse_training.method import Fit
+from viewfuse_training.prepare.scaler import Scaler, VectorStem
 from viewfuse_training.progress import Progress
 
 HEAD = "head/"
@@ -23,9 +24,10 @@ HEAD = "head/"
 class Body(nn.Module):
     """From each view's raw input, and last the mask of present views, to the fused answer."""
 
-    def __init__(self, stems: Sequence[nn.Module], model: nn.Module, signals: Signals) -> None:
+    def __init__(self, stems: Sequence[nn.Module], fit: Fit, signals: Signals) -> None:
         super().__init__()
-        self.stems, self.model, self.signals = nn.ModuleList(stems), model, signals
+        self.stems, self.signals = nn.ModuleList(stems), signals
+        self.model, self.gaps = fit.model, fit.gaps
         # Each operator has a fixed cost, so the views that are scaled alike share one pass.
         scalers = {view: stem for view, stem in enumerate(stems) if isinstance(stem, Scaler)}
         self.joined = list(scalers) if len(scalers) > 1 else []
@@ -34,15 +36,23 @@ class Body(nn.Module):
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         present = inputs[-1].float()
-        scaled = {}
+        read = {}
         if self.scaler is not None:
-            together = self.scaler(torch.cat([inputs[view] for view in self.joined], dim=1))
-            scaled = dict(zip(self.joined, together.split(self.scaler.widths, dim=1), strict=True))
+            scaled, gaps = self.scaler.read(torch.cat([inputs[v] for v in self.joined], dim=1))
+            pairs = scaled.split(self.scaler.widths, 1), gaps.split(self.scaler.gap_widths, 1)
+            read = dict(zip(self.joined, zip(*pairs, strict=True), strict=True))
+        for view, stem in enumerate(self.stems):
+            if view not in read and isinstance(stem, VectorStem):
+                read[view] = stem.read(inputs[view])
         features = [
-            scaled[view] if view in scaled else stem(inputs[view])
+            read[view][0] if view in read else stem(inputs[view])
             for view, stem in enumerate(self.stems)
         ]
-        fused = self.model(features, present)
+        if self.gaps is None:
+            fused = self.model(features, present)
+        else:
+            discount = self.gaps(torch.cat([read[view][1] for view in sorted(read)], dim=1))
+            fused = discount.applied(self.model(features, present, discount.kept))
         parts = {} if fused.variance_parts is None else {"variance_parts": fused.variance_parts}
         return {
             **self.signals(fused, present)._asdict(),

@@ -57,7 +57,7 @@ def package(
 ) -> Trained:
     """Export the model, and prove that the export loads and answers as torch does."""
     job, preprocessor = prepared.job, prepared.preprocessor
-    module = ExportedModel(Body(preprocessor.stems, fit.model, signals), head)
+    module = ExportedModel(Body(preprocessor.stems, fit, signals), head)
 
     def flag_score(instance: Instance) -> float:
         answer = module.run(preprocessor.decoder.from_instances([instance]))

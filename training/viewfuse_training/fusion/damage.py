@@ -37,10 +37,11 @@ class Trial(NamedTuple):
     view_labels: Tensor
     """B × V: the class that each view really shows."""
     weight: float
+    kept: Tensor
 
 
 def make_trials(
-    rows: Rows, folds: Tensor, clean: Opinions, ask: Ask, seed: int, cells: int
+    rows: Rows, folds: Tensor, clean: Opinions, kept: Tensor, ask: Ask, seed: int, cells: int
 ) -> list[Trial]:
     """Each kind of damage gets about `cells` rows × experts × classes, which bounds the cost."""
     count, views = rows.present.shape
@@ -51,11 +52,11 @@ def make_trials(
     present, labels = rows.present[picks], rows.labels[picks]
     random = _ViewRandom(seed, (clean.distance * rows.present).sum(0).argsort(), present)
     own = rows.labels[:, None].expand(-1, views)
-    trials = [Trial(clean, rows.present, rows.labels, own, 1.0)]
+    trials = [Trial(clean, rows.present, rows.labels, own, 1.0, kept)]
 
-    kept = random.some_views(0.5)
+    some, kept = random.some_views(0.5), kept[picks]
     fewer = Opinions(*(values[picks] for values in clean))
-    trials.append(Trial(fewer, kept.float(), labels, own[picks], MISSING_WEIGHT))
+    trials.append(Trial(fewer, some.float(), labels, own[picks], MISSING_WEIGHT, kept))
 
     low, high = NOISE_DECADES
     hit = random.some_views(NOISY_SHARE)
@@ -64,7 +65,7 @@ def make_trials(
     for view in random.order.tolist():
         seen = rows.features[view][rows.present[:, view] > 0]
         noisy[view] = add_noise(noisy[view], seen, levels[:, view], random.generator)
-    trials.append(Trial(ask(noisy, picks), present, labels, own[picks], NOISE_WEIGHT))
+    trials.append(Trial(ask(noisy, picks), present, labels, own[picks], NOISE_WEIGHT, kept))
 
     if views > 1:
         donors = _donors(folds, picks, random.generator)
@@ -72,7 +73,7 @@ def make_trials(
         swap &= ((rows.labels[donors] != labels) & (present.sum(1) > 1))[:, None]
         sources = torch.where(swap, donors[:, None], picks[:, None])
         mixed = ask([f[sources[:, view]] for view, f in enumerate(rows.features)], picks)
-        trials.append(Trial(mixed, present, labels, rows.labels[sources], SWAP_WEIGHT))
+        trials.append(Trial(mixed, present, labels, rows.labels[sources], SWAP_WEIGHT, kept))
     return trials
 
 

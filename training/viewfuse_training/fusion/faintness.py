@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.job import Rows
-from viewfuse_training.prepare.scaler import Scaler
+from viewfuse_training.prepare.scaler import Scaler, number_columns
 
 OUTLIER_SHARE = 0.002
 """This share of the training rows may be faint themselves without lowering the floor."""
@@ -45,8 +45,8 @@ class Faintness(nn.Module):
             if not isinstance(spec, VectorView) or spec.encoder or spec.sparse or not len(seen):
                 continue
             zero = Scaler(spec)(torch.zeros(1, spec.width, dtype=torch.float64))[0]
-            # The scaler puts the numbers first, and the categories after them.
-            numeric = (torch.arange(len(zero)) < spec.width - len(spec.categories)).float()
+            # The scaler puts the numbers first.
+            numeric = (torch.arange(len(zero)) < len(number_columns(spec))).float()
             floor = FLOOR_SHARE * ((seen - zero).square() @ numeric).quantile(OUTLIER_SHARE)
             if floor > LEAST_FLOOR:
                 self.judged.append(view)

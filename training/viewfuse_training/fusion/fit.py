@@ -34,13 +34,15 @@ def fit_gates(
     seed: int,
     reads: Tensor | None = None,
     start: Mapping[str, Tensor] | None = None,
+    kept: Tensor | None = None,
 ) -> Gates:
     """`clean` holds the held-out opinions on `rows`. `start` is a parent's `Gates.offsets`."""
     gates = Gates(clean, rows.present, rows.labels, reads).to(rows.labels.device)
     if start is not None:
         gates.offsets.load_state_dict(start)
     cells, steps = FIRST_EFFORT if start is None else UPDATE_EFFORT
-    minimise_nll(gates, make_trials(rows, folds, clean, ask, seed, cells), steps)
+    kept = torch.ones_like(clean.informed) if kept is None else kept
+    minimise_nll(gates, make_trials(rows, folds, clean, kept, ask, seed, cells), steps)
     return gates
 
 
@@ -48,18 +50,18 @@ def fit_gates(
 def minimise_nll(gates: Gates, trials: Sequence[Trial], steps: int) -> None:
     """Minimise the weighted NLL of the fused answer and of each view alone, then freeze."""
     # In float32 the search would amplify rounding, and a cluster would not repeat one process.
-    parts = zip(*((*trial.opinions, trial.present) for trial in trials), strict=True)
-    *fields, present = (torch.cat(part).double() for part in parts)
+    parts = zip(*((*trial.opinions, trial.present, trial.kept) for trial in trials), strict=True)
+    *fields, present, kept = (torch.cat(part).double() for part in parts)
     labels = torch.cat([trial.labels for trial in trials])
     view_labels = torch.cat([trial.view_labels for trial in trials]).unsqueeze(2)
     weights = torch.cat([torch.full(t.labels.shape, t.weight / len(t.labels)) for t in trials])
     weights = (weights / weights.sum()).to(present)
-    rows = len(trials[0].labels)
+    rows, whole = len(trials[0].labels), bool((kept == 1).all())
     parameters = list(gates.double().requires_grad_(True).parameters())
 
     def objective(point: Array) -> tuple[float, Array]:
         vector_to_parameters(torch.tensor(point).to(weights), parameters)
-        found = gates(Opinions(*fields), present)
+        found = gates(Opinions(*fields), present, None if whole else kept)
         view_logits = found.evidence + found.near.unsqueeze(2) * gates.log_prior
         alone = view_logits.log_softmax(2).gather(2, view_labels)[:, :, 0] * present
         losses = smoothed_nll(found.logits, labels, rows) - VIEW_LOSS_WEIGHT * alone.mean(1)

@@ -64,7 +64,7 @@ class Weights(NamedTuple):
     view_weights: Tensor
     """B × V: the same, with the joint expert's part split among its views."""
     near: Tensor
-    """B × V: the distance gates, and 0 for a missing view."""
+    """B × V: the distance gates times what gaps have kept, and 0 for a missing view."""
     evidence: Tensor
     """B × V × C: t·near·e."""
     conflict_odds: Tensor
@@ -100,6 +100,10 @@ class Gates(nn.Module):
 
     Every expert has learnt p, and it counts once. With κ = 0 the experts count as independent,
     and with κ = 1 as copies of one another. Where every view is far the logits return to 0.
+
+    Where gaps have kept a share k of an expert's evidence, its w and its part in D are times k,
+    and Σ w is divided by the mean k, weighted by w. So a lone expert's γ is times k too, and one
+    among others goes as if its view were missing. The logits then return to log p.
     """
 
     centre: Tensor
@@ -152,7 +156,8 @@ class Gates(nn.Module):
             joint_conflict_threshold=2 + 2 * o["joint_conflict_threshold"],
         )
 
-    def forward(self, opinions: Opinions, present: Tensor) -> Weights:
+    def forward(self, opinions: Opinions, present: Tensor, kept: Tensor | None = None) -> Weights:
+        """`kept` is B × E; see `Discount`."""
         scores, distance, informed = opinions
         c = self.coefficients()
         evidence = scores - informed.unsqueeze(2) * (c.prior_power * self.log_prior)
@@ -161,7 +166,8 @@ class Gates(nn.Module):
         start = self.centre * slope + c.distance_threshold * c.distance_slope
         far = functional.softplus(distance * slope - start) + (1 - present) * _ABSENT
         near = far.neg().exp()
-        own = evidence[:, : self.views] * (near * c.sharpness).unsqueeze(2)
+        sound = near if kept is None else near * kept[:, : self.views]
+        own = evidence[:, : self.views] * (sound * c.sharpness).unsqueeze(2)
         odds = disagreement(own, self.others * c.votes, self.classes)
         log_odds = odds.log()
         at_odds = functional.softplus(log_odds * c.conflict_slope - c.conflict_threshold)
@@ -174,21 +180,26 @@ class Gates(nn.Module):
             faults = far * c.joint_distance_power + doubt
             joint = (c.joint_log_reliability - faults @ self.reads[:, None]).exp()
             weights = torch.cat([weights, joint], dim=1)
-        total = weights.sum(1, keepdim=True)
+        if kept is None:
+            total = weights.sum(1, keepdim=True)
+        else:
+            weights = weights * kept
+            total = weights.sum(1, keepdim=True)
+            total = total * (total / (weights * kept).sum(1, keepdim=True))
         exponents = weights / (c.prior_weight + total) ** c.redundancy
         pooled = (exponents.unsqueeze(2) * evidence).sum(1)
         shares = weights * informed
         shares = shares / shares.sum(1, keepdim=True)
         # A view can only conflict if it is near its data, and so is another.
-        others = (near @ self.others).clamp(max=1)
+        others = (sound @ self.others).clamp(max=1)
         return Weights(
             logits=pooled + near.amax(1, keepdim=True) * self.log_prior,
             exponents=exponents,
             shares=shares,
             view_weights=self._by_view(shares),
-            near=near,
+            near=sound,
             evidence=own,
-            conflict_odds=odds * near * others,
+            conflict_odds=odds * sound * others,
             support=pooled.amax(1, keepdim=True),
         )
 

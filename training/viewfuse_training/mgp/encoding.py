@@ -23,6 +23,8 @@ class Encoded:
     unseen: Tensor
     """Marks the sample rows that no encoder has trained on. Only they can tell how a model does
     on new rows."""
+    inputs: dict[int, Tensor]
+    """By view, what the encoder of a vector was given."""
 
     @property
     def is_deep(self) -> bool:
@@ -43,9 +45,9 @@ def encode(job: Job) -> Encoded:
         else:
             encoders.append(nn.Identity())
     rest = [partial(_encode_part, encoders, part) for part in job.rest]
-    encoded = Encoded(
-        replace(job, sample=_encode_rows(encoders, sample), rest=rest), encoders, ~seen
-    )
+    deep = [v for v, spec in enumerate(job.views) if spec.kind == "vector" and spec.encoder]
+    job = replace(job, sample=_encode_rows(encoders, sample), rest=rest)
+    encoded = Encoded(job, encoders, ~seen, {view: sample.features[view] for view in deep})
     return encoded if encoded.is_deep else replace(encoded, unseen=torch.ones_like(seen))
 
 

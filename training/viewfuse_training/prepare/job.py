@@ -86,7 +86,7 @@ def prepare(
         progress.repaired(f"{count:,} {repair}")
     for spec in () if known else decoder.views:
         if isinstance(spec, VectorView):
-            report_scaling(spec, progress)
+            report_scaling(spec, draw.sample.views[spec.name], progress)
 
     old = known.sample if known else None
     duplicates, keys = find_duplicates(sample, old)

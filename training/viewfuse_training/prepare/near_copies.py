@@ -57,7 +57,8 @@ def find_near_copies(rows: Rows, most: Tensor) -> NearCopies:
         views = patterns[index].nonzero()[:, 0].tolist()
         points = _narrowed(torch.cat([sketches[view][members] for view in views], dim=1)).double()
         distances, neighbours = _nearest(points)
-        by_chance = partial(_tied_by_chance, [rows.features[view] for view in views], members)
+        own = [rows.features[view] for view in views]
+        by_chance = partial(_tied_by_chance, own, members)
 
         copies = _count_copies(distances, most[members])
         crowded = copies.nonzero()[:, 0]
@@ -70,7 +71,8 @@ def find_near_copies(rows: Rows, most: Tensor) -> NearCopies:
         everyone = torch.arange(len(members))
         between = _interpolated(points, neighbours, everyone[:: len(members) // _LOOK_ROWS + 1])
         between = members[_interpolated(points, neighbours, everyone) if len(between) else between]
-        found.append(NearCopies(close, between[~by_chance(between)]))
+        blended = _blended(own, members, between[:, 0]) & ~by_chance(between)
+        found.append(NearCopies(close, between[blended]))
     return NearCopies(*map(torch.cat, zip(*found, strict=True)))
 
 
@@ -143,6 +145,19 @@ def _interpolated(points: Tensor, neighbours: Tensor, tried: Tensor) -> Tensor:
         ends = (sides * torch.arange(sides.shape[2])).amax(2).amin(0)
         pairs.append(torch.stack([rows, neighbours[rows, ends]], dim=1)[inside])
     return torch.cat(pairs)
+
+
+def _blended(views: list[Tensor], members: Tensor, rows: Tensor) -> Tensor:
+    """Which `rows` have, in two features or more, a value that none of the other `members` has.
+
+    Rows that differ in one feature alone, or in counts, lie on a line by chance.
+    """
+    own_values = torch.zeros(len(rows))
+    for values in (view.flatten(1) for view in views if len(rows)):
+        ordered, own = values[members].T.sort().values.contiguous(), values[rows].T.contiguous()
+        first, end = (torch.searchsorted(ordered, own, right=end) for end in (False, True))
+        own_values += (end - first == 1).sum(0)
+    return own_values > 1
 
 
 def _tied_by_chance(views: list[Tensor], members: Tensor, pairs: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from viewfuse_training.encoders.stems import build_stem
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import row_keys
 from viewfuse_training.prepare.groups import named_keys
+from viewfuse_training.prepare.scaler import VectorStem
 from viewfuse_training.progress import Progress
 
 MEDIA_ROWS = 64
@@ -83,26 +84,26 @@ class Preprocessor:
         if piece.dataset.labels is None:
             raise DataError("the data has no labels", code="no_labels")
         positions = class_positions(piece.dataset.labels, self.classes)
-        features = [
-            self._through_stem(view, values, progress)
-            for view, values in enumerate(piece.batch.inputs)
+        read = [
+            self._read(view, values, progress) for view, values in enumerate(piece.batch.inputs)
         ]
+        features, gaps = [f for f, _ in read], torch.cat([gaps.bool() for _, gaps in read], dim=1)
         present, labels = torch.tensor(piece.batch.present).float(), torch.tensor(positions)
         groups, drawn = named_keys(piece.dataset.groups, len(labels)), piece.dataset.sampled
         sampled = (
             torch.ones(len(labels), dtype=torch.bool) if drawn is None else torch.tensor(drawn)
         )
-        return Rows(features, present, labels, groups, sampled)
+        return Rows(features, present, labels, groups, sampled, gaps)
 
     @torch.no_grad()
-    def _through_stem(self, view: int, values: Array, progress: Progress) -> Tensor:
+    def _read(self, view: int, values: Array, progress: Progress) -> tuple[Tensor, Tensor]:
         spec, stem = self.decoder.views[view], self.stems[view]
-        if spec.has_columns:
-            return stem(torch.tensor(values))
+        if isinstance(stem, VectorStem):
+            return stem.read(torch.tensor(values))
         stem.to(self.device)
         pieces = [
             stem(torch.tensor(values[start : start + MEDIA_ROWS], device=self.device)).cpu()
             for start in progress.track(range(0, len(values), MEDIA_ROWS), f"reading {spec.name}")
         ]
         stem.cpu()
-        return torch.cat(pieces)
+        return torch.cat(pieces), torch.zeros(len(values), 0)

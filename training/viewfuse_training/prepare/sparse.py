@@ -19,14 +19,15 @@ UNIT_RATIO = 4.0
 """A column whose usual value is further than this from the view's has a unit of its own."""
 
 
-def sparse_scale(counts: Array, means: Array, varies: Array, rows: int) -> SparseScale | None:
-    """From each column's number of values that are not 0, and their mean size, among `rows`.
+def sparse_scale(counts: Array, means: Array, varies: Array, filled: Array) -> SparseScale | None:
+    """From each column's number of values that are not 0, their mean size, and its `filled` cells.
 
     A column's root is weighted by its inverse document frequency, log(1 + rows / (count + 10)).
     The gains are scaled so that the weighted roots of an average row have a length of 1.
     """
-    if varies.sum() < FEWEST_COLUMNS or counts[varies].mean() > SPARSE_SHARE * rows:
+    if varies.sum() < FEWEST_COLUMNS or counts[varies].sum() > SPARSE_SHARE * filled[varies].sum():
         return None
+    rows = int(filled.max())
     most = max(MOST_CELLS // rows, ALWAYS_USED)
     ranked = np.sort(counts[varies])[::-1]
     # Columns that tie for the last place all stay, or all go, whichever is nearer to `most`.

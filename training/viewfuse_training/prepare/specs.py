@@ -13,6 +13,8 @@ from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import describe_media
+from viewfuse_training.prepare.dates import find_cycles
+from viewfuse_training.prepare.gaps import count_categories, learnt_gaps
 from viewfuse_training.prepare.sparse import sparse_scale
 from viewfuse_training.progress import Progress
 
@@ -39,7 +41,7 @@ def infer_specs(
     specs, files = list[ViewSpec](), {}
     for position, (name, view) in enumerate(sample.views.items()):
         if view.kind == "vector":
-            specs.append(_vector_spec(name, view, settings.views.get(name)))
+            specs.append(_vector_spec(name, view, settings.views.get(name), sample))
         else:
             spec, own_files = describe_media(name, position, view, settings)
             specs.append(spec)
@@ -47,7 +49,7 @@ def infer_specs(
     return specs, files
 
 
-def _vector_spec(name: str, view: ViewData, encoder: str | None) -> VectorView:
+def _vector_spec(name: str, view: ViewData, encoder: str | None, sample: Dataset) -> VectorView:
     shape = view.values.shape
     if len(shape) != 2 or not shape[1]:
         raise DataError(f"view '{name}': expected rows × features, got shape {shape}")
@@ -60,13 +62,20 @@ def _vector_spec(name: str, view: ViewData, encoder: str | None) -> VectorView:
             "sample of more, raise sample_rows",
             code="no_views",
         )
-    for column in view.categories:
-        codes = _finite(view.values[:, column])
-        fill[column] = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=1).argmax()
-    varies = high > low
-    own_ranges = view.categories or encoder
-    sparse = None if own_ranges else sparse_scale(nonzero, sizes, varies, int(filled.max()))
-    numbers = [] if sparse else np.flatnonzero(varies).tolist()
+    varies, (commonest, categories) = high > low, count_categories(view, sample.groups)
+    fill[list(commonest)] = list(commonest.values())
+    dates = view.dates
+    sparse = None if commonest or dates or encoder else sparse_scale(nonzero, sizes, varies, filled)
+    assert sample.labels is not None
+    learnt = [] if sparse else learnt_gaps(np.isnan(view.values), varies, sample.labels)
+    bulk, cycles = {}, {}
+    for column in [] if sparse else np.flatnonzero(varies).tolist():
+        values = _finite(view.values[:, column])
+        if column not in commonest and (ends := _bulk(values)):
+            bulk[column] = ends
+        if column in dates:
+            first, last = bulk.get(column, (low[column], high[column]))
+            cycles[column] = find_cycles(values[~np.isnan(values)], last - first)
     return VectorView(
         name=name,
         width=shape[1],
@@ -77,14 +86,13 @@ def _vector_spec(name: str, view: ViewData, encoder: str | None) -> VectorView:
         fill=fill.tolist(),
         low=low.tolist(),
         high=high.tolist(),
-        bulk={
-            column: ends
-            for column in numbers
-            if column not in view.categories and (ends := _bulk(_finite(view.values[:, column])))
-        },
-        unused=() if sparse else np.flatnonzero(~varies).tolist(),
+        bulk=bulk,
+        unused=() if sparse else np.setdiff1d(np.flatnonzero(~varies), learnt).tolist(),
         sparse=sparse,
+        learnt_gaps=learnt,
+        cycles=cycles,
         encoder=encoder,
+        **categories,
     )
 
 
@@ -125,16 +133,19 @@ def _bulk(column: Array) -> tuple[float, float] | None:
     return (low, high) if distinct[-1] - distinct[0] > EXTREME_RATIO * (high - low) else None
 
 
-def report_scaling(spec: VectorView, progress: Progress) -> None:
+def report_scaling(spec: VectorView, view: ViewData, progress: Progress) -> None:
     """Say what the scaling does to a view, where that is more than dividing by its ranges."""
-    if spec.bulk:
-        progress.repaired(_extremes_note(spec))
+    if extreme := [column for column in spec.bulk if column not in spec.cycles]:
+        progress.repaired(_extremes_note(spec, view, extreme))
     if spec.unused:
         names = listed(spec.features[c] if spec.features else c + 1 for c in spec.unused)
         progress.repaired(
             f"view '{spec.name}' has {len(spec.unused):,} of its {spec.width:,} features empty or "
             f"constant in training, so they have no effect on any answer: {names}"
         )
+    if spec.learnt_gaps:
+        names = listed(map(view.feature, spec.learnt_gaps))
+        progress.note(f"view '{spec.name}' learns what an empty cell means in {names}")
     if spec.sparse:
         progress.note(f"view '{spec.name}' is sparse, and is scaled as word counts are")
     if spec.sparse and (unused := spec.width - len(spec.sparse.columns)):
@@ -146,13 +157,25 @@ def report_scaling(spec: VectorView, progress: Progress) -> None:
         )
 
 
-def _extremes_note(spec: VectorView) -> str:
-    column, (low, high) = next(iter(spec.bulk.items()))
+def _extremes_note(spec: VectorView, view: ViewData, columns: list[int]) -> str:
+    codes = {column: _code_for_no_value(_finite(view.values[:, column])) for column in columns}
+    column = next((column for column in columns if codes[column]), columns[0])
+    low, high = spec.bulk[column]
     ends = (spec.low or ())[column], (spec.high or ())[column]
-    extreme = max(ends, key=lambda end: abs(end - low))
+    extreme = codes[column] or f"{max(ends, key=lambda end: abs(end - low)):g}"
     feature = repr(spec.features[column]) if spec.features else column
+    advice = f". If that is a code for no value, pass --missing={extreme}" if codes[column] else ""
     return (
-        f"view '{spec.name}' has extreme values in {len(spec.bulk):,} of its features, which are "
-        f"compressed: feature {feature} reaches {extreme:g}, and is taken as a logarithm outside "
-        f"{low:.4g} to {high:.4g}. If that is a code for no value, pass --missing={extreme:g}"
+        f"view '{spec.name}' has extreme values in {len(columns):,} of its features, which are "
+        f"compressed: feature {feature} reaches {extreme}, and is taken as a logarithm outside "
+        f"{low:.4g} to {high:.4g}{advice}"
     )
+
+
+def _code_for_no_value(column: Array) -> str | None:
+    """In full, the one value that makes a column extreme, if it is whole or occurs repeatedly."""
+    value = float(column[np.nanargmax(np.abs(column - np.nanmedian(column)))])
+    others = column[column != value]
+    if _bulk(others) or not (value.is_integer() or len(column) - len(others) > 1):
+        return None
+    return repr(value).removesuffix(".0")

@@ -1,7 +1,7 @@
 """The sample's features as they would be if each row's group had had no part in the scaling.
 
-A training row always lies inside the range that it helped to set, and its rarest words are always
-known. A new row differs in both, so thresholds fitted on the one would not hold for the other.
+A training row always lies inside the range that it helped to set, and its rarest words and its
+categories are known. A new row differs, so thresholds fitted on the one would not hold for it.
 """
 
 from collections.abc import Sequence
@@ -12,37 +12,45 @@ from torch import Tensor
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.job import Rows
-from viewfuse_training.prepare.scaler import LENGTH_WEIGHT, LIMIT, direction_and_length
+from viewfuse_training.prepare.gaps import FEWEST_IN_CATEGORY
+from viewfuse_training.prepare.scaler import LIMIT, Scaler, gap_places, number_columns
 
 
-def unseen_features(sample: Rows, views: Sequence[ViewSpec]) -> list[Tensor]:
-    """What to ask a model about in place of `sample.features`, when it has left the row out.
+def unseen_rows(sample: Rows, views: Sequence[ViewSpec]) -> Rows:
+    """What to ask a model about in place of `sample`, when it has left the row out.
 
     The result is in the coordinates of the sample. A view with an encoder comes back as it is.
     """
-    result = []
-    for spec, features, has in zip(views, sample.features, sample.present.T > 0, strict=True):
+    features, gaps = list(sample.features), sample.gaps.clone()
+    for view, (stem, place) in gap_places(views).items():
+        spec, has = views[view], sample.present[:, view] > 0
         groups = sample.groups[has].unique(return_inverse=True)[1]
-        if isinstance(spec, VectorView) and spec.encoder is None and groups.any():
-            own = features[has]
-            if spec.sparse:
-                own = _without_own_words(own, groups, spec.sparse.fewest_rows)
-            else:
-                own = _beyond_others_range(own, groups)
-            features = own if has.all() else features.index_put((has,), own)
-        result.append(features)
-    return result
+        if not isinstance(spec, VectorView) or spec.encoder or not groups.any():
+            continue
+        own = features[view][has]
+        if spec.sparse:
+            own = stem.with_gaps(own, _too_rare(own[:, :-1] != 0, groups, spec.sparse.fewest_rows))
+        elif isinstance(stem, Scaler):
+            rare = _too_rare(
+                (own == 1) & (stem.codes >= 0).to(own.device), groups, FEWEST_IN_CATEGORY
+            )
+            unknown = torch.zeros_like(gaps[has, place])
+            for index, column in enumerate(spec.categories, spec.width):
+                unknown[:, index] = rare[:, stem.columns == column].any(1)
+            gaps[has, place] |= unknown
+            own, numbers = stem.with_gaps(own, unknown), len(number_columns(spec))
+            own[:, :numbers] = _beyond_others_range(own[:, :numbers], groups)
+        features[view] = own if has.all() else features[view].index_put((has,), own)
+    return sample._replace(features=features, gaps=gaps)
 
 
-def _without_own_words(features: Tensor, groups: Tensor, fewest_rows: int) -> Tensor:
-    """Blank the columns that too few rows of other groups have, and scale the rest again."""
-    roots = features[:, :-1] * (features[:, -1:] / LENGTH_WEIGHT).expm1()
-    rows, columns = roots.nonzero().T
-    cells = groups[rows] * roots.shape[1] + columns
+def _too_rare(marks: Tensor, groups: Tensor, fewest_rows: int) -> Tensor:
+    """Those of `marks` whose column is marked in too few rows of other groups."""
+    rows, columns = marks.nonzero().T
+    cells = groups[rows] * marks.shape[1] + columns
     _, cell, in_group = cells.unique(return_inverse=True, return_counts=True)
-    blank = columns.bincount()[columns] - in_group[cell] < fewest_rows
-    roots[rows[blank], columns[blank]] = 0
-    return direction_and_length(roots)
+    rare = columns.bincount()[columns] - in_group[cell] < fewest_rows
+    return marks.index_put((rows, columns), rare)
 
 
 def _beyond_others_range(features: Tensor, groups: Tensor) -> Tensor:

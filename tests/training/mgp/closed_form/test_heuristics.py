@@ -90,7 +90,7 @@ def test_a_rare_word_of_one_class_gets_no_weight_of_its_own():
 def test_carried_sums_are_exact_for_old_points_and_close_for_new_ones():
     def rows(count):
         labels = torch.randint(2, (count,))
-        return Rows(
+        return Rows.without_gaps(
             [torch.rand(count, 2)], torch.ones(count, 1), labels, torch.arange(count), labels >= 0
         )
 

@@ -11,16 +11,10 @@ from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.errors import DataError
 from viewfuse_training.job import Rows
+from viewfuse_training.later import periods
 from viewfuse_training.prepare.groups import group_sample, named_keys
-from viewfuse_training.progress import Progress
+from viewfuse_training.progress import Silent
 from viewfuse_training.settings import Settings
-
-
-class _Warnings(Progress):
-    """Keeps quiet, since the training of each fold says the same about copies."""
-
-    def warn(self, text: str) -> None:
-        pass
 
 
 def group_keys(rows: Dataset, truth: Array, settings: Settings) -> Array | None:
@@ -31,9 +25,23 @@ def group_keys(rows: Dataset, truth: Array, settings: Settings) -> Array | None:
     present, named = torch.ones(len(rows), len(features)), named_keys(rows.groups, len(rows))
     # The search for near copies compares every pair of rows.
     near = settings.near_copies and len(rows) <= settings.sample_rows
-    every = Rows(features, present, torch.tensor(truth), named, torch.ones(len(rows)).bool())
-    keys = group_sample(every, None, near, _Warnings())
+    every = Rows.without_gaps(
+        features, present, torch.tensor(truth), named, torch.ones(len(rows)).bool()
+    )
+    # The training of each fold says the same about copies.
+    keys = group_sample(every, None, near, Silent())
     return keys.numpy() if rows.groups is not None or len(keys.unique()) < len(rows) else None
+
+
+def make_folds(
+    truth: Array, keys: Array | None, times: Array | None, folds: int, seed: int
+) -> list[tuple[Array, Array]]:
+    """Each fold's training and held-out rows. With `times`, a period is judged by all before it."""
+    if times is None:
+        held = held_out_rows(truth, keys, folds, seed)
+        return [(np.setdiff1d(np.arange(len(truth)), rows), rows) for rows in held]
+    parts = periods(times, folds + 1)
+    return [(np.concatenate(parts[:fold]), parts[fold]) for fold in range(1, folds + 1)]
 
 
 def held_out_rows(truth: Array, keys: Array | None, folds: int, seed: int) -> list[Array]:
@@ -57,7 +65,7 @@ def held_out_rows(truth: Array, keys: Array | None, folds: int, seed: int) -> li
 def _comparable(view: ViewData) -> Array:
     """Standard scores. An image or a text becomes a hash, so only its exact copy is near."""
     if view.kind == "vector":
-        values = np.nan_to_num(view.values.astype(np.float64))
-        return (values - values.mean(axis=0)) / values.std(axis=0).clip(np.finfo(float).tiny)
+        values = np.ma.masked_invalid(view.values.astype(np.float64))
+        return np.ma.filled((values - values.mean(axis=0)) / values.std(axis=0), 0)
     cells = (c.tobytes() if isinstance(c, np.ndarray) else repr(c).encode() for c in view.values)
     return np.array([list(hashlib.sha256(cell).digest()[:16]) for cell in cells]) / 64

@@ -23,7 +23,7 @@ from viewfuse_training.evaluation.protocols import Protocols
 from viewfuse_training.evaluation.scan import Scan, labels_of, read_pieces, some
 from viewfuse_training.evaluation.slices import Slices
 from viewfuse_training.evaluation.validation.baseline import logistic_probabilities
-from viewfuse_training.evaluation.validation.folds import group_keys, held_out_rows
+from viewfuse_training.evaluation.validation.folds import group_keys, make_folds
 from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
@@ -32,6 +32,8 @@ class Validated(NamedTuple):
     found: Evaluation
     answers: Predictions
     """The out-of-fold answers, in the order of the rows."""
+    rows: Array
+    """The positions of those rows. With times, the first period has no answers."""
 
 
 class _OnceEach(Progress):
@@ -62,15 +64,17 @@ def validate(
     progress, notes, seed = progress or Progress(), list(rows.notes), settings.seed
     distinct, truth = np.unique(labels_of(rows), return_inverse=True)
     classes, keys = tuple(distinct.tolist()), group_keys(rows, truth, settings)
-    held, quiet = held_out_rows(truth, keys, folds, seed), _OnceEach(progress)
-    rows = replace(rows, notes=())
+    splits, quiet = make_folds(truth, keys, rows.times, folds, seed), _OnceEach(progress)
+    held = [test for _, test in splits]
+    judged = np.sort(np.concatenate(held))
+    rows = replace(rows, notes=(), times=None)
     fairness = Fairness(Source.of(rows))
     fair = fairness.select(rows)
     scan, protocols, pieces, unlearnt, recalls = None, None, [], set[Label](), []
-    for test in progress.track(held, f"training {folds} folds"):
-        training = rows.take(np.setdiff1d(np.arange(len(rows)), test))
+    for learnt, test in progress.track(splits, f"training {folds} folds"):
+        training = rows.take(learnt)
         predictor = pipeline.train(training, settings, device=device, progress=quiet).predictor()
-        unlearnt |= set(classes) - set(predictor.classes)
+        unlearnt |= set(distinct[truth[test]].tolist()) - set(predictor.classes)
         recalls.append(predictor.manifest.calibration.min_recall)
         own = replace(rows.take(test), groups=None if keys is None else keys[test])
         if scan is None:
@@ -91,15 +95,31 @@ def validate(
     order = np.concatenate(held).argsort()
     outputs = {name: np.concatenate([piece[name] for piece in pieces])[order] for name in pieces[0]}
     present = outputs.pop("present")
+    baseline = logistic_probabilities(rows, truth, held, [learnt for learnt, _ in splits])
+    baseline = None if baseline is None else baseline[judged]
+    accuracies = [
+        float((outputs["label"][np.searchsorted(judged, own)] == truth[own]).mean())
+        if len(own)
+        else None
+        for own in (test[fair[test]] for test in held)
+    ]
+    jackknife = Jackknife.of(len(rows), keys, seed).take(judged)
+    truth, fair, ordered = truth[judged], fair[judged], len(judged) < len(rows)
 
-    if unlearnt:
+    if ordered:
         notes.append(
-            f"all the rows of {some(sorted(unlearnt))} fall in one fold, whose model cannot learn "
+            f"each of {folds} periods is judged by a model of the rows before it, so the first "
+            f"{len(rows) - len(judged):,} rows have no answers"
+        )
+    if unlearnt:
+        where = "the first" if ordered else "all the"
+        notes.append(
+            f"{where} rows of {some(sorted(unlearnt))} fall in one fold, whose model cannot learn "
             "them: they count as errors"
         )
     if protocols:
         notes.append("the robustness protocols and the faults were tried on the first fold alone")
-    if keys is not None and rows.groups is None:
+    if keys is not None and rows.groups is None and not ordered:
         notes.append("some rows are copies or near copies of others, and share their fold")
     if settings.costs or settings.min_recall:
         likeliest = outputs["probabilities"].argmax(axis=1)
@@ -112,15 +132,10 @@ def validate(
     promised = manifest.calibration.model_copy(update={"min_recall": lowest})
     manifest = manifest.model_copy(update={"calibration": promised})
     found = fairness.qualify(conclude(scan, manifest, protocols, notes, slices=slices, seed=seed))
-    right = outputs["label"] == truth
-    baseline = logistic_probabilities(rows, truth, held)
-    summary = CrossValidation(
-        [float(right[test][fair[test]].mean()) if fair[test].any() else None for test in held],
-        _against(baseline, outputs, truth, fair, Jackknife.of(len(rows), keys, seed)),
-    )
+    summary = CrossValidation(accuracies, _against(baseline, outputs, truth, fair, jackknife))
     views = [spec.name for spec in manifest.views]
     answers = Predictions.from_outputs(outputs, present, classes, views)
-    return Validated(replace(found, validation=summary), answers)
+    return Validated(replace(found, validation=summary), answers, judged)
 
 
 def _protocols(

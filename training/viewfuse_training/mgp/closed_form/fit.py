@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates
+from viewfuse_training.fusion.gaps import fit_gaps
 from viewfuse_training.fusion.gates import Opinions
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, HeldOut
@@ -21,7 +22,7 @@ from viewfuse_training.mgp.closed_form.solve import solve
 from viewfuse_training.mgp.closed_form.state import State
 from viewfuse_training.mgp.closed_form.sums import Kernels, sum_rest
 from viewfuse_training.mgp.encoding import encode
-from viewfuse_training.prepare.unseen import unseen_features
+from viewfuse_training.prepare.unseen import unseen_rows
 
 CALIBRATION_CELLS = 200_000
 """The most rows × classes that calibrate, since every pattern of views is fused on them."""
@@ -42,7 +43,8 @@ def fit_mgp(job: Job) -> Fit:
         points = basis_size(job.rows, len(order), len(design.shapes), job.settings.mgp.basis_points)
         kernels = Kernels.of(design, sample.take(slice(points)))
         others = sum_rest(kernels, job, job.rest)
-    fit = finish(job, encoded.encoders, kernels, sample, others, order.argsort()[judged])
+    inputs = {view: values[order.cpu()] for view, values in encoded.inputs.items()}
+    fit = finish(job, encoded.encoders, inputs, kernels, sample, others, order.argsort()[judged])
     # A deep kernel's encoder cannot be rebuilt from the state, so it is not updated.
     return replace(fit, state=None) if encoded.is_deep else fit
 
@@ -51,6 +53,7 @@ def fit_mgp(job: Job) -> Fit:
 def finish(
     job: Job,
     encoders: Sequence[nn.Module],
+    inputs: Mapping[int, Tensor],
     kernels: Kernels,
     sample: Rows,
     others: list[Sums] | None,
@@ -59,9 +62,10 @@ def finish(
 ) -> Fit:
     """Solve the posteriors and fit the gates, on the rows `judged`, which are in random order.
 
+    `inputs` are those of `Encoded`, in the order of `sample`.
     An update passes its parent's gates as `start`, from which they need only a few steps.
     """
-    queries = sample._replace(features=unseen_features(sample, job.views))
+    queries = unseen_rows(sample, job.views)
     design, solution = kernels.design, solve(kernels, sample, queries, others, job)
     if design.learnt_groups is not None:
         judged = judged[~torch.isin(sample.groups[judged], design.learnt_groups)]
@@ -77,12 +81,15 @@ def finish(
 
     reads = None if design.mix is None else (design.mix > 0).float()
     for _ in job.progress.track([None], "weighing the views"):
-        gates = fit_gates(rows, solution.folds[judged], clean, ask, job.settings.seed, reads, start)
+        deep = {view: (encoders[view], values[judged.cpu()]) for view, values in inputs.items()}
+        gaps, kept = fit_gaps(job, rows, clean, ask, reads, deep)
+        folds, seed = solution.folds[judged], job.settings.seed
+        gates = fit_gates(rows, folds, clean, ask, seed, reads, start, kept)
     points = solution.experts.points
     state = State(design, sample, points, others, dict(gates.offsets), job.grouped).to_arrays()
     model = MGP(encoders, solution.experts, interpreter, gates)
     model.fit_variance(clean, latents.means, rows.present)
     model.cpu().eval()
     answer = partial(model.combine, Opinions(*(t.cpu() for t in clean)), latents.variances.cpu())
-    held_out = HeldOut.of(answer, rows)
-    return Fit(model, held_out, {"basis_points": points, **design.figures()}, state)
+    held_out = HeldOut.of(answer, rows, gaps)
+    return Fit(model, gaps, held_out, {"basis_points": points, **design.figures()}, state)

@@ -77,10 +77,12 @@ class MGP(nn.Module):
         self.encoders, self.experts = nn.ModuleList(encoders), experts
         self.interpreter, self.gates = interpreter, gates
 
-    def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
+    def forward(
+        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
+    ) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
         latents = self.experts(encoded)
-        return self.combine(self.interpreter(latents, encoded), latents.variances, present)
+        return self.combine(self.interpreter(latents, encoded), latents.variances, present, kept)
 
     def fit_variance(self, clean: Opinions, means: Tensor, present: Tensor) -> None:
         """The link and the gates stretch the experts' means into probabilities, errors included.
@@ -92,8 +94,10 @@ class MGP(nn.Module):
         stretch = after.var(0, correction=0).sum() / before.var(0, correction=0).sum().clamp(1e-9)
         self.interpreter.scales *= stretch.clamp(min=1)
 
-    def combine(self, opinions: Opinions, variances: Tensor, present: Tensor) -> Fused:
-        weights = self.gates(opinions, present)
+    def combine(
+        self, opinions: Opinions, variances: Tensor, present: Tensor, kept: Tensor | None = None
+    ) -> Fused:
+        weights = self.gates(opinions, present, kept)
         mean = weights.logits.softmax(1)
         ratio = (weights.shares * variances) @ self.interpreter.scales[:, None]
         return weights.fused(opinions, mean, mean * (1 - mean) * (ratio / (1 + ratio)))

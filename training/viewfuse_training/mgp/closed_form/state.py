@@ -36,10 +36,6 @@ class State:
             "shapes": torch.tensor([_SHAPES.index(shape) for shape in design.shapes]),
             "noises": torch.tensor(design.noises, dtype=torch.float64),
             "roots": torch.tensor([metric.root for metric in design.metrics]),
-            "present": self.sample.present,
-            "labels": self.sample.labels,
-            "groups": self.sample.groups,
-            "sampled": self.sample.sampled,
             **({} if design.mix is None else {"mix": design.mix}),
             **({} if design.learnt_groups is None else {"learnt_groups": design.learnt_groups}),
             "grouped": torch.tensor([self.grouped]),
@@ -47,22 +43,17 @@ class State:
         }
         for view, metric in enumerate(design.metrics):
             tensors[f"centre.{view}"], tensors[f"gain.{view}"] = metric.centre, metric.gain
-            tensors[f"features.{view}"] = self.sample.features[view]
             if metric.pieces:
                 tensors[f"pieces.{view}"] = metric.pieces.table
         for expert, sums in enumerate(self.others or ()):
             tensors[f"gram.{expert}"], tensors[f"moment.{expert}"] = pack(sums)
-        return {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
-
-    @staticmethod
-    def sample_of(arrays: Mapping[str, Array]) -> Rows:
-        features = [arrays[f"features.{view}"] for view in range(len(arrays["roots"]))]
-        return Rows(
-            [*map(torch.tensor, features)], *(torch.tensor(arrays[n]) for n in Rows._fields[1:])
-        )
+        arrays = {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
+        return arrays | self.sample.to_arrays()
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], device: torch.device) -> "State":
+    def from_arrays(
+        cls, arrays: Mapping[str, Array], sample: Rows, device: torch.device
+    ) -> "State":
         stored = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
         pieces = {k: Pieces(v) for k, v in stored.items() if k.startswith("pieces.")}
         metrics = [
@@ -85,7 +76,7 @@ class State:
                 stored.get("mix"),
                 stored.get("learnt_groups"),
             ),
-            cls.sample_of(arrays).to(device),
+            sample.to(device),
             int(stored["points"]),
             others or None,
             {k.removeprefix("gates."): v for k, v in stored.items() if k.startswith("gates.")},

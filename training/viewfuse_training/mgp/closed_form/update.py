@@ -20,9 +20,9 @@ GROWTH = 0.25
 
 
 @torch.no_grad()
-def update_mgp(job: Job, arrays: Mapping[str, Array], old_rows: int) -> Fit:
-    """`job` holds the new rows, and the state in `arrays` stands for `old_rows` earlier ones."""
-    state = State.from_arrays(arrays, job.device)
+def update_mgp(job: Job, arrays: Mapping[str, Array], sample: Rows, old_rows: int) -> Fit:
+    """`job` holds the new rows, and the state, with its `sample`, stands for `old_rows` more."""
+    state = State.from_arrays(arrays, sample, job.device)
     pool = Rows.join([state.sample, job.sample.to(job.device)])
     old, everything = len(state.sample.labels), len(pool.labels)
     before = Kernels.of(state.design, state.sample.take(slice(state.points)))
@@ -45,7 +45,7 @@ def update_mgp(job: Job, arrays: Mapping[str, Array], old_rows: int) -> Fit:
     judged = torch.randperm(len(sample.labels)).to(job.device)
     job = replace(job, grouped=job.grouped or state.grouped)
     encoders = [nn.Identity() for _ in job.views]
-    fit = finish(job, encoders, kernels, sample, sums, judged, state.gates)
+    fit = finish(job, encoders, {}, kernels, sample, sums, judged, state.gates)
     return replace(fit, figures={**fit.figures, "rows": old_rows + job.rows})
 
 

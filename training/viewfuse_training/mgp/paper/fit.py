@@ -1,6 +1,7 @@
 """The recipe of Jung et al. (2022): sparse variational GPs trained by minibatch ELBO."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import gpytorch
 import torch
@@ -10,6 +11,8 @@ from torch.nn import functional
 from viewfuse.errors import SettingsError, TrainingError
 from viewfuse_training.folds import leading_groups
 from viewfuse_training.fusion.disagreement import disagreement
+from viewfuse_training.fusion.gaps import fit_gaps
+from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job
 from viewfuse_training.method import Fit, Fused, HeldOut
 from viewfuse_training.mgp.encoding import encode
@@ -18,6 +21,7 @@ from viewfuse_training.mgp.paper.expert import Expert
 from viewfuse_training.mgp.paper.svgp import negative_elbo
 from viewfuse_training.mgp.settings import FusionRule, PaperSettings
 from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
+from viewfuse_training.prepare.unseen import unseen_rows
 
 CALIBRATION_SHARE = 0.1
 
@@ -30,10 +34,14 @@ class PaperMGP(nn.Module):
     - "entropy": the softmax of minus the entropy, which is γ_v = (1/σ_v) / Σ 1/σ_w;
     - "product": γ_v = 1;
     - "mean": γ_v = σ_v² / Σ σ_w², which makes μ the mean of the μ_v and σ² the mean of the σ_v².
+
+    Where gaps have kept a share k of a view's evidence, γ_v is times k, and μ_v is that share of
+    its way from the classes' log frequencies.
     """
 
     amplitudes: Tensor
     others: Tensor
+    log_prior: Tensor
 
     def __init__(
         self,
@@ -42,6 +50,7 @@ class PaperMGP(nn.Module):
         amplitudes: Tensor,
         moments: SoftmaxMoments,
         rule: FusionRule,
+        prior: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.encoders, self.experts = nn.ModuleList(encoders), nn.ModuleList(experts)
@@ -49,10 +58,13 @@ class PaperMGP(nn.Module):
         self.register_buffer("amplitudes", amplitudes[:, None])
         self.register_buffer("others", 1 - torch.eye(len(amplitudes)))
         self.classes = len(moments.draws)
+        self.register_buffer("log_prior", prior)
 
-    def forward(self, features: Sequence[Tensor], present: Tensor) -> Fused:
+    def forward(
+        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
+    ) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.fuse(*self.read(encoded), present)
+        return self.fuse(*self.read(encoded), present, kept)
 
     def read(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """Means and variances, B × V × C, and distances, B × V."""
@@ -63,8 +75,18 @@ class PaperMGP(nn.Module):
         means = torch.stack([view.mean for view in moments], dim=1)
         return means, variances * self.amplitudes, distance
 
-    def fuse(self, means: Tensor, variances: Tensor, distance: Tensor, present: Tensor) -> Fused:
+    def fuse(
+        self,
+        means: Tensor,
+        variances: Tensor,
+        distance: Tensor,
+        present: Tensor,
+        kept: Tensor | None = None,
+    ) -> Fused:
         gamma = present.unsqueeze(2)
+        if kept is not None:
+            share = kept.unsqueeze(2)
+            gamma, means = gamma * share, self.log_prior + (means - self.log_prior) * share
         if self.rule != "product":
             gamma = gamma * variances if self.rule == "mean" else gamma / variances.sqrt()
             gamma = gamma / gamma.sum(1, keepdim=True)
@@ -95,7 +117,7 @@ def fit_paper(job: Job) -> Fit:
     encoded, settings = encode(job), job.settings.mgp.paper
     sample = encoded.job.sample
     aside = leading_groups(sample.groups, max(round(CALIBRATION_SHARE * len(sample.labels)), 1))
-    held, used = sample.take(aside), sample.take(~aside)
+    held, used = unseen_rows(sample, job.views).take(aside), sample.take(~aside)
     experts, amplitudes = [], []
     for view, spec in enumerate(job.views):
         rows = used if used.present[:, view].any() else sample
@@ -104,10 +126,20 @@ def fit_paper(job: Job) -> Fit:
         experts.append(Expert(gp))
         amplitudes.append(gp.covariance.outputscale.item())
     moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
-    model = PaperMGP(encoded.encoders, experts, torch.tensor(amplitudes), moments, settings.fusion)
+    prior, scales = log_prior(sample.labels, job.classes), torch.tensor(amplitudes)
+    model = (
+        PaperMGP(encoded.encoders, experts, scales, moments, settings.fusion, prior).cpu().eval()
+    )
+
+    def ask(features: list[Tensor], _: Tensor | None = None) -> Opinions:
+        fused = model.fuse(*model.read(features), torch.ones(len(features[0]), len(experts)))
+        return Opinions(fused.view_logits, fused.distance, fused.near)
+
     with torch.no_grad():
-        read = model.cpu().eval().read(held.features)
-    return Fit(model, HeldOut.of(lambda mask: model.fuse(*read, mask), held))
+        deep = {view: (encoded.encoders[view], x[aside]) for view, x in encoded.inputs.items()}
+        gaps = fit_gaps(job, held, ask(held.features), ask, deep=deep)[0]
+        fuse = partial(model.fuse, *model.read(held.features))
+    return Fit(model, gaps, HeldOut.of(fuse, held, gaps))
 
 
 def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:

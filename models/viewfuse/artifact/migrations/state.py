@@ -28,11 +28,13 @@ _GATES_OF_FORMAT_1 = {
 
 def migrate(arrays: Mapping[str, Array]) -> dict[str, Array]:
     """It goes by the content, since `calibrate` keeps the state that it finds."""
-    state = {"sampled": np.ones(len(arrays["labels"]), bool), **arrays}
+    rows = len(arrays["labels"])
+    # Formats 1 and 2 filled their gaps, and kept no mark of them.
+    state = {"sampled": np.ones(rows, bool), "gaps": np.zeros((0, 2), np.int32), **arrays}
     if "groups" not in state:
         for old, new in _GATES_OF_FORMAT_1.items():
             state[f"gates.{new}"] = state.pop(f"trust.offsets.{old}")
         state["gates.prior_power"] = np.zeros(1, np.float32)
         # Format 1 knew no groups, so each of its rows stands alone.
-        state["groups"], state["grouped"] = -1 - np.arange(len(state["labels"])), np.zeros(1, bool)
+        state["groups"], state["grouped"] = -1 - np.arange(rows), np.zeros(1, bool)
     return state
