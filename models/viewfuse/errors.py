@@ -25,6 +25,7 @@ class InputError(ViewfuseError, ValueError):
     feature: str | int | None = None
     column: str | None = None
     file: object = None
+    row_name = "instance {}"
 
     def at(self, **place: object) -> Self:
         vars(self).update(place)
@@ -39,7 +40,7 @@ class InputError(ViewfuseError, ValueError):
         return f"{place}: {self.args[0]}" if place else str(self.args[0])
 
     def __str__(self) -> str:
-        return self.after("" if self.row is None else f"instance {self.row}")
+        return self.after("" if self.row is None else self.row_name.format(self.row))
 
 
 @contextmanager

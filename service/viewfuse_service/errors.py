@@ -59,7 +59,10 @@ def error_response(error: ViewfuseError) -> Response:
     # A name in the message can hold a lone surrogate, which JSON encoders refuse.
     text = str(error).encode(errors="replace").decode()
     body = orjson.dumps({"error": text, "code": error.code})
-    return Response(status, body, JSON + _HEADERS.get(status, ()), error.code)
+    headers = JSON + _HEADERS.get(status, ())
+    if isinstance(error, InputError) and error.row is not None:
+        headers += ((b"x-error-row", b"%d" % error.row),)
+    return Response(status, body, headers, error.code)
 
 
 def refusal(code: str, message: str) -> Response:
@@ -81,18 +84,17 @@ def quoted(name: str) -> str:
     return repr(name[:_NAME_LENGTH])
 
 
-def from_pydantic(error: ValidationError, place: str, step: str = ".") -> ViewfuseError:
-    """pydantic's first complaint, at `place`, which `step` joins to the position within it."""
+def from_pydantic(error: ValidationError, place: str) -> InputError:
+    """pydantic's first complaint, at its position within `place`, if one is given."""
     first = error.errors(include_url=False)[0]
-    if first["type"] == "json_invalid":
-        return RequestError(f"{place}: {first['msg']}", code="bad_json")
-    place += "".join(f"{step}{str(key)[:_NAME_LENGTH]}" for key in first["loc"])
+    path = "".join(f".{str(key)[:_NAME_LENGTH]}" for key in first["loc"])
+    text = f"{place}{path}: {first['msg']}" if place else first["msg"]
+    if first["type"] in ("json_invalid", "missing"):
+        return InputError(text, code="missing_field" if first["type"] == "missing" else "bad_json")
     if first["type"] == "finite_number":
-        return InputError(f"{place}: {first['msg']}, got NaN or infinity", code="non_finite")
-    if first["type"] == "missing":
-        return InputError(f"{place}: {first['msg']}", code="missing_field")
+        return InputError(f"{text}, got NaN or infinity", code="non_finite")
     found = _JSON_TYPES.get(type(first["input"]), "a number")
-    return InputError(f"{place}: {first['msg']}, got {found}", code="wrong_type")
+    return InputError(f"{text}, got {found}", code="wrong_type")
 
 
 def unknown_view(place: str, name: str, views: Iterable[str]) -> InputError:

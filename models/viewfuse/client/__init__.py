@@ -136,7 +136,7 @@ class _Calls:
                 if row in unsent:
                     record.update(error=str(unsent[row]), code=unsent[row].code)
                 elif "error" in record:
-                    record["error"] = _counted_from(start, record["error"])
+                    record["error"] = _counted_from(start, row - start, record["error"])
             start += rows
         return answers
 
@@ -309,10 +309,11 @@ def _parse(response: httpx.Response, field: str, first_row: int = 0) -> dict[str
             code="bad_response",
         )
     kind = InputError if response.status_code in (400, 413, 422) else ViewfuseError
-    raise kind(_counted_from(first_row, body["error"]), code=body["code"])
+    row = response.headers.get("x-error-row", "")
+    text = _counted_from(first_row, int(row), body["error"]) if row.isdecimal() else body["error"]
+    raise kind(text, code=body["code"])
 
 
-def _counted_from(first_row: int, message: str) -> str:
+def _counted_from(first_row: int, row: int, message: str) -> str:
     """The server counts within one request, and the caller within the whole batch."""
-    number = r"(?:(?<=^instance )|(?<=^labels\.))\d+"
-    return re.sub(number, lambda n: str(int(n[0]) + first_row), message)
+    return message.replace(str(row), str(first_row + row), 1)

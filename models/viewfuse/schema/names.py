@@ -25,7 +25,7 @@ _MOST_SEARCHED, _MOST_COMPARED = 500, 8
 _MOST_UNKNOWN = 100
 """Further unknown names are left out without a search for a slip."""
 _SLIP = 0.7
-"""The likeness above which an unknown name is taken for a misspelling of one that is lacking."""
+"""The likeness above which an unknown name is taken for a misspelling of an absent view's."""
 
 
 @dataclass
@@ -85,7 +85,7 @@ class ColumnIndex:
     def match(self, names: Sequence[str], given: Collection[int] = ()) -> Match:
         """`given` are the views that came apart from these names.
 
-        An unknown name is left out, unless it may be a slip for something that is lacking.
+        An unknown name is left out, unless it may be another name for something that is lacking.
         """
         found, numbered = Match(), defaultdict[int, list[int]](list)
         for position, name in enumerate(names):
@@ -196,6 +196,10 @@ class ColumnIndex:
             if (place[1] not in found.cells[place[0]] if place[0] in found.cells else True)
             if place[1] is not None or place[0] not in found.cells
         )
+        partial = any(
+            self.views[view].features and len(cells) < self.views[view].width
+            for view, cells in found.cells.items()
+        )
         absent = len(came | found.cells.keys()) < len(self.views)
         for name in found.unknown[:_MOST_UNKNOWN] if lacking else ():
             owners = [spec.name for spec in self.views if self._known(f"{spec.name}.{name}")]
@@ -207,7 +211,12 @@ class ColumnIndex:
                 )
             prefix, dot, rest = name.partition(".")
             stranger = absent and dot and rest[:1].strip() and prefix not in self.by_name
-            if stranger or not (came or found.cells) or _nearest(name[:_SHOWN], lacking, _SLIP):
+            if (
+                partial
+                or stranger
+                or not (came or found.cells)
+                or _nearest(name[:_SHOWN], lacking, _SLIP)
+            ):
                 raise self.unknown(name, lacking)
 
 

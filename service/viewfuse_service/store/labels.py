@@ -14,6 +14,7 @@ from viewfuse_service.store.database import take_turn
 from viewfuse_service.store.schema import NEW_CLASS, key_of, rows
 
 _MOST_NEW_CLASSES = 1000
+_PLACE = "labels.{}.label"
 
 
 GivenLabel = tuple[object, str | None, bool]
@@ -88,10 +89,10 @@ def _class_names(
             position = -1
         if not 0 <= position < len(classes) and not may_be_new:
             raise InputError(
-                f"labels.{index}.label: expected a class of the model, got another label. If it "
-                'is a new class, add "new_class": true',
+                "expected a class of the model, got another label. If it is a new class, add "
+                '"new_class": true',
                 code="unknown_class",
-            )
+            ).at(row=index, row_name=_PLACE)
         if position < 0:
             _check_new(text, index, classes, len(names) - len(classes))
             position = len(names)
@@ -113,7 +114,7 @@ def _check_new(text: str, index: int, classes: Sequence[Label], others: int) -> 
         problem = f"one of the {_MOST_NEW_CLASSES:,} new classes that the store has already"
     else:
         return
-    raise InputError(f"labels.{index}.label: expected {problem}", code="bad_label")
+    raise InputError(f"expected {problem}", code="bad_label").at(row=index, row_name=_PLACE)
 
 
 def _is_whole(text: str) -> bool:

@@ -99,7 +99,9 @@ class InstanceReader:
                 except ValidationError as error:
                     # The decoder has the right words for an integer too large for a float.
                     if type(error.errors()[0]["input"]) is not int:
-                        return errors.from_pydantic(error, f"view '{name}'", ", feature ")
+                        return errors.from_pydantic(error, "").at(
+                            view=name, feature=error.errors()[0]["loc"][0]
+                        )
         return instance
 
     def _check_size(self, body: bytes) -> None:

@@ -140,8 +140,8 @@ def _parse(body: bytes) -> FeedbackRequest:
             raise RequestError(too_many, code="too_many_rows") from None
         match first["loc"]:
             case ("labels", index, str(key), _):  # pydantic would ask for its first type alone.
-                text = f"labels.{index}.{key}: expected {_EXPECTED[key]}"
-                raise InputError(text, code="wrong_type") from None
+                fault = InputError(f"expected {_EXPECTED[key]}", code="wrong_type")
+                raise fault.at(row=index, row_name=f"labels.{{}}.{key}") from None
         raise from_pydantic(error, "request") from None
 
 

@@ -35,10 +35,11 @@ nan = np.nan
         (["007", "7"], ["007", "7"]),
         ([0.5, 1], ["0.5", "1"]),
         (np.array([b"a", b"b"]), ["a", "b"]),
-        ([True, False], ["True", "False"]),
+        ([True, False], [True, False]),
+        (["TRUE", "false"], [True, False]),
     ],
 )
-def test_labels_are_whole_numbers_or_text(given, expected):
+def test_labels_are_booleans_whole_numbers_or_text(given, expected):
     assert normalise_labels(given).tolist() == expected
 
 
@@ -63,14 +64,14 @@ def test_views_and_columns_are_matched_by_name():
     assert repairs == {"rows with no view 'photo', which the data lacks": 24}
 
 
-def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
+def test_scattered_cells_stay_empty_and_are_counted_and_an_empty_row_is_missing():
     audio = np.array([[1, nan, nan], [nan, nan, nan]])
     batch, repairs = align(
         Dataset({"audio": ViewData(audio), "photo": ViewData(PHOTO[:2])}), DECODER
     )
-    assert batch.inputs[0].tolist() == [[1, 9, 9], [0, 0, 0]]
+    np.testing.assert_array_equal(batch.inputs[0], [[1, nan, nan], [0, 0, 0]])
     assert batch.present[:, 0].tolist() == [True, False]
-    assert repairs == {"empty cells of 'audio' filled from the training data": 2}
+    assert repairs == {"empty cells in view 'audio'": 2}
     assert np.isnan(audio[0, 1])
 
 
@@ -81,15 +82,15 @@ def test_scattered_cells_are_filled_and_counted_and_an_empty_row_is_missing():
             ViewData(
                 np.array([[1, 0], [1, 1], [1, 2]]), columns=categories({1: ("2.0", "more", "x")})
             ),
-            [0, 2, 1],
+            [0, 2, -1],
         ),
-        (ViewData(np.array([[1, 4], [1, 2], [1, 3]])), [1, 0, 1]),
+        (ViewData(np.array([[1, 4], [1, 2], [1, 3]])), [1, 0, -1]),
     ],
 )
 def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
     batch, repairs = align(Dataset({"car": view}), Decoder([DOORS], {}))
     assert batch.inputs[0][:, 1].tolist() == codes
-    assert repairs == {"unknown categories in '2' of 'car' treated as empty cells": 1}
+    assert repairs == {"unknown categories in 'car.1'": 1}
 
 
 @pytest.mark.parametrize(
@@ -97,11 +98,14 @@ def test_categories_are_recoded_and_unknown_ones_counted(view, codes):
     [
         ({"sound": ViewData(AUDIO[:2])}, "unknown view 'sound'"),
         ({"audio": ViewData(PHOTO[:2])}, "expected 3 features, got 2"),
-        ({"photo": ViewData(PHOTO[:2], features=("red", "green"))}, "'blue'; it has 'green'"),
-        ({"photo": ViewData(PHOTO[:2], "text")}, "expected numbers, got text"),
+        (
+            {"photo": ViewData(PHOTO[:2], features=("red", "green"))},
+            "'photo.green'.* nearest .*blue'",
+        ),
+        ({"photo": ViewData(PHOTO[:2], "text")}, "expected the kind vector, got text"),
         (
             {"photo": ViewData(np.zeros((2, 2)), columns=categories({0: ("hot",)}))},
-            "'red': expected numbers",
+            "'photo.red': expected a number",
         ),
         ({"photo": ViewData(np.array([[1, 1], [1, np.inf]]))}, r"row 102 .*id 'b'.*'blue'"),
         ({"photo": ViewData(np.array([[1, 1], [nan, nan]]))}, r"row 102 .*id 'b'.* has no view"),
@@ -197,7 +201,7 @@ def test_a_frame_needs_no_flags():
     spec = VectorView(name="view1", width=3, features=tuple(frame))
     for dataset in (dataset_from_python(frame), dataset_from_python(frame, views=[spec])):
         np.testing.assert_array_equal(dataset.views["view1"].values, AUDIO)
-    with pytest.raises(DataError, match=r"'ring'.*too many for categories: drop or rename"):
+    with pytest.raises(DataError, match=r"'ring'.*too many for categories: mend, drop or rename"):
         dataset_from_python(frame.assign(ring=IDS))
     kinds = dataset_from_python({"kind": pandas.Series(LABELS, dtype="category")}).views["kind"]
     assert kinds.categories == {0: tuple(LABELS[:3])}

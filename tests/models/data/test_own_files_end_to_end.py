@@ -11,6 +11,7 @@ import pytest
 import scipy.io
 
 from benchmarks.reading import save_as_tables
+from tests.support import command
 from tests.support.server import serving
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor
@@ -23,10 +24,7 @@ GENES = {"gull": "AA", "tern": "Aa", "wren": "aa"}
 
 
 def run(*arguments):
-    """A command in this process, which saves loading torch again. Returns its output."""
-    with redirect_stdout(StringIO()) as output:
-        build_app()([*map(str, arguments), "--device", "cpu"], standalone_mode=False)
-    return output.getvalue()
+    return command.run(*arguments, "--device", "cpu")
 
 
 def predictions(artifact, data):
@@ -57,15 +55,15 @@ def model(tmp_path_factory):
     return folder / "birds"
 
 
-def test_predict_evaluate_and_update_read_categories_and_fill_cells(model, tmp_path, capsys):
+def test_predict_evaluate_and_update_read_categories_and_empty_cells(model, tmp_path, capsys):
     frame = birds(30, 1)
     frame.loc[7, "body.doors"] = "3"
     path = save(frame.iloc[:, ::-1], tmp_path / "new.csv")
 
     def assert_noted():
         notes = " ".join(capsys.readouterr().err.split())
-        assert "2 empty cells of 'audio' filled from the training data" in notes
-        assert "1 unknown categories in 'doors'" in notes
+        assert "2 empty cells in view 'audio'" in notes
+        assert "1 unknown categories in 'body.doors'" in notes
 
     found = predictions(model, path)
     assert [[row["id"], row["label"]] for row in found] == frame[["id", "label"]].values.tolist()
@@ -85,21 +83,12 @@ def test_a_file_a_frame_and_a_request_get_one_answer(model, tmp_path):
     found = predictor.predict_batch(align(dataset, predictor.decoder).batch).probabilities
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
-    training = birds(90, 0)
-    filled = frame.fillna(
-        {
-            "audio.low": training["audio.low"].median(),
-            "body.doors": training["body.doors"].mode()[0],
-        }
-    )
-    instances = [{"audio": row[:2], "body": row[2:4]} for row in filled.values.tolist()]
+    cells = frame.astype(object).where(frame.notna(), None).values.tolist()
+    instances = [{"audio": row[:2], "body": row[2:4]} for row in cells]
     with serving(model) as server, httpx.Client(base_url=server.url, trust_env=False) as client:
         route = "/v1/models/birds:predict"
         answer = client.post(route, json={"instances": instances}).json()["predictions"]
-        gap = client.post(route, json={"instances": [{"body": ["AA", None]}]})
     np.testing.assert_allclose([row["probabilities"] for row in answer], expected, atol=1e-4)
-    assert gap.status_code == 422
-    assert "'doors'" in gap.json()["error"]
 
 
 def test_a_category_takes_its_exact_spelling_or_the_only_like_one(model):

@@ -18,23 +18,29 @@ export function editorFor(spec, onEdit, onText) {
 }
 
 function vectorEditor(spec, onText) {
-  const hasFields = spec.width <= FIELDS_SHOWN || Object.keys(spec.categories ?? {}).length > 0;
+  const hasFields = spec.width <= FIELDS_SHOWN || Object.keys(spec.kinds ?? {}).length > 0;
   const { preview, draw } = profile(spec);
   return {
     ...(hasFields ? fields : numberBox)(spec, onText),
     size: spec.width === 1 ? "1 feature" : `${spec.width} features`,
     title: "Edit values",
     preview,
-    noisy(values, level, random) {
-      const sent = noisyVector(spec, values, level, random);
+    noisy(value, level, random) {
+      const sent = noisyVector(spec, inOrder(spec, value), level, random);
       draw(sent);
-      return sent;
+      return Array.isArray(value) ? sent : Object.fromEntries(sent.map((cell, column) => [nameOf(spec, column), cell]));
     },
   };
 }
 
+const nameOf = (spec, column) => spec.features?.[column] ?? column;
+
+/** A view with an unknown category comes by name, since a list can have only known ones. */
+const inOrder = (spec, value) =>
+  Array.isArray(value) ? value : Array.from({ length: spec.width }, (_, column) => value[nameOf(spec, column)]);
+
 function fields(spec, onText) {
-  const cells = () => inputs.map((input, column) => [spec.features?.[column] ?? column, input.value]);
+  const cells = () => inputs.map((input, column) => [nameOf(spec, column), input.value]);
   const onchange = () => onText({ text: JSON.stringify({ [spec.name]: Object.fromEntries(cells().map(typed)) }) });
   // A cell that was not touched goes as the number it is, whatever the model's decimal mark.
   let loaded = [];
@@ -47,7 +53,14 @@ function fields(spec, onText) {
     element("label", {}, spec.features?.[column] ?? `feature ${column}`, input));
   return {
     controls: element("div.fields", {}, labelled),
-    load: (values) => (loaded = values).forEach((value, column) => (inputs[column].value = value)),
+    load: (values) => (loaded = inOrder(spec, values)).forEach((cell, column) => {
+      const input = inputs[column];
+      const value = String(cell ?? "");
+      if (input.options && ![...input.options].some((option) => option.value === value)) {
+        input.append(element("option", { value }, value));
+      }
+      input.value = value;
+    }),
   };
 }
 
@@ -77,7 +90,8 @@ export function profile(spec) {
   );
   const height = (value, column) => {
     const categories = spec.categories?.[column];
-    if (categories) return (categories.indexOf(value) + 0.5) / categories.length;
+    if (categories?.includes(value)) return (categories.indexOf(value) + 0.5) / categories.length;
+    if (typeof value !== "number") return 0.5;
     const share = (value - spec.low?.[column]) / (spec.high?.[column] - spec.low?.[column]);
     return Math.min(Math.max(share || 0, -0.4), 1.4);
   };

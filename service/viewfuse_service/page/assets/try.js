@@ -84,7 +84,7 @@ async function parse(typed) {
   try {
     const { instance, filled, notes } = await call(`${modelPath(model.name)}:parse`, typed);
     const more = filled.length > NAMES_SHOWN ? ` and ${filled.length - NAMES_SHOWN} more` : "";
-    if (filled.length) notes.push(`filled from the training data: ${filled.slice(0, NAMES_SHOWN).join(", ")}${more}`);
+    if (filled.length) notes.push(`empty or unknown: ${filled.slice(0, NAMES_SHOWN).join(", ")}${more}`);
     showNotice(notes.map((note) => `${note[0].toUpperCase()}${note.slice(1)}.`).join(" "));
     return instance;
   } finally {

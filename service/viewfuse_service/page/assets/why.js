@@ -19,7 +19,7 @@ export function showExplanation(node, { label, views, features, strange }, pictu
 }
 
 function named({ view, feature, value, effect }) {
-  const shown = typeof value === "number" ? String(Number(value.toPrecision(4))) : value;
+  const shown = typeof value === "number" ? String(Number(value.toPrecision(4))) : value ?? "not known";
   const told = typeof shown === "string" && (shown !== value || shown.toLowerCase() !== feature);
   return [[element("span.quiet", {}, element("bdi", {}, view), " "), element("bdi", {}, feature), told && [" = ", element("bdi", {}, shown)]], effect];
 }

@@ -91,12 +91,12 @@ def test_groups_are_read_and_are_no_feature(tmp_path, save, monkeypatch):
     assert_refused(path, "'subjcet'", "--group", group="subjcet")
 
 
-@pytest.mark.parametrize("save", LAYOUTS)
+@pytest.mark.parametrize("save", [save for save in LAYOUTS if save is not in_every_table])
 def test_groups_that_were_not_named_get_a_note_and_are_no_feature(tmp_path, save):
     dataset = read(save(tmp_path))
     assert_clean(dataset)
     assert dataset.groups is None
-    assert noted(dataset, "pass --group 'subject'")
+    assert noted(dataset, "pass --group subject")
 
 
 @pytest.mark.parametrize("save", LAYOUTS)
@@ -123,10 +123,12 @@ def test_a_model_remembers_the_name_of_its_groups(tmp_path, save):
     assert_refused(path, "--group", purpose="update", views=SPECS, group="subject")
 
 
-def test_among_plain_names_only_an_option_makes_groups_a_feature(tmp_path):
+def test_training_asks_about_a_feature_that_looks_like_groups(tmp_path):
     rows = [[cell.rpartition(".")[2] for cell in wide_rows()[0]], *wide_rows()[1:]]
     path = write(tmp_path / "a.csv", with_column("Patient ID", SUBJECTS, rows))
-    assert "Patient ID" not in read(path).views["view1"].features
+    assert_refused(path, "--group 'Patient ID'", "--categorical 'Patient ID'")
+    assert_refused(in_every_table(tmp_path / "folder"), "audio.csv", "photo.csv", "--group subject")
+    assert "Patient ID" not in read(path, group="Patient ID").views["view1"].features
     assert "Patient ID" in read(path, categorical="patient id").views["view1"].features
     assert noted(read(path, view="all=*"), "It is used as a feature")
     path = write(tmp_path / "a.csv", with_column("patient", ["yes", "no"], rows))

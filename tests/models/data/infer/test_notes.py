@@ -22,10 +22,7 @@ from tests.models.data.samples import (
     write,
     write_folder,
 )
-from viewfuse.data.apply.datasets import align
-from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import DataError
-from viewfuse.schema.views.vector import VectorView
 
 NUMBERS = np.random.default_rng(1).choice(10**6, ROWS, replace=False).tolist()
 
@@ -58,7 +55,7 @@ def test_na_among_regions_is_a_region(save):
 @pytest.mark.parametrize("word", ["NA", "null"])
 def test_an_empty_word_among_categories_is_named_with_its_column_and_option(save, word):
     path = save(with_column("b.ion", ["K", word, "CL"]))
-    note = f"'{word}' in 'b.ion' as an empty cell: if it is a category, pass --categorical 'b.ion'"
+    note = f"'{word}' in 'b.ion' as an empty cell: if it is a category, pass --categorical b.ion"
     assert noted(read(path), note)
     kept = read(path, categorical="b.ion")
     assert word in kept.views["b"].categories[0]
@@ -82,12 +79,9 @@ def test_a_column_with_no_values_is_named(save):
     assert noted(read(save(with_column("b.f", [""]))), "view 'b' has no value for 'f' in any of 24")
 
 
-def test_formulas_with_no_values_are_not_said_to_be_filled_from_the_training_data(tmp_path):
+def test_formulas_with_no_values_are_named(tmp_path):
     dataset = read(save_workbook(tmp_path / "a.xlsx", {"Data": with_column("photo.f", ["=C2*2"])}))
     assert noted(dataset, "no value for 'f'")
-    photo = VectorView(name="photo", width=3, features=("red", "blue", "f"), fill=(0.0,) * 3)
-    repairs = align(dataset, Decoder([SPECS[0], photo], {})).repairs
-    assert repairs == {"empty cells in 'f' of 'photo' filled with a constant": ROWS}
 
 
 def test_distinct_whole_numbers_get_a_note_that_points_to_id(save):
@@ -160,6 +154,9 @@ def test_infinity_is_refused_with_no_warning_from_numpy(tmp_path):
         (["$3", "4"], False),
     ],
 )
-def test_a_column_of_mixed_units_is_named(tmp_path, cells, mixed):
-    dataset = read(write(tmp_path / "a.csv", with_column("audio.gain", cells, wide_rows())))
-    assert noted(dataset, "'audio.gain' differ in their units") == mixed
+def test_a_column_of_mixed_units_is_refused(tmp_path, cells, mixed):
+    path = write(tmp_path / "a.csv", with_column("audio.gain", cells, wide_rows()))
+    if mixed:
+        assert_refused(path, "row 3, column 'audio.gain'", repr(cells[1]))
+    else:
+        assert len(read(path)) == ROWS

@@ -118,7 +118,8 @@ def test_a_word_far_down_a_long_file_is_found(path):
         (",", ['"1,234"', "7"], [1234, 7]),
         (";", ["1.234,5", "7"], [1234.5, 7]),
         (";", ["1 234,5", "1\u00a0000"], [1234.5, 1000]),
-        (",", ["1'234", "12%"], [1234, 0.12]),
+        (",", ["1'234", "12"], [1234, 12]),
+        (",", ["0.5", "12%"], [0.5, 0.12]),
         (",", ["$12.50", "-$3"], [12.5, -3]),
     ],
 )
@@ -260,7 +261,6 @@ def test_any_text_is_read_or_refused_by_name(tmp_path_factory, rows, delimiter, 
 def test_grades_are_categories_and_one_slip_is_named(path):
     dataset = read(write(path, with_column("car.doors", ["2", "3", "4", "5more"])))
     assert dataset.views["car"].categories == {0: ("2", "3", "4", "5more")}
-    assert noted(dataset, "view 'car' has categories in 'doors'")
     assert_refused(write(path, with_column("car.doors", ["4+", *"23" * 12])), "row 2", "'4+'")
 
 

@@ -1,4 +1,4 @@
-"""Rows by name: which keys are known, how a cell is typed, and what is filled."""
+"""Rows by name: which keys are known, how a cell is typed, and what is left empty."""
 
 import subprocess
 import sys
@@ -10,9 +10,8 @@ import pytest
 
 from tests.support.schema import categories
 from viewfuse.data.apply.decoder import Decoder
-from viewfuse.data.apply.records import RecordReader
+from viewfuse.data.apply.records import read_records
 from viewfuse.errors import InputError
-from viewfuse.schema.names import ColumnIndex
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.views.text import TextView
 from viewfuse.schema.views.vector import VectorView
@@ -31,7 +30,7 @@ ROLES = ColumnRoles(label="species", id="ring no", group="site", unused=("remark
 
 
 def read(*instances, views=(BODY, SONG, BARE), roles=ROLES, **options):
-    return RecordReader(Decoder(views, {}, roles)).read(instances, **options)
+    return read_records(Decoder(views, {}, roles), instances, **options)
 
 
 def test_the_three_forms_in_one_batch():
@@ -40,19 +39,23 @@ def test_the_three_forms_in_one_batch():
         {"id": "r2", "body": {"mass": 410, "colour": None}, "song": {"low": 0.31, "mass": 12.5}},
         {"id": 3, "body.mass": 410, "colour": "teal", "Ringed": 1, "song.low": None},
     )
-    assert found.batch.inputs[0].tolist() == [[410, 2, 1], [410, 1, 0], [410, 1, 1]]
+    expected = [[410, 2, 1], [410, np.nan, np.nan], [410, -1, 1]]
+    np.testing.assert_array_equal(found.batch.inputs[0], expected)
     assert found.batch.inputs[1].tolist() == [[0.31, 12.5], [0.31, 12.5], [0, 0]]
     assert found.batch.present[:, 1].tolist() == [True, True, False]
     assert found.ids == [None, "r2", 3]
     assert found.filled == [(), ("body.colour", "body.ringed"), ("body.colour",)]
-    assert found.fills == [3, 0, 0]
+    assert found.batch.originals == {"body": [None, None, ("teal",)]}
 
 
 @pytest.mark.parametrize(
     ("cell", "number"),
     [
-        *[(cell, 400) for cell in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, "", " N/A ")],
-        *[(cell, 400) for cell in ("-", "#DIV/0!", -999, "-999.0", "lost")],
+        *[
+            (cell, np.nan)
+            for cell in (None, np.nan, np.float32("nan"), pd.NA, pd.NaT, np.ma.masked, "", " N/A ")
+        ],
+        *[(cell, np.nan) for cell in ("-", "#DIV/0!", -999, "-999.0", "lost")],
         *[(cell, 1) for cell in (True, np.True_, "TRUE", np.int8(1), Decimal(1), "1e0")],
         ("55%", 0.55),
         ("$1,234.50", 1234.5),
@@ -61,7 +64,8 @@ def test_the_three_forms_in_one_batch():
     ],
 )
 def test_a_number_as_people_write_it(cell, number):
-    assert read({"body.mass": cell, "colour": "NA"}).batch.inputs[0][0, :2].tolist() == [number, 0]
+    found = read({"body.mass": cell, "colour": "NA"}).batch.inputs[0][0, :2]
+    np.testing.assert_array_equal(found, [number, 0])
 
 
 @pytest.mark.parametrize(
@@ -115,9 +119,11 @@ BAD = [
     ({"bare.1": 1, "bare.2": 1}, "wrong_width", "0 to 2 or 1 to 3"),
     ({"bare": "[1, 2]"}, "wrong_width", "expected 3 features, got 2"),
     ({"body": [1, "teal", True]}, "unknown_category", "feature 'colour'"),
-    ({"song": [1, None]}, "non_finite", "feature 'mass'"),
+    ({"song": [1, "2"]}, "wrong_type", "feature 'mass'"),
+    ({"low": np.timedelta64(5, "m")}, "wrong_type", "expected a number, got timedelta"),
+    ({"low": 1, "pitch": 2}, "unknown_view", "'pitch'"),
     ({"low": 1, "id": [1]}, "wrong_type", "id: "),
-    ({"low": "NA", "colour": "teal", "id": 1}, "no_views", "has no view"),
+    ({"low": "NA", "colour": "", "id": 1}, "no_views", "has no view"),
     ([1, 2], "wrong_type", "got list"),
 ]
 
@@ -139,7 +145,7 @@ def test_with_partial_each_bad_row_costs_only_itself():
         2 * n: code for n, (_, code, _) in enumerate(BAD)
     }
     assert all(str(e).startswith(f"instance {row}") for row, e in found.errors.items())
-    assert (found.ids, found.filled, found.fills) == (alone.ids, alone.filled, alone.fills)
+    assert (found.ids, found.filled) == (alone.ids, alone.filled)
     for ours, theirs in zip(found.batch.inputs, alone.batch.inputs, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
@@ -166,8 +172,21 @@ def test_id_is_echoed_though_training_left_that_column_out():
 def test_a_view_may_bring_the_other_columns_of_its_table():
     remark = TextView(name="song.remark", width=4, features=("remark",))
     notes = TextView(name="notes", width=4, features=("comment",))
-    columns = ColumnIndex((SONG, remark, notes), ROLES)
     own = {"ring no": 7, "remarks": "x", "low": 1, "remark": "loud"}
     for song in ({"song": own}, {f"song.{name}": cell for name, cell in own.items()}):
-        row = columns.sort({**song, "notes.comment": "shy"})
-        assert (row.cells, row.wholes) == ({0: {0: 1}}, {1: "loud", 2: "shy"})
+        batch = read({**song, "notes.comment": "shy"}, views=(SONG, remark, notes)).batch
+        assert batch.inputs[0][0, 0] == 1
+        assert batch.originals == {"song.remark": ["loud"], "notes": ["shy"]}
+
+
+def test_a_name_that_can_be_no_slip_is_left_out_with_a_warning():
+    found = read({"low": 1, "song.mass": 2, "weather": "wet"})
+    assert found.batch.inputs[1].tolist() == [[1, 2]]
+    assert found.warnings == ["left out 'weather', which the model does not know"]
+
+
+def test_names_that_r_has_changed_are_matched_with_a_warning():
+    genes = VectorView(name="genes", width=3, features=("HLA-A", "body mass", "5HT"))
+    found = read({"X5HT": 3, "HLA.A": 1, "body.mass": 2}, views=[genes])
+    assert found.batch.inputs[0].tolist() == [[1, 2, 3]]
+    assert "'X5HT' to the model's '5HT', and 2 more" in found.warnings[0]
