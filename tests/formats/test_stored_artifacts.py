@@ -40,6 +40,17 @@ def test_it_answers_as_it_did(name):
         assert_same(record, expected)
 
 
+@pytest.mark.parametrize("name", ["1/mgp", "2/mgp"])
+def test_a_graph_that_needs_every_cell_refers_a_row_that_lacks_one(name):
+    predictor = Predictor.load(HERE / name, device="cpu")
+    stored = json.loads((HERE / f"{name}.json").read_text())["instances"]
+    row = next(row for row in stored if not predictor.predict([row]).refer[0])
+    cells = dict(zip(predictor.manifest.views[-1].features, row["sound"], strict=True))
+    found = predictor.predict([row | {"sound": cells | own} for own in ({"hour": "noon"}, {"pitch": None})])
+    assert found.refer.all()
+    assert found.filled == (("sound.hour",), ("sound.pitch",))
+
+
 @pytest.mark.parametrize("name", [name for name in STORED if name.endswith("mgp")])
 def test_its_state_can_be_updated(name):
     new, test = rows("mgp", 120, seed=2), rows("mgp", 200, seed=3)

@@ -219,7 +219,7 @@ def test_a_bad_file_is_refused_by_name(tmp_path):
 
 
 def test_the_images_of_a_request_share_a_limit(monkeypatch):
-    monkeypatch.setattr(images, "REQUEST_PIXEL_LIMIT", 2 * 48)
+    monkeypatch.setattr("viewfuse.schema.views.image.REQUEST_PIXEL_LIMIT", 2 * 48)
     assert spec_of().decoder({})([{"b64": TEXT}] * 2 + [PNG] * 3)[1].all()
     with pytest.raises(InputError, match=r"instance 2.*one request"):
         spec_of().decoder({})([{"b64": TEXT}] * 3)

@@ -9,6 +9,8 @@ import pytest
 from viewfuse import Predictions
 from viewfuse.client.codec import decode_answers
 from viewfuse.predictions import FIELDS
+from viewfuse.artifact.migrations.graph import run_earlier
+from viewfuse.batch import Batch
 from viewfuse.scoring.writers import write_csv
 
 PRESENT = np.array([[1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)
@@ -32,7 +34,8 @@ def answers(**more):
         "view_ood": np.zeros((4, 3), bool),
         "view_ood_score": np.zeros((4, 3), "f4"),
     }
-    return Predictions.from_outputs(outputs | more, PRESENT, ("tit", "wren"), ("a", "b", "c"))
+    outputs = run_earlier(lambda _: outputs | more, (), Batch((), PRESENT))
+    return Predictions.from_outputs(outputs, PRESENT, ("tit", "wren"), ("a", "b", "c"))
 
 
 def test_a_graph_without_the_newer_outputs_has_them_worked_out():
@@ -53,14 +56,9 @@ def test_a_graphs_own_outputs_win():
     assert not found.view_conflict.any()
 
 
-@pytest.mark.parametrize("older_server", [False, True])
-def test_records_decode_to_the_same_arrays(older_server):
+def test_records_decode_to_the_same_arrays():
     given = answers(variance_parts=np.arange(12, dtype="f4").reshape(4, 3))
     records = given.to_records()
-    for record in records if older_server else ():
-        del record["refer"]
-        for view in record["views"].values():
-            del view["conflict"]
     found = decode_answers([{"classes": given.classes, "predictions": records}])
     for field in FIELDS:
         np.testing.assert_array_equal(

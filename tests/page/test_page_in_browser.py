@@ -128,13 +128,13 @@ def test_pasted_rows(page, server):
         assert settled(page) == {"sound": [1, 2, 3]}
         expect(page.locator("#main")).to_have_class("stale")
 
-    row = accepted(page, f'{header},Image.x\n"2,831",1.5,N/A,"a\nb"')
+    row = accepted(page, f'{header},weather\n"2,831",1.5,N/A,"a\nb"')
     assert row["sound"][:2] == [2831, 1.5]
     expect(page.locator("#main")).not_to_have_class("stale")
     for phrase in (
-        "Left out 'Image.x'",
-        "no column of the views 'image', 'caption'",
-        "data: sound.2",
+        "Left out 'weather'",
+        "nothing for the view 'caption'",
+        "unknown: sound.2",
     ):
         expect(page.locator("#notice")).to_contain_text(phrase)
     page.get_by_role("group", name="sound").get_by_text("Edit values").click()

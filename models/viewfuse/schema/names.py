@@ -42,12 +42,13 @@ class Match:
     renamed: dict[str, str] = field(default_factory=dict)
     """Names that are not the model's own, with those that they were taken for."""
 
+    def decisions(self) -> list[str]:
+        more = f", and {len(self.renamed) - 1:,} more likewise" * (len(self.renamed) > 1)
+        first = list(self.renamed.items())[:1]
+        return [f"matched {_quoted(name)} to the model's {own!r}{more}" for name, own in first]
+
     def notes(self) -> list[str]:
-        notes = [
-            f"matched {_quoted(name)} to the model's {own!r}"
-            + f", and {len(self.renamed) - 1:,} more likewise" * (len(self.renamed) > 1)
-            for name, own in list(self.renamed.items())[:1]
-        ]
+        notes = self.decisions()
         if self.unknown:
             more = f" and {len(self.unknown) - 6:,} more" * (len(self.unknown) > 6)
             names = ", ".join(map(_quoted, self.unknown[:6]))
@@ -104,7 +105,11 @@ class ColumnIndex:
                 if own := self._in_r.get(loose_name(name)):
                     found.renamed[name] = own
         for view, positions in numbered.items():
-            found.cells[view] = _in_order(self.views[view], {p: names[p] for p in positions})
+            spec = self.views[view]
+            found.cells[view] = _by_number(spec, {p: names[p] for p in positions}) or {}
+            if not found.cells[view]:
+                found.cells[view] = dict(enumerate(positions))
+                found.renamed |= zip(map(names.__getitem__, positions), spec.column_names, strict=True)
         for view in found.cells.keys() & given:
             raise _twice(f"view '{self.views[view].name}'")
         if found.unknown:
@@ -135,6 +140,11 @@ class ColumnIndex:
             f"column of the training table; the nearest known name is {nearest!r}",
             code="unknown_view",
         )
+
+    def unknown_feature(self, view: int, name: str) -> InputError:
+        nearest = _nearest(name[:_SHOWN], self.views[view].features or (), 0)
+        problem = f"unknown feature {_quoted(name)}: the nearest known one is {nearest!r}"
+        return InputError(problem, code="unknown_feature").at(view=self.views[view].name)
 
     @cached_property
     def _loose(self) -> dict[str, Place | None]:
@@ -220,8 +230,8 @@ class ColumnIndex:
                 raise self.unknown(name, lacking)
 
 
-def _in_order(spec: ViewSpec, names: dict[int, str]) -> dict[int, int]:
-    """Features with no names go by the numbers that end their columns' names, or by position."""
+def _by_number(spec: ViewSpec, names: dict[int, str]) -> dict[int, int] | None:
+    """Features with no names go by the numbers that end their columns' names. None: by position."""
     ends = {p: _LAST_NUMBER.search(name) for p, name in names.items()}
     by_number = {int(end[0]): position for position, end in ends.items() if end}
     if len(by_number) == len(names):
@@ -229,7 +239,7 @@ def _in_order(spec: ViewSpec, names: dict[int, str]) -> dict[int, int]:
         if (low == 0 and high < spec.width) or (low > 0 and high == spec.width):
             return {number - (low > 0): position for number, position in by_number.items()}
     if len(names) == spec.width:
-        return dict(enumerate(names))
+        return None
     raise InputError(
         f"its features have no names, so expected {spec.width} columns, or some that are numbered "
         f"0 to {spec.width - 1} or 1 to {spec.width}, got {len(names)} others",

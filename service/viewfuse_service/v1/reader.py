@@ -32,7 +32,7 @@ _MOST_WARNINGS = 20
 class InstanceReader:
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
         self._views, self._max_rows = decoder.views, max_rows
-        self._plain_views = [spec.name for spec in decoder.views if spec.is_plain]
+        self._vectors = {spec.name: spec.is_plain for spec in decoder.views if spec.has_columns}
         self.plain = all(map(is_quick, decoder.views))
         self._decoder, columns = decoder, decoder.index
         self._lists = QuickLists(decoder.views, max_rows) if self.plain else None
@@ -91,11 +91,14 @@ class InstanceReader:
     def _parse(self, row: msgspec.Raw) -> Any:
         """One instance, or the error that stands for it."""
         instance = _from_json(row)
-        for name in self._plain_views if isinstance(instance, dict) else ():
+        for name in self._vectors if isinstance(instance, dict) else ():
             if isinstance(values := instance.get(name), list):
                 # In a list an empty cell is null. NaN is no JSON, and more likely a fault.
                 try:
-                    instance[name] = np.array(_VECTOR.validate_python(values), dtype=float)
+                    if self._vectors[name]:
+                        instance[name] = np.array(_VECTOR.validate_python(values), dtype=float)
+                    else:
+                        _VECTOR.validate_python([c if type(c) is float else None for c in values])
                 except ValidationError as error:
                     # The decoder has the right words for an integer too large for a float.
                     if type(error.errors()[0]["input"]) is not int:

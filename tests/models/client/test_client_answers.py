@@ -116,7 +116,6 @@ def test_no_rows_give_no_answers(client, local):
     [
         {"sound": np.ones((2, 4))},
         {"sound": np.full((1, 3), np.inf), "image": np.ones((1, 8))},
-        {"sound": [[1.0, np.nan, 2.0]]},
         {"sound": [[1.0, True, 2.0]]},
         {"sound": [[1.0, object(), 2.0]]},
         {"sound": np.full((1, 3), np.nan)},

@@ -18,7 +18,8 @@ RECORD = {
     **dict.fromkeys(["uncertainty", "ood_score", "conflict_score"], 0.1),
     **{"label": 5, "probabilities": [0.25, 0.75], "variance": [0.05, 0.05]},
     **{"ood": False, "conflict": False, "prediction_set": [5], "view_weights": {"a": 1.0}},
-    "views": {"a": {"label": 5, "ood": False, "ood_score": 0.1}},
+    "views": {"a": {"label": 5, "ood": False, "ood_score": 0.1, "conflict": False}},
+    "refer": False,
 }
 BUSY = (503, {"Retry-After": "3"}, '{"error": "the queue is full", "code": "overloaded"}')
 

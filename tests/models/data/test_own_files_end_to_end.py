@@ -1,8 +1,6 @@
 """A user's own files, through every command and the server."""
 
 import json
-from contextlib import redirect_stdout
-from io import StringIO
 
 import httpx
 import numpy as np
@@ -18,7 +16,6 @@ from viewfuse import Predictor
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.errors import InputError
-from viewfuse_cli.main import build_app
 
 GENES = {"gull": "AA", "tern": "Aa", "wren": "aa"}
 

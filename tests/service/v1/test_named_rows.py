@@ -7,6 +7,7 @@ import pytest
 
 from tests.service.toy import ROW, VECTORS, random_rows
 from tests.service.wire import PREDICT, assert_error, roughly, solo
+from viewfuse.data.apply.records import read_records
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.images import encode_image
 from viewfuse.schema.roles import ColumnRoles
@@ -42,8 +43,9 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
         v.model_copy(update={"features": tuple(f"{v.name}{n}" for n in range(v.width))})
         for v in VECTORS
     ]
-    views[0] = views[0].model_copy(update={"missing": ("-999",), "fill": (1.0, 2.0, 3.0, 4.0)})
-    reader = InstanceReader(Decoder(views, {}, ColumnRoles(label="kind", id="key")), 20_000)
+    views[0] = views[0].model_copy(update={"fill": (1.0, 2.0, 3.0, 4.0)})
+    decoder = Decoder(views, {}, ColumnRoles(label="kind", id="key"))
+    reader = InstanceReader(decoder, 20_000)
 
     def named(row):
         cells = {view: {f"{view}{n}": c for n, c in enumerate(row[view])} for view in row}
@@ -52,7 +54,7 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
         return cells if form == "nested" else columns
 
     rows = [named(row) | {"key": n, "kind": "x"} for n, row in enumerate(random_rows(20))]
-    expected = reader.records.read(rows)
+    expected = read_records(decoder, rows)
     quick = reader.read_named(json.dumps({"instances": rows}).encode())
     in_pieces = reader.read(json.dumps({"instances": rows * 500}).encode())
     for found, times in ((quick, 1), (in_pieces, 500)):
@@ -140,7 +142,7 @@ def test_typed_values_of_one_view(client, text):
         ({"text": "a\nb\nc"}, "wrong_type"),
         ({"text": "c.0,b.0\n1"}, "wrong_width"),
         ({"text": "c.0,c.0\n1,2"}, "ambiguous"),
-        ({"text": "x,y\n1,2"}, "no_views"),
+        ({"text": "x,y\n1,2"}, "unknown_view"),
         ({"text": "1", "view": "d"}, "unknown_view"),
         ({}, "missing_field"),
     ],

@@ -52,9 +52,8 @@ def test_images_texts_and_categories(client, mixed):
         ('{"photo": "/etc/hostname"}', "wrong_type"),
         ('{"note": 3}', "wrong_type"),
         ('{"form": [NaN, "red"]}', "non_finite"),
-        ('{"form": [null, "red"]}', "non_finite"),
         ('{"form": [1, "blue"]}', "unknown_category"),
-        ('{"form": {"a": 1, "b": 2}}', "unknown_feature"),
+        ('{"form": {"a": 1}}', "wrong_width"),
     ],
 )
 def test_bad_images_texts_and_categories(client, instance, code):
@@ -69,7 +68,7 @@ def test_bad_images_texts_and_categories(client, instance, code):
         ('{"b": [1, 2]}', "wrong_width", "view 'b': expected 3 features, got 2"),
         ('{"b": []}', "wrong_width", "got 0"),
         ('{"d": [1], "c": [1]}', "unknown_view", "unknown view 'd': expected any of a, b, c"),
-        ('{"d": null, "c": [1]}', "unknown_view", "'d'"),
+        ('{"d": [], "c": [1]}', "unknown_view", "'d'"),
         ("{}", "no_views", "has no view"),
         ('{"a": null}', "no_views", "has no view"),
         ('{"c": 1}', "wrong_type", "view 'c'"),

@@ -143,7 +143,7 @@ def test_pixels_as_a_tensor(remote, mixed):
         ({"b": np.ones((2, 3)), "c": np.ones((3, 1))}, "'b' has 2, 'c' has 3"),
         ({"b": np.array([[1, 2, 3], [1, np.nan, 3]])}, "instance 1, view 'b', feature 1"),
         ({"b": np.array([[1, 1e39, 3]])}, "beyond float32's range"),
-        ({"c": np.float32([[1], [np.nan]])}, "instance 1 has no view"),
+        ({"c": np.float32([[1], [np.nan]])}, "instance 1: it has no view"),
         ({"c": np.array([b"one"], object)}, "expected a number"),
         ({"c": np.ones((1001, 1))}, "limit of 1,000"),
         ({"c": np.ones((0, 1))}, "at least one"),

@@ -30,7 +30,7 @@ def match_table(
         match = index.match([keys[name] for name in names], elsewhere)
     except InputError as error:
         raise DataError(f"{table.place}: {error}", code=error.code, advice=_ADVICE) from None
-    notes = [f"{table.place}: {note}" for note in match.notes()[: bool(match.renamed)]]
+    notes = [f"{table.place}: {note}" for note in match.decisions()]
     for view, spec in enumerate(index.views):
         if isinstance(spec, VectorView) and (cells := match.cells.get(view)):
             own = tuple(names[cells[p]] if p in cells else None for p in range(spec.width))

@@ -119,8 +119,7 @@ def _flattened(
             names += (own := [f"{spec.name}.{feature}" for feature in value])
             cells += value.values()
             for unknown in (n for n in own if spec.features and not index.find(n)):
-                error = index.unknown(unknown, spec.column_names)
-                raise InputError(error.args[0], code="unknown_feature").at(view=spec.name)
+                raise index.unknown_feature(place[0], unknown[len(spec.name) + 1 :])
         elif views.setdefault(place[0], value) is not value:
             raise InputError("it is given twice", code="duplicate_view").at(view=name)
     return views, tuple(names), cells

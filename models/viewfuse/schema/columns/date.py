@@ -22,6 +22,7 @@ _MONTH_NUMBERS = {
     for number, name in enumerate(_MONTHS.split(), 1)
     for length in (3, 4, 9)
 }
+_ISO_START = re.compile("[0-9]{4}-[0-9W]|[0-9]{8}T")
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"([0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]+([0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -132,8 +133,9 @@ def _readings(cell: Any) -> dict[str, datetime]:
         return {"": cell if isinstance(cell, datetime) else datetime.combine(cell, time())}
     if not isinstance(cell, str) or cell.isdecimal():
         return {}
-    with suppress(ValueError):
-        return {"": datetime.fromisoformat(f"{cell}-01" if len(cell) == len("2024-03") else cell)}
+    if _ISO_START.match(cell):
+        with suppress(ValueError):
+            return {"": datetime.fromisoformat(cell + "-01" * (len(cell) == len("2024-03")))}
     if not (match := _WRITTEN.fullmatch(" ".join(cell.lower().split()))):
         return {}
     parts, (hour, rest, half, zone) = match.groups()[:3], match.groups()[3:]

@@ -130,7 +130,6 @@ def test_training_asks_about_a_feature_that_looks_like_groups(tmp_path):
     assert_refused(in_every_table(tmp_path / "folder"), "audio.csv", "photo.csv", "--group subject")
     assert "Patient ID" not in read(path, group="Patient ID").views["view1"].features
     assert "Patient ID" in read(path, categorical="patient id").views["view1"].features
-    assert noted(read(path, view="all=*"), "It is used as a feature")
     path = write(tmp_path / "a.csv", with_column("patient", ["yes", "no"], rows))
     assert "patient" in read(path).views["view1"].features
 

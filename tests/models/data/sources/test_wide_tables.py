@@ -81,11 +81,11 @@ def test_meaningless_options(options):
         ReadOptions(**options)
 
 
-def test_with_a_model_a_missing_column_or_a_misspelt_view_is_refused(path):
+def test_with_a_model_a_lacking_column_is_named_and_a_misspelt_view_is_refused(path):
     write(path, [row[:3] + row[4:] for row in wide_rows()])
-    assert_refused(path, "view 'audio' lacks 1 column", "'mid'", purpose="predict", views=SPECS)
+    assert noted(read(path, "predict", SPECS), "view 'audio' lacks 1 column, read as empty: 'mid'")
     write(path, as_text(wide_rows()).replace("photo.", "foto."))
-    assert_refused(path, "unknown view 'foto'", purpose="predict", views=SPECS)
+    assert_refused(path, "unknown view 'foto.red'", purpose="predict", views=SPECS)
 
 
 def test_with_a_model_extra_columns_are_named_and_left_out(path):
@@ -99,16 +99,16 @@ def test_a_stray_word_is_named_by_its_line_and_never_makes_categories(path):
     rows = wide_rows()
     rows[9][3] = "broken"
     write(path, "Title\n\n" + as_text(rows, newline="\n\n"))
-    assert_refused(path, "birds.csv, row 21, column 'audio.mid'", "--missing 'broken'")
+    assert_refused(path, "birds.csv, row 21, column 'audio.mid'", "--missing broken")
     assert np.isnan(read(path, missing=("Broken",)).views["audio"].values[8, 1])
 
 
 def test_a_word_far_down_a_long_file_is_found(path):
     rows = wide_rows()
     rows = rows + [list(row) for row in rows[1:] * 150]
-    rows[3000][4] = "1,5"
+    rows[3000][4] = "1,5,0"
     write(path, as_text(rows, "\t"))
-    assert_refused(path, "row 3,001, column 'audio.high'", "decimal mark")
+    assert_refused(path, "row 3,001, column 'audio.high'", "'1,5,0'")
 
 
 @pytest.mark.parametrize(
