@@ -46,7 +46,9 @@ def test_a_graph_that_needs_every_cell_refers_a_row_that_lacks_one(name):
     stored = json.loads((HERE / f"{name}.json").read_text())["instances"]
     row = next(row for row in stored if not predictor.predict([row]).refer[0])
     cells = dict(zip(predictor.manifest.views[-1].features, row["sound"], strict=True))
-    found = predictor.predict([row | {"sound": cells | own} for own in ({"hour": "noon"}, {"pitch": None})])
+    found = predictor.predict(
+        [row | {"sound": cells | own} for own in ({"hour": "noon"}, {"pitch": None})]
+    )
     assert found.refer.all()
     assert found.filled == (("sound.hour",), ("sound.pitch",))
 

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from tests.support.media import file_of
-from viewfuse import images
 from viewfuse.data import read_dataset
 from viewfuse.errors import InputError
 from viewfuse.images import encode_image

@@ -4,13 +4,12 @@ import csv
 import io
 
 import numpy as np
-import pytest
 
 from viewfuse import Predictions
-from viewfuse.client.codec import decode_answers
-from viewfuse.predictions import FIELDS
 from viewfuse.artifact.migrations.graph import run_earlier
 from viewfuse.batch import Batch
+from viewfuse.client.codec import decode_answers
+from viewfuse.predictions import FIELDS
 from viewfuse.scoring.writers import write_csv
 
 PRESENT = np.array([[1, 1, 1], [1, 1, 1], [1, 0, 1], [1, 1, 1]], bool)

@@ -109,7 +109,9 @@ class ColumnIndex:
             found.cells[view] = _by_number(spec, {p: names[p] for p in positions}) or {}
             if not found.cells[view]:
                 found.cells[view] = dict(enumerate(positions))
-                found.renamed |= zip(map(names.__getitem__, positions), spec.column_names, strict=True)
+                found.renamed |= zip(
+                    map(names.__getitem__, positions), spec.column_names, strict=True
+                )
         for view in found.cells.keys() & given:
             raise _twice(f"view '{self.views[view].name}'")
         if found.unknown:

@@ -7,8 +7,8 @@ import pytest
 
 from tests.service.toy import ROW, VECTORS, random_rows
 from tests.service.wire import PREDICT, assert_error, roughly, solo
-from viewfuse.data.apply.records import read_records
 from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.records import read_records
 from viewfuse.images import encode_image
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse_service.v1.reader import InstanceReader
@@ -62,10 +62,17 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
         assert found.batch.present.tolist() == expected.batch.present.tolist() * times
         for ours, theirs in zip(found.batch.inputs, expected.batch.inputs, strict=True):
             np.testing.assert_array_equal(ours, np.tile(theirs, (times, 1)), strict=True)
-    for cell in (-999, None, np.nan, "NA"):
+    for cell in (None, np.nan, "NA"):
         body = json.dumps({"instances": [named({"a": [cell, 0, 0, 0]})]}).encode()
         assert reader.read_named(body) is None
-        assert reader.read(body).batch.inputs[0].tolist() == [[1, 0, 0, 0]]
+        np.testing.assert_array_equal(reader.read(body).batch.inputs[0], [[np.nan, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("instance", [{"c": [-999.0], "b": [1, 2, 3]}, {"c.0": -999, "b.0": 1}])
+def test_a_number_that_marks_an_empty_cell_does_so_in_every_form(instance):
+    views = [spec.model_copy(update={"missing": ("-999",)}) for spec in VECTORS]
+    found = InstanceReader(Decoder(views, {}), 10).read(json.dumps({"instances": [instance]}).encode())
+    assert found.batch.present.tolist() == [[False, True, False]]
 
 
 @pytest.mark.parametrize(("rows", "bad"), [(32, [7]), (2, [0, 1]), (1000, [0, 1, 799, 800, 999])])

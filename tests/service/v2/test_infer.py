@@ -141,7 +141,7 @@ def test_pixels_as_a_tensor(remote, mixed):
         ({"a": np.ones((2, 3), "f4")}, r"expected shape \[rows, 4\], got \[2, 3\]"),
         ({"d": np.ones((2, 3), "f4")}, "unknown view 'd'"),
         ({"b": np.ones((2, 3)), "c": np.ones((3, 1))}, "'b' has 2, 'c' has 3"),
-        ({"b": np.array([[1, 2, 3], [1, np.nan, 3]])}, "instance 1, view 'b', feature 1"),
+        ({"b": np.array([[1, 2, 3], [1, np.inf, 3]])}, "instance 1, view 'b', feature 1"),
         ({"b": np.array([[1, 1e39, 3]])}, "beyond float32's range"),
         ({"c": np.float32([[1], [np.nan]])}, "instance 1: it has no view"),
         ({"c": np.array([b"one"], object)}, "expected a number"),
