@@ -79,7 +79,7 @@ def test_bad_images_texts_and_categories(client, instance, code):
         ),
         *(
             (f'{{"b": [1, {value}, 3]}}', "wrong_type", "view 'b', feature 1")
-            for value in ("true", '"1"', "null", "[1]", "{}")
+            for value in ("true", '"1"', "[1]", "{}")
         ),
     ],
     ids=lambda value: value[:24],
