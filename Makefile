@@ -17,7 +17,7 @@ demo: $(VENV)/has-train
 test: $(VENV)/has-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# Some of every package, in under two minutes on two cores.
+# Some of every package. Keep it under two minutes on two cores.
 QUICK := $(addprefix tests/, models service/v1 service/v2 service/telemetry \
 	training/evaluation training/fusion training/mgp/closed_form cli/test_predict_command.py \
 	deploy/test_deploy_files.py docs/test_pages.py test_layout.py) \
