@@ -51,7 +51,7 @@ class _Text:
         file, line, rest = self.open(), self.skip + 1, ""
         longest = int(min(self.options.size_limit * GIB / _ROW_COPIES, GIB / 8))
         next(islice(file, self.skip, self.skip), None)
-        while more := file.read(min(max(2**16, len(rest)), longest + 1 - len(rest))):
+        while more := file.read(min(max(2**16, 4 * len(rest)), longest + 1 - len(rest))):
             lines, done = (rest + more).split("\n"), 0
             for cells in _split(rest + more, self.delimiter):
                 own = lines[done : done + 1 + "".join(cells).count("\n")]
@@ -131,17 +131,13 @@ def _open(path: Path, options: ReadOptions, allowance: Allowance) -> _Text:
         padding = rb'("[^"\r\n]*")|(?<![^\r\n])[ \t]+|[ \t]+(?=[\r\n])| +(?= )'
         content = re.sub(padding, rb"\1", content)
     edge = rf"[{re.escape(delimiter)}\r\n]".encode()
-    if _has(content, b"'", edge, b" *") or _has(content, b'"', edge, b" +"):
+    # The rewriting is slow, so quick searches first show whether a cell could need it.
+    opened = b"'" in content and re.search(rb"'(?<![^ %b]')" % edge[1:-1], content)
+    if opened or (b'"' in content and b' "' in content):
         double, single = rb'"[^"]*(?:""[^"]*)*"', rb"(?:''|\\'|[^'\r\n])*+"
         quoted = rb"(?:^|(?<=%b)) *(?:(%b)|'(%b)'(?= *%b))" % (edge, double, single, edge)
         content = re.sub(quoted, _in_double_quotes, content)
     return replace(text, content=content, delimiter=delimiter)
-
-
-def _has(content: bytes, quote: bytes, edge: bytes, gap: bytes) -> bool:
-    """Whether a cell starts with the gap and the quote. RE2 finds out far sooner than `re`."""
-    pattern = rb"(^|%b)%b%b" % (edge, gap, quote)
-    return quote in content and pc.match_substring_regex(content, pattern.decode()).as_py()
 
 
 def _in_double_quotes(cell: re.Match[bytes]) -> bytes:
@@ -149,7 +145,7 @@ def _in_double_quotes(cell: re.Match[bytes]) -> bytes:
 
 
 def _find_delimiter(text: _Text) -> str:
-    start = "".join(islice(io.StringIO(text.open().read(2**22)), text.skip, text.skip + 100))
+    start = "".join(islice(io.StringIO(text.open().read(2**20)), text.skip, text.skip + 100))
     lines = [line.strip() for line in start.split("\n") if line.strip()]
     doubtful = next((line for line in lines[1:] if "," in line), None)
     numbers = all(re.fullmatch(r"-?[0-9]+(,[0-9]+)?", line) for line in lines[1:])
@@ -179,7 +175,7 @@ def _split(text: str, delimiter: str) -> list[list[str]]:
     flat = text.replace("\n", end).replace(delimiter, "\n").encode()
     [column] = _parse(flat, [pa.string()], len(flat), delimiter=delimiter, ignore_empty_lines=False)
     column = pc.replace_substring(pc.replace_substring(column, "\n", delimiter), end, "\n")
-    cells = _unguarded(column).to_numpy().tolist()
+    cells = _unguarded(column).to_pylist()
     ends = pc.indices_nonzero(pc.equal(column, "\0")).to_pylist()
     return [cells[before + 1 : after] for before, after in pairwise([-1, *ends])]
 
@@ -192,7 +188,9 @@ def _parse(
         pa.py_buffer(content),
         csv.ReadOptions(column_names=list(named), block_size=block),
         csv.ParseOptions(**dialect),
-        csv.ConvertOptions(column_types=named, null_values=_NULLS, decimal_point=mark),
+        csv.ConvertOptions(
+            column_types=named, null_values=_NULLS, decimal_point=mark, check_utf8=False
+        ),
     ).columns
 
 

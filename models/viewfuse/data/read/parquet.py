@@ -20,6 +20,7 @@ from viewfuse.data.source import CHUNK_ROWS
 from viewfuse.data.table import Column, Table, clean_name, name_columns
 
 _CHUNK_BYTES = 2**26  # Wide rows come fewer at a time, so that memory stays bounded.
+_SHORT_TEXT = 64  # Where no shared text has more bytes, the first rows may stand for all.
 _FORM = "a Parquet file"
 
 
@@ -86,6 +87,10 @@ def _expanded(file: pq.ParquetFile, path: Path, index: int, group: pq.RowGroupMe
             with _open(path, metadata=file.metadata, read_dictionary=name) as texts:
                 for batch in texts.iter_batches(step, [index], name, use_threads=False):
                     size += int(shared_lengths(batch[0]).sum())
+                    known = batch[0].dictionary if pa.types.is_dictionary(batch[0].type) else None
+                    if known and pc.max(pc.binary_length(known)).as_py() <= _SHORT_TEXT:
+                        size = size * group.num_rows // len(batch)
+                        break
         total += max(size, stored, 8 * chunk.num_values)
     return total
 
