@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from viewfuse.batch import Array
 from viewfuse.data.apply.paths import has_files
+from viewfuse.data.ids import first_duplicate
 from viewfuse.data.infer import roles
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import is_id_like
@@ -154,7 +155,7 @@ def _checked_ids(table: Table, column: str, filled: Array) -> Column:
         raise DataError(
             f"{table.at(int(to_mask(ids.is_null()).argmax()), column)}: the id is empty"
         )
-    row = roles.first_duplicate(ids)
+    row = first_duplicate(ids)
     if row is not None:
         raise DataError(
             f"{table.at(row, column)}: the id {shown(ids[row].as_py())} is a duplicate of row "

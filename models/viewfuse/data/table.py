@@ -37,6 +37,8 @@ class Table:
     folder: Path = field(default_factory=Path)
     """What image paths are relative to."""
     notes: tuple[str, ...] = ()
+    locate: Callable[[int, str | None], str] | None = None
+    """For a table that joins others: from a row's `line` and a column to their place in those."""
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -49,6 +51,8 @@ class Table:
         return self.cells.column_names
 
     def at(self, row: int, name: str | None = None) -> str:
+        if self.locate:
+            return self.locate(self.line(int(row)), name)
         column = "" if name is None else f", column {shown(name) if self.named else name}"
         return f"{self.place}, row {self.line(int(row)):,}{column}"
 

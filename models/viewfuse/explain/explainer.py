@@ -11,13 +11,11 @@ from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import SettingsError
 from viewfuse.explain.features import (
+    FEATURES,
     MOST_EDITS,
     Cells,
     Columns,
     Features,
-    Regions,
-    Words,
-    most_edits,
 )
 from viewfuse.explain.shapley import most_coalitions, shapley_shares
 from viewfuse.explain.trials import Graph, Readings, Trials
@@ -70,7 +68,7 @@ class Explainer:
                 edits = len(columns.owners)
                 copies += 2 * min(edits, MOST_EDITS) + 1 + BLOCKS * (edits > MOST_EDITS)
             else:
-                copies += most_edits(spec)
+                copies += FEATURES[spec.kind].most_edits(spec)
         return copies * (1 if len(self._columns) == len(self._specs) else MEDIA_COST)
 
     def explain(
@@ -99,11 +97,10 @@ class Explainer:
 
     def _features(self, batch: Batch, index: int, view: int) -> Features:
         spec, values = self._specs[view], batch.inputs[view][index]
-        if spec.kind == "image":
-            return Regions(values)
-        if spec.kind == "text":
-            return Words(spec, self._decoder.by_view[spec.name], batch.originals[spec.name][index])
-        return Cells(self._columns[spec.name], values)
+        if spec.name in self._columns:
+            return Cells(self._columns[spec.name], values)
+        original = batch.originals.get(spec.name, {index: None})[index]
+        return FEATURES[spec.kind](spec, self._decoder.by_view[spec.name], values, original)
 
 
 def _effects(trials: Trials, view: int, name: str, features: Features) -> Effects:

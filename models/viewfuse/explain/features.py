@@ -111,14 +111,18 @@ def _with_cells(row: Array, columns: Array, cells: Array) -> tuple[Array, Array]
 class Words:
     """A word is deleted wherever it stands in the text, in any case."""
 
-    def __init__(self, spec: ViewSpec, decode: ViewDecoder, text: str) -> None:
+    def __init__(self, spec: ViewSpec, decode: ViewDecoder, _: Array, text: Any) -> None:
         self._decode, self._text = decode, leading_text(text, spec.width)
         places: dict[str, list[re.Match[str]]] = {}
         for word in _WORD.finditer(self._text):
             places.setdefault(word[0].lower(), []).append(word)
         # Each new word takes a token or more, so the model never sees those that come later.
-        self._words = list(places.items())[: most_edits(spec)]
+        self._words = list(places.items())[: self.most_edits(spec)]
         self.owners, self.weights = np.arange(len(self._words)), np.ones(len(self._words))
+
+    @staticmethod
+    def most_edits(spec: ViewSpec) -> int:
+        return min(spec.width, MOST_EDITS)
 
     def edited(self, edits: Array) -> tuple[Array, Array]:
         return self._decode([self._without(self._words[edit][1]) for edit in edits])
@@ -136,7 +140,7 @@ class Words:
 class Regions:
     """A cell of a grid is painted over in the image's median colour."""
 
-    def __init__(self, image: Array) -> None:
+    def __init__(self, spec: ViewSpec, decode: ViewDecoder, image: Array, _: Any) -> None:
         self._image = image
         self._colour = np.median(image, axis=(0, 1)).astype(image.dtype)
         rows, columns = (
@@ -146,6 +150,10 @@ class Regions:
         boxes = ((slice(*down), slice(*across)) for down, across in product(rows, columns))
         self._boxes = [box for box in boxes if (image[box] != self._colour).any()]
         self.owners, self.weights = np.arange(len(self._boxes)), np.ones(len(self._boxes))
+
+    @staticmethod
+    def most_edits(spec: ViewSpec) -> int:
+        return _cuts(spec.shape[0]) * _cuts(spec.shape[1])
 
     def edited(self, edits: Array) -> tuple[Array, Array]:
         images = np.repeat(self._image[None], len(edits), axis=0)
@@ -164,10 +172,5 @@ def _cuts(side: int) -> int:
     return max(1, min(GRID, side // LEAST_REGION))
 
 
-def most_edits(spec: ViewSpec) -> int:
-    """Of a text or an image."""
-    return (
-        min(spec.width, MOST_EDITS)
-        if len(spec.shape) == 1
-        else _cuts(spec.shape[0]) * _cuts(spec.shape[1])
-    )
+FEATURES: dict[str, type[Words | Regions]] = {"text": Words, "image": Regions}
+"""For each kind of view that fills one cell."""

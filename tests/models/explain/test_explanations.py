@@ -126,7 +126,7 @@ def test_a_lone_word_is_all_the_evidence():
 
 
 def test_words_of_other_scripts_stay_whole():
-    words = Words(TextView(name="t", width=64), None, "हिन्दी don't 好吃!")
+    words = Words(TextView(name="t", width=64), None, None, "हिन्दी don't 好吃!")
     assert [words.describe(n)[0] for n in words.owners] == ["हिन्दी", "don't", "好", "吃", "!"]
 
 

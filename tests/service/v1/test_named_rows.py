@@ -71,7 +71,9 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
 @pytest.mark.parametrize("instance", [{"c": [-999.0], "b": [1, 2, 3]}, {"c.0": -999, "b.0": 1}])
 def test_a_number_that_marks_an_empty_cell_does_so_in_every_form(instance):
     views = [spec.model_copy(update={"missing": ("-999",)}) for spec in VECTORS]
-    found = InstanceReader(Decoder(views, {}), 10).read(json.dumps({"instances": [instance]}).encode())
+    found = InstanceReader(Decoder(views, {}), 10).read(
+        json.dumps({"instances": [instance]}).encode()
+    )
     assert found.batch.present.tolist() == [[False, True, False]]
 
 

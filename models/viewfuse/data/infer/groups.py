@@ -1,13 +1,9 @@
 """The column that says which rows belong together, such as those of one subject."""
 
-import numpy as np
-
-from viewfuse.batch import Array
-from viewfuse.data.apply.words import count_words, encode_words, usual_spellings
 from viewfuse.data.infer import roles
 from viewfuse.data.messages import option, shown
 from viewfuse.data.names import is_group_like
-from viewfuse.data.options import Reading, ReadOptions, matches
+from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table
 
 _ANSWERS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"0", "1"})
@@ -23,18 +19,6 @@ def find_group(table: Table, reading: Reading) -> tuple[str | None, list[str]]:
         return roles.require_column(table, asked, "--group"), []
     name = roles.find_column(table, asked)
     return name, [] if name else absent_note(table.place, reading)
-
-
-def read_groups(table: Table, name: str, options: ReadOptions) -> tuple[Array, list[str]]:
-    """Each row's group as text, so that files and chunks agree on 7 and "7".
-
-    Rows with an empty cell make one group. They may all be one subject's, and only so can none of
-    them be scored by a model that has learnt another.
-    """
-    words, codes = encode_words(table, name, options)
-    usual = usual_spellings(count_words(words, codes))
-    groups = np.array([*(usual[word] for word in words), ""])[codes]
-    return groups, empty_note(groups, name)
 
 
 def looks_like_groups(table: Table, column: str, reading: Reading, name: str | None = None) -> bool:
@@ -70,7 +54,3 @@ def unnamed_note(place: object, name: str, reading: Reading) -> list[str]:
 def absent_note(place: object, reading: Reading) -> list[str]:
     note = f"{place} has no {shown(reading.options.group)} for --group: each row stands alone"
     return [note] if reading.needs_labels else []
-
-
-def empty_note(groups: Array, name: str) -> list[str]:
-    return [f"the rows with an empty {shown(name)} are taken as one group"] * ("" in groups)

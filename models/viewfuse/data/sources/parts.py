@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from viewfuse.data.apply.keys import Keys, name_classes, read_splits, unlabelled_place
 from viewfuse.data.apply.words import count_words, encode_words
 from viewfuse.data.dataset import Dataset
-from viewfuse.data.infer import roles
 from viewfuse.data.infer.leaks import remarks_on_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import Problems, listed, unlabelled
@@ -98,13 +98,14 @@ def open_parquet(
         return None
     if reading.options.long_columns or find_long(sample, reading):
         refuse_long_parts(root)
-    layout, rows = _count(plan_layout(sample, reading), spans, reading, root)
+    layout = plan_layout(sample, reading)
+    keys, rows, notes = _count(layout.keys, spans, reading, root)
+    stacked = [stacked_note(root, len(files))] if len(files) > 1 else []
+    layout, notes = replace(layout, keys=keys), [*stacked, *layout.notes, *notes]
     if not reading.views:
         start = layout.read(sample, reading.problems)
-        remarks = layout.check(start, sample, reading) + remarks_on_features(start, root, reading)
-        layout = replace(layout, notes=(*layout.notes, *remarks))
-    stacked = [stacked_note(root, len(files))] if len(files) > 1 else []
-    layout = replace(layout, notes=(*stacked, *layout.notes))
+        notes += layout.check(start, sample, reading) + remarks_on_features(start, root, reading)
+    layout = replace(layout, notes=tuple(notes))
     several = Counter(span.path for span in spans)
     parts = [
         ParquetPart(span, layout, _name(span, several[span.path] > 1), count)
@@ -173,32 +174,32 @@ def _sample(spans: list[Span]) -> Table:
 
 
 def _count(
-    layout: Layout, spans: list[Span], reading: Reading, root: Path
-) -> tuple[Layout, list[int]]:
+    keys: Keys, spans: list[Span], reading: Reading, root: Path
+) -> tuple[Keys, list[int], list[str]]:
     """Settle the split and the classes by a pass over their columns alone; count the rows left."""
-    options = reading.options
-    present = set[str]()
-    for table in (t for span in spans if layout.split for t in span.tables([layout.split or ""])):
-        present.update(roles.read_splits(table, layout.split or ""))
+    options, present = reading.options, set[str]()
+    if split := keys.split:
+        for table in (table for span in spans for table in span.tables([split])):
+            present.update(read_splits(table, split))
     splits, notes = choose_splits(present, reading, root)
-    layout = replace(layout, splits=tuple(splits))
-    columns = [name for name in (layout.label, layout.split) if name]
+    keys = replace(keys, splits=tuple(splits))
+    columns = [name for name in (keys.label, keys.split) if name]
     rows, counts, missing, first = [], Counter[str](), 0, ""
     for span in spans:
         rows.append(0 if columns else span.rows)
-        for table in map(layout.in_split, span.tables(columns)) if columns else ():
+        for table in map(keys.in_split, span.tables(columns)) if columns else ():
             rows[-1] += len(table)
-            if layout.label is not None:
-                words, codes = encode_words(table, layout.label, options)
+            if keys.label is not None:
+                words, codes = encode_words(table, keys.label, options)
                 counts.update(count_words(words, codes))
                 absent = int((codes < 0).sum())
                 if absent and not first:
-                    first = roles.unlabelled_place(table, int(codes.argmin()), layout.label)
+                    first = unlabelled_place(table, int(codes.argmin()), keys.label)
                 rows[-1] -= absent
                 missing += absent
     notes += unlabelled(missing, first, options.drop_unlabelled) if missing else []
-    classes, merged = roles.name_classes(counts, layout.label or "", options)
-    return replace(layout, classes=classes, notes=(*layout.notes, *notes, *merged)), rows
+    classes, merged = name_classes(counts, keys.label or "", options)
+    return replace(keys, classes=classes), rows, notes + merged
 
 
 def _name(span: Span, partial: bool) -> str:

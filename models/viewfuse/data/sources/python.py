@@ -9,9 +9,9 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.data.apply.frames import check_row_order
+from viewfuse.data.apply.keys import read_groups
 from viewfuse.data.apply.paths import has_files
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.infer.groups import read_groups
 from viewfuse.data.infer.kinds import is_timed
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.limits import Allowance
@@ -227,7 +227,7 @@ def _read_frame(
     plain = {
         name: plan.read(table, options, reading.problems) for name, plan in layout.views.items()
     }
-    return plain | found, layout.notes, layout.unused
+    return plain | found, layout.notes, layout.keys.unused
 
 
 def _is_image(cell: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from viewfuse.batch import Array
+from viewfuse.data.apply.keys import read_groups, read_times
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.infer import groups, roles
 from viewfuse.data.labels import normalise_labels
@@ -127,8 +128,9 @@ def _take_groups(variables: dict[str, Any], file: ArrayFile) -> Array | None:
             continue
         table = table_of_array(file.dense(value, name).ravel(), str(file.path), file.path.parent)
         if name == named:
-            found = groups.read_groups(table, "1", reading.options)[0]
-            file.notes.extend(groups.empty_note(found, name))
+            table = replace(table, cells=table.cells.rename_columns([name]))
+            found, empty = read_groups(table, name, reading.options)
+            file.notes.extend(empty)
         elif groups.looks_like_groups(table, "1", reading, name):
             file.left_out([name])
             file.notes.extend(groups.unnamed_note(file.path, name, reading))
@@ -148,7 +150,7 @@ def _take_times(variables: dict[str, Any], file: ArrayFile) -> Array | None:
     plan = roles.plan_times(table, "1", options)
     if plan.columns[0].kind != "date":
         del variables[name]
-    return roles.read_times(table, plan, options, reading.problems)
+    return read_times(table, plan, options, reading.problems)
 
 
 def _take_ids(variables: dict[str, Any], file: ArrayFile) -> Array | None:

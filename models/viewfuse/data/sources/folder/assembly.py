@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from viewfuse.batch import Array
+from viewfuse.data.apply.keys import Keys, read_labels, read_splits
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse.data.infer import groups, roles
 from viewfuse.data.join import Joined, join_rows
 from viewfuse.data.labels import class_positions
-from viewfuse.data.messages import counted, listed, shown, unlabelled
+from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import ANSWER_FIELDS, bare, is_called_label
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.sources.folder.members import (
@@ -21,8 +22,11 @@ from viewfuse.data.sources.folder.members import (
 )
 from viewfuse.data.sources.folder.views import read_views
 from viewfuse.data.splits import choose_splits
+from viewfuse.data.table import Table
 from viewfuse.errors import DataError
 from viewfuse.schema.roles import ColumnRoles
+
+_IDS = " id"  # No column has this name, since names are trimmed.
 
 
 def read_members(members: Members, reading: Reading) -> Dataset:
@@ -34,19 +38,55 @@ def read_members(members: Members, reading: Reading) -> Dataset:
     sources = {name for name, _ in views.values()}
     joined = _join(members, sources, reading)
     keep = _rows_with_views(members, joined, sources) & _rows_in_split(members, joined, reading)
-    labels, keep = _read_labels(members, joined, keep, reading)
-    found = {}
-    for view in list(views):
-        name, values = views.pop(view)  # Each view's unordered copy is freed before the next.
-        rows = joined.rows[name][keep]
-        found[view] = _gather(values, rows)
-        if absent := int((rows < 0).sum()):
-            members.notes.append(f"view {shown(view)} is missing for {counted(absent, 'row')}")
-    ids = None if joined.ids is None else roles.ids_of(joined.ids)[keep]
-    own = _read_groups(members, joined, keep, reading)
+    _note_labels(members, reading)
+    keys, table = _joined_keys(members, joined, reading)
+
+    def gather(_: Table, labelled: Array) -> dict[str, ViewData]:
+        found = {}
+        for view in list(views):
+            name, values = views.pop(view)  # Each view's unordered copy is freed before the next.
+            rows = joined.rows[name][keep][labelled]
+            found[view] = _gather(values, rows)
+            if absent := int((rows < 0).sum()):
+                members.notes.append(f"view {shown(view)} is missing for {counted(absent, 'row')}")
+        return found
+
+    if keys.label:
+        _check_label_copies(members, joined, table, keys.label, keep, reading)
+    dataset = keys.read(table.keep(keep), reading.options, reading.problems, gather)
     columns = _account_for_columns(members, used, reading)
-    times = _read_times(members, joined, keep, reading)
-    return Dataset(found, labels, ids, tuple(members.notes), own, columns, times=times)
+    return replace(dataset, notes=(*members.notes, *dataset.notes), columns=columns)
+
+
+def _joined_keys(members: Members, joined: Joined, reading: Reading) -> tuple[Keys, Table]:
+    """The key columns of all tables as one table, whose cells know the files that they are from."""
+    lead, time = members.label_table, members.time
+    origins = {"time": time and (time[0], time[1].used[0])}
+    if reading.needs_labels and lead and members.label:
+        origins |= {"label": (lead, members.label), "group": members.group}
+    # A column with no header goes by the name of its file.
+    found = {role: own for role, own in origins.items() if own}
+    names = {
+        r: column if members.tables[file].named else file for r, (file, column) in found.items()
+    }
+    by_name = {names[role]: own for role, own in found.items()}
+    cells = {"": pa.nulls(len(next(iter(joined.rows.values()))))}
+    cells |= {} if joined.ids is None else {_IDS: joined.ids}
+    for name, (file, column) in by_name.items():
+        rows = joined.rows[file]
+        cells[name] = members.tables[file][column].take(pa.array(rows, mask=rows < 0))
+
+    def locate(row: int, name: str | None) -> str:
+        file, column = by_name[name or ""]
+        holder = next(own for own in (file, *joined.rows) if joined.rows[own][row] >= 0)
+        table, place = members.tables.get(holder), members.places[holder]
+        if table is not None:
+            place = table.at(joined.rows[holder][row], column if holder == file else None)
+        return place + ("" if joined.ids is None else f" (id {shown(joined.ids[row].as_py())})")
+
+    plan = time and replace(time[1], names=(names["time"],))
+    keys = Keys(names.get("label"), _IDS if _IDS in cells else None, names.get("group"), plan)
+    return keys, Table(str(members.folder), pa.table(cells), line=lambda row: row, locate=locate)
 
 
 def _drop_predictions(members: Members) -> None:
@@ -115,7 +155,7 @@ def _rows_in_split(members: Members, joined: Joined, reading: Reading) -> Array:
         name, column = members.split
         filled = members.tables[name].filled_rows()
         marks = np.full(len(filled) + 1, "", dtype=object)
-        marks[:-1][filled] = roles.read_splits(members.tables[name].keep(filled), column)
+        marks[:-1][filled] = read_splits(members.tables[name].keep(filled), column)
         marks = marks[joined.rows[name]]
     splits, chosen = choose_splits(set(marks), reading, members.folder)
     members.notes.extend(chosen)
@@ -123,59 +163,19 @@ def _rows_in_split(members: Members, joined: Joined, reading: Reading) -> Array:
     return np.isin(marks, [*splits, ""])
 
 
-def _read_labels(
-    members: Members, joined: Joined, keep: Array, reading: Reading
-) -> tuple[Array | None, Array]:
-    """The labels of the rows that are kept, and which those are now."""
-    lead, label, options = members.label_table, members.label, reading.options
-    if lead is None or label is None or not reading.needs_labels:
-        return None, keep
-    table, rows = members.tables[lead], joined.rows[lead]
-    labels, has, merged = roles.read_labels(table, label, options)
-    labels, has = labels[rows], has[rows] & (rows >= 0)
-    members.notes.extend(merged)
-    # A table called labels leaves no doubt, unless it has other columns.
-    others = set(members.free[lead]) - {label, *roles.index_columns(table)}
-    if not (is_called_label(label) or (is_called_label(lead) and not others) or options.label):
-        members.notes.append(
-            f"took the labels from {table.place}, column {shown(label)} (see --label)"
-        )
-    if (keep & ~has).any():
-        row = int((keep & ~has).argmax())
-        name = next(name for name, own in joined.rows.items() if own[row] >= 0)
-        first = members.tables[name].at(joined.rows[name][row]) if name in members.tables else name
-        if name == lead:
-            first = roles.unlabelled_place(table, rows[row], label)
-        first += "" if joined.ids is None else f" (id {shown(joined.ids[row].as_py())})"
-        members.notes.extend(unlabelled(int((keep & ~has).sum()), first, options.drop_unlabelled))
-    _check_label_copies(members, joined, labels, keep & has, reading)
-    return labels[keep & has], keep & has
-
-
-def _read_groups(members: Members, joined: Joined, keep: Array, reading: Reading) -> Array | None:
-    if members.group is None or not reading.needs_labels:
-        return None
-    name, column = members.group
-    own, _ = groups.read_groups(members.tables[name], column, reading.options)
-    own = np.append(own, "")[joined.rows[name][keep]]
-    members.notes.extend(groups.empty_note(own, column if members.tables[name].named else name))
-    return own
-
-
-def _read_times(members: Members, joined: Joined, keep: Array, reading: Reading) -> Array | None:
-    if members.time is None:
-        return None
-    name, plan = members.time
-    table, rows = members.tables[name], joined.rows[name][keep]
-    if (rows < 0).any():
-        raise DataError(f"{table.place} lacks some ids, and --time needs a time for every row")
-    used = np.isin(np.arange(len(table)), rows)
-    times = roles.read_times(table.keep(used), plan, reading.options, reading.problems)
-    return times[used.cumsum()[rows] - 1]
+def _note_labels(members: Members, reading: Reading) -> None:
+    """A table called labels leaves no doubt, unless it has other columns."""
+    lead, label = members.label_table, members.label
+    if lead and label and reading.needs_labels and not reading.options.label:
+        table = members.tables[lead]
+        others = set(members.unindexed(lead)) - {label}
+        if not (is_called_label(label) or (is_called_label(lead) and not others)):
+            note = f"took the labels from {table.place}, column {shown(label)} (see --label)"
+            members.notes.append(note)
 
 
 def _check_label_copies(
-    members: Members, joined: Joined, labels: Array, keep: Array, reading: Reading
+    members: Members, joined: Joined, keys: Table, column: str, keep: Array, reading: Reading
 ) -> None:
     """A view's own column of labels is no feature, and shows whether rows are lined up."""
     lead, label = members.label_table or "", bare(members.label or "")
@@ -183,10 +183,12 @@ def _check_label_copies(
         copy = next((c for c in table.names if bare(c) == label and table.named), None)
         if name == lead or name not in joined.rows or copy is None or copy in members.free[name]:
             continue
-        own, has, _ = roles.read_labels(table, copy, reading.options)
-        rows, classes = joined.rows[name], np.unique(labels[keep]).tolist()
+        labels, labelled, _ = read_labels(keys, column, reading.options)
+        own, has, _ = read_labels(table, copy, reading.options)
+        rows, classes = joined.rows[name], np.unique(labels[labelled]).tolist()
         theirs = class_positions(own[rows], classes)
-        wrong = keep & (rows >= 0) & has[rows] & (theirs != class_positions(labels, classes))
+        both = keep & labelled & (rows >= 0) & has[rows]
+        wrong = both & (theirs != class_positions(labels, classes))
         if wrong.any() and (theirs >= 0).any():
             row = int(wrong.argmax())
             raise DataError(
