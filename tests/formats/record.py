@@ -1,13 +1,16 @@
 """python -m tests.formats.record: store artifacts of a new format, with their answers."""
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tests.support.schema import categories
 from tests.support.synthetic import CLASSES, blobs
 from viewfuse.artifact.manifest import FORMAT
+from viewfuse.data import read_dataset
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
@@ -50,9 +53,42 @@ def instances_of(dataset):
     return instances
 
 
+def orders(count, seed):
+    """A table with every kind of column, emptiness that tells, and booleans as labels."""
+    random = np.random.default_rng(seed)
+    placed = pd.Timestamp("2024-01-01", tz="Europe/Oslo") + pd.to_timedelta(
+        random.integers(24 * 400, size=count), "h"
+    )
+    price, unpriced = random.integers(10, 99, count), random.random(count) < 0.2
+    return pd.DataFrame(
+        {
+            "id": [f"o{seed}-{row}" for row in range(count)],
+            "order.placed": placed,
+            "order.price": [None if no else f"${p}" for p, no in zip(price, unpriced, strict=True)],
+            "visit.length": pd.to_timedelta(random.integers(600, size=count), "s"),
+            "visit.device": random.choice(["phone", "desk"], count),
+            "label": unpriced | (placed.dayofweek > 4),
+        }
+    )
+
+
+def record_table(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        orders(400, seed=0).to_parquet(f"{scratch}/orders.parquet")
+        data = read_dataset(f"{scratch}/orders.parquet")
+    trained = train(data, parse_settings(SETTINGS["mgp"]), device="cpu")
+    trained.save(folder / "table")
+    instances = json.loads(orders(8, seed=1).to_json(orient="records", date_format="iso"))
+    instances += [instances[0] | own for own in ({"visit.device": "tv"}, {"order.placed": None})]
+    records = trained.predictor().predict(instances).to_records()
+    text = json.dumps({"instances": instances, "predictions": records})
+    (folder / "table.json").write_text(text + "\n")
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / str(FORMAT)
     folder.mkdir()
+    record_table(folder)
     for method, fields in SETTINGS.items():
         data = rows(method, 400, seed=0)
         data.views["caption"].values[::50, 0] = -9999  # So that a feature is compressed.

@@ -14,10 +14,11 @@ from viewfuse_training.pipeline import update
 
 HERE = Path(__file__).parent
 STORED = [f"{number}/{method}" for number in range(1, FORMAT + 1) for method in ("mgp", "etp")]
+STORED += [f"{number}/table" for number in range(3, FORMAT + 1)]
 
 
 def answers(predictor, instances):
-    return predictor.predict_batch(predictor.decoder.from_instances(instances)).to_records()
+    return predictor.predict(instances).to_records()
 
 
 def assert_same(found, expected, tolerance=1e-4):
