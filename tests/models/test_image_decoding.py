@@ -125,6 +125,8 @@ def test_masks_in_a_file_of_arrays(tmp_path):
     values = read_dataset(tmp_path / "a.npz").views["photo"].values
     pixels = spec_of((6, 8, 1)).decoder({})(values)[0]
     np.testing.assert_array_equal(pixels[..., 0], [GREY // 128 * 255, GREY])
+    given = spec_of((6, 8, 1)).decoder({})(np.stack([GREY // 128, GREY]))[0]
+    np.testing.assert_array_equal(given, pixels)
 
 
 def test_transparency_lies_on_white():

@@ -15,7 +15,7 @@ from viewfuse.data.infer import roles
 from viewfuse.data.messages import counted, listed, shown
 from viewfuse.data.names import is_id_like
 from viewfuse.data.options import ReadOptions
-from viewfuse.data.table import Column, Table, to_mask
+from viewfuse.data.table import Cells, Table, to_mask
 from viewfuse.errors import DataError
 from viewfuse.schema.spelling import as_in_r, match_spellings
 
@@ -26,7 +26,7 @@ _KEY_COLUMNS = 4  # A table this narrow holds little but keys and labels.
 
 @dataclass(frozen=True)
 class Joined:
-    ids: Column | None
+    ids: Cells | None
     rows: dict[str, Array]
     """For each table, its row for every joined row, or -1."""
     notes: list[str]
@@ -139,7 +139,7 @@ def _with_counters(tables: Mapping[str, Table], ids: dict[str, str]) -> dict[str
     return ids
 
 
-def overlap(some: Column, others: Column) -> float:
+def overlap(some: Cells, others: Cells) -> float:
     """The share of the shorter column's values that both have, however R or Excel spelled them."""
     some, others = (
         pc.replace_substring_regex(pc.utf8_lower(c.drop_null()), _SPELLING, r"\1").unique()
@@ -148,7 +148,7 @@ def overlap(some: Column, others: Column) -> float:
     return int(to_mask(pc.is_in(some, others)).sum()) / max(min(len(some), len(others)), 1)
 
 
-def _checked_ids(table: Table, column: str, filled: Array) -> Column:
+def _checked_ids(table: Table, column: str, filled: Array) -> Cells:
     table = table.keep(filled)
     ids = table.text(column)
     if ids.null_count:
@@ -167,8 +167,8 @@ def _checked_ids(table: Table, column: str, filled: Array) -> Column:
 
 
 def _locate(
-    ids: Column, known: Column, place: str, first: str, notes: list[str]
-) -> tuple[Array, Column]:
+    ids: Cells, known: Cells, place: str, first: str, notes: list[str]
+) -> tuple[Array, Cells]:
     """Each id's position in `known`, which grows by those that it lacks."""
     found = np.array(pc.fill_null(pc.index_in(ids, known), -1), dtype=np.int64)
     # A spreadsheet turns 007 into 7, and R 1-A into X1.A. Only ids with no exact partner, and one

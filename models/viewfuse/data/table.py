@@ -17,7 +17,6 @@ from viewfuse.data.messages import shown
 from viewfuse.errors import DataError
 from viewfuse.schema.cells import cell_text, is_missing, plain_array, plain_cell
 
-Column = Any
 Cells = Any
 """A pyarrow Array or ChunkedArray."""
 
@@ -43,7 +42,7 @@ class Table:
     def __len__(self) -> int:
         return self.cells.num_rows
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Cells:
         return self.cells.column(name)
 
     @cached_property
@@ -62,7 +61,7 @@ class Table:
         rows = np.flatnonzero(mask)
         return replace(self, cells=self.cells.take(rows), line=lambda r: self.line(int(rows[r])))
 
-    def text(self, name: str) -> Column:
+    def text(self, name: str) -> Cells:
         """A column as trimmed strings, null where empty. The number 7.0 becomes "7"."""
         column = self[name]
         if pa.types.is_dictionary(column.type):
@@ -80,7 +79,7 @@ class Table:
         column = pc.if_else(pc.equal(column, ""), None, column)
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
-    def head(self, name: str, count: int = 200) -> Column:
+    def head(self, name: str, count: int = 200) -> Cells:
         """A column's first filled cells as text: enough to tell what it holds, and cheap."""
         return self.text(name).drop_null()[:count]
 
@@ -94,13 +93,13 @@ class Table:
         return filled
 
 
-def name_columns(place: str, names: Sequence[str] | None, columns: Sequence[Column]) -> pa.Table:
+def name_columns(place: str, names: Sequence[str] | None, columns: Sequence[Cells]) -> pa.Table:
     """Columns under trimmed, distinct names, without those that are only padding."""
     if names is None:
         used = [position for position, column in enumerate(columns) if _filled(column).any()]
         kept = columns[used[0] : used[-1] + 1] if used else columns
         return pa.table({str(position): column for position, column in enumerate(kept, 1)})
-    named: dict[str, Column] = {}
+    named: dict[str, Cells] = {}
     for position, (name, column) in enumerate(zip(names, columns, strict=True), 1):
         name = clean_name(name)
         if not name and not _filled(column).any():
@@ -126,7 +125,7 @@ def clean_name(name: object) -> str:
     return unicodedata.normalize("NFC", " ".join(str(name).replace("\ufeff", "").split()))
 
 
-def column_of(values: Sequence[Any] | Array) -> Column:
+def column_of(values: Sequence[Any] | Array) -> Cells:
     """Python or NumPy values as numbers or as moments where all are such, else as text."""
     if isinstance(values, np.ndarray) and (values := plain_array(values)).dtype.kind in "fiub":
         return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), from_pandas=True)
@@ -139,20 +138,20 @@ def column_of(values: Sequence[Any] | Array) -> Column:
     return pa.array([cell_text(cell) for cell in values], pa.string())
 
 
-def is_text(column: Column) -> bool:
+def is_text(column: Cells) -> bool:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_number(column: Column) -> bool:
+def is_number(column: Cells) -> bool:
     return pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
 
 
-def to_mask(flags: Column) -> Array:
+def to_mask(flags: Cells) -> Array:
     return np.asarray(pc.fill_null(flags, False))
 
 
-def _filled(column: Column) -> Array:
+def _filled(column: Cells) -> Array:
     if column.type in (pa.string(), pa.large_string()):
         return to_mask(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
     return ~to_mask(pc.is_null(column, nan_is_null=True))

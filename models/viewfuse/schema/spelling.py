@@ -8,11 +8,17 @@ from decimal import Decimal
 from viewfuse.schema.numerals import TRUTH_WORDS
 
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 
 
 def fold(text: str) -> str:
     """The form in which letter case, spacing and the encoding of accents do not count."""
     return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+
+
+def fold_word(text: str) -> str:
+    """A class or a category, in which a last full stop and the width of letters do not count."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", fold(text.translate(_NARROW)))
 
 
 def loose_name(name: str) -> str:
@@ -46,6 +52,6 @@ def match_spellings(given: Sequence[str], known: Sequence[str]) -> list[int]:
 
 def spelling_key(text: str) -> object:
     """The same for texts that stand for one value."""
-    folded = fold(text)
+    folded = fold_word(text)
     folded = TRUTH_WORDS.get(folded, folded)
     return Decimal(folded) if _NUMBER.fullmatch(folded) else folded

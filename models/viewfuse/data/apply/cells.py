@@ -90,9 +90,11 @@ def _refusal(
     elif error.code in ("wrong_type", "non_finite"):
         problem = f"expected a {column.kind}, got {shown(cell)}"
         advice = (
-            f"pass {option('--missing', cell)} if that means an empty cell, or train with "
-            f"{option('--categorical', name)} if the column holds categories"
+            f"write it as a plain {column.kind}"
+            if set(str(cell)) & set("123456789")
+            else f"pass {option('--missing', cell)} if that means an empty cell"
         )
+        advice += f", or train with {option('--categorical', name)} if the column holds categories"
     if table.named and fold(str(cell)) in map(fold, table.names):
         advice = (
             "the row looks like a second header: remove it, and see that the columns below it "

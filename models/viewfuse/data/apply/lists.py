@@ -8,7 +8,7 @@ from viewfuse.batch import Array
 from viewfuse.data.apply.cells import without_words
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
-from viewfuse.data.table import Column, Table, is_number, is_text, to_mask
+from viewfuse.data.table import Cells, Table, is_number, is_text, to_mask
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import EMPTY_WORDS, plain_pattern
 
@@ -46,15 +46,15 @@ def read_lists(table: Table, name: str, width: int, options: ReadOptions) -> Arr
     return matrix
 
 
-def _is_list(column: Column) -> bool:
+def _is_list(column: Cells) -> bool:
     return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _lengths(column: Column) -> Array:
+def _lengths(column: Cells) -> Array:
     return np.asarray(pc.fill_null(pc.list_value_length(column), 0))
 
 
-def _as_lists(table: Table, name: str, options: ReadOptions) -> Column:
+def _as_lists(table: Table, name: str, options: ReadOptions) -> Cells:
     column = table[name]
     if _is_list(column):
         if not is_number(pc.list_flatten(column)):

@@ -12,7 +12,7 @@ from viewfuse.data.apply.cells import without_words
 from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.table import Table
 from viewfuse.schema.numerals import EMPTY_WORDS
-from viewfuse.schema.spelling import fold
+from viewfuse.schema.spelling import fold, fold_word
 
 
 def encode_words(
@@ -42,7 +42,7 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """
     groups = defaultdict(list)
     for word in counts:
-        groups[fold(word)].append(word)
+        groups[fold_word(word)].append(word)
     usual: dict[str, str] = {}
     for folded, words in groups.items():
         ordinary = all(w in (w.lower(), w.upper(), w.title(), w.capitalize()) for w in words)

@@ -10,14 +10,16 @@ from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.infer.groups import looks_like_groups
 from viewfuse.data.infer.kinds import remarks_on_words
 from viewfuse.data.infer.roles import FEWEST_ROWS
-from viewfuse.data.messages import choices, listed, shown
+from viewfuse.data.messages import choices, listed, option, shown
 from viewfuse.data.names import WEIGHT_NAMES, bare, hints_at_id, is_id_like, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number
+from viewfuse.schema.columns.date import Date
 
 _SCREEN_ROWS = 64  # Enough to clear nearly every column without a pass over all rows.
 _MOST_ROWS = 4000  # A copy of the labels shows as well in a sample.
 _MOST_IDS = 3  # More such columns are a table of counts, in which only a name can mark an id.
+_FIRST_EXCEL_DAY = 36_526  # Of the year 2000. Every other unit gives a larger number.
 _ID_FLAGS = ("--id", "--ignore", "--numeric")
 
 
@@ -39,9 +41,28 @@ def check_features(plan: ViewColumns, view: ViewData, table: Table, reading: Rea
             )
     if view.kind != "vector" or plan.list_width is not None:
         return []
-    return _check_ids(view, plan.used, table.place, reading) + remarks_on_words(
-        plan, table, options
+    notes = _check_ids(view, plan.used, table.place, reading)
+    return (
+        notes
+        + _counted_dates(view, plan.used, table, reading)
+        + remarks_on_words(plan, table, options)
     )
+
+
+def _counted_dates(view: ViewData, columns: list[str], table: Table, reading: Reading) -> list[str]:
+    """Notes on whole numbers that would all be dates of these decades, in a usual unit."""
+    start, found = view.values[:_SCREEN_ROWS], []
+    large = ((start >= _FIRST_EXCEL_DAY) & (start % 1 == 0) | np.isnan(start)).all(axis=0)
+    for position in np.flatnonzero(large):
+        name, numbers = columns[position], np.unique(start[:, position])
+        meant = position in view.columns or matches(name, reading.options.features)
+        if not meant and len(numbers) > 2 and Date.could_count(numbers[numbers > 0].tolist()):
+            found.append(name)
+    return [
+        f"{table.place}, column {shown(name)}: read as numbers, which could also stand for dates: "
+        f"if they do, pass {option('--date', name)}"
+        for name in (found if len(found) <= _MOST_IDS else ())
+    ]
 
 
 def _check_ids(view: ViewData, columns: list[str], place: str, reading: Reading) -> list[str]:

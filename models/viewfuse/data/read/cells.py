@@ -12,7 +12,7 @@ from viewfuse.data.names import bare
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.reshape.transposed import transposed
 from viewfuse.data.table import (
-    Column,
+    Cells,
     Table,
     clean_name,
     is_number,
@@ -32,7 +32,7 @@ _CHECKED_COLUMNS = 15  # Enough to tell a total, and cheap in a wide table.
 def build_table(
     place: str,
     names: Sequence[str] | None,
-    columns: Sequence[Column],
+    columns: Sequence[Cells],
     options: ReadOptions,
     **fields: Any,
 ) -> Table:

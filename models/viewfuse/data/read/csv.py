@@ -20,7 +20,7 @@ from viewfuse.data.options import Reading, ReadOptions, matches
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.read.encoding import read_utf8
 from viewfuse.data.read.header import TYPING_ROWS, Row, common_width, find_heading
-from viewfuse.data.table import Column, Table, clean_name, is_text
+from viewfuse.data.table import Cells, Table, clean_name, is_text
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern
 from viewfuse.schema.spelling import fold
@@ -182,7 +182,7 @@ def _split(text: str, delimiter: str) -> list[list[str]]:
 
 def _parse(
     content: Any, types: list[pa.DataType], block: int, mark: str = ".", **dialect: Any
-) -> list[Column]:
+) -> list[Cells]:
     named = {str(position): kind for position, kind in enumerate(types)}
     return csv.read_csv(
         pa.py_buffer(content),
@@ -194,12 +194,12 @@ def _parse(
     ).columns
 
 
-def _unguarded(column: Column) -> Column:
+def _unguarded(column: Cells) -> Cells:
     guarded = is_text(column) and pc.any(pc.starts_with(column, "'")).as_py()
     return pc.replace_substring_regex(column, f"^'({FORMULA})", r"\1") if guarded else column
 
 
-def _columns(text: _Text, width: int, numeric: set[int], mark: str) -> list[Column]:
+def _columns(text: _Text, width: int, numeric: set[int], mark: str) -> list[Cells]:
     content, quoted = text.content, b'"' in text.content
     above = re.match(rb"(?:[^\r\n]*(?:\r\n?|\n)){%d}" % text.skip, content)
     # pyarrow would let a quote that is not closed swallow the rest of the file.

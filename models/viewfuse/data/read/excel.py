@@ -15,7 +15,7 @@ from viewfuse.data.names import REMARKS, label_candidates
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.read.header import Row, find_heading
-from viewfuse.data.table import Column, Table, column_of
+from viewfuse.data.table import Cells, Table, column_of
 from viewfuse.errors import DataError
 from viewfuse.schema.cells import cell_text
 from viewfuse.schema.numerals import decimal_mark
@@ -95,7 +95,7 @@ def _table(path: Path, sheets: Sheets, name: str, reading: Reading) -> Table:
     return build_table(place, heading.names, columns, reading.options, line=first.__add__, **fields)
 
 
-def _column(cells: tuple[Any, ...], mark: str | None) -> Column:
+def _column(cells: tuple[Any, ...], mark: str | None) -> Cells:
     """Among numbers typed as text, a true number takes their mark: else 1.234 would be 1234."""
     values = [None if cell == "" else cell for cell in cells]
     if mark == "," and any(isinstance(cell, str) for cell in values):

@@ -13,7 +13,7 @@ from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.read.encoding import read_utf8
-from viewfuse.data.table import Column, Table, column_of
+from viewfuse.data.table import Cells, Table, column_of
 from viewfuse.errors import DataError
 
 
@@ -63,7 +63,7 @@ def _flatten(pairs: tuple[tuple[str, Any], ...], prefix: str) -> Iterator[tuple[
             yield prefix + name, value
 
 
-def _column(values: list[Any]) -> Column:
+def _column(values: list[Any]) -> Cells:
     kinds = set(map(type, values)) - {type(None)}
     with suppress(pa.ArrowException, OverflowError):
         if kinds == {list}:

@@ -17,7 +17,7 @@ from viewfuse.data.options import ReadOptions
 from viewfuse.data.read.cells import build_table
 from viewfuse.data.reshape.levels import flat_names
 from viewfuse.data.source import CHUNK_ROWS
-from viewfuse.data.table import Column, Table, clean_name, name_columns
+from viewfuse.data.table import Cells, Table, clean_name, name_columns
 
 _CHUNK_BYTES = 2**26  # Wide rows come fewer at a time, so that memory stays bounded.
 _SHORT_TEXT = 64  # Where no shared text has more bytes, the first rows may stand for all.
@@ -95,7 +95,7 @@ def _expanded(file: pq.ParquetFile, path: Path, index: int, group: pq.RowGroupMe
     return total
 
 
-def shared_lengths(column: Column) -> Array:
+def shared_lengths(column: Cells) -> Array:
     """The bytes of each text in an Arrow array that may store one text for many cells."""
     kind = column.type
     if pa.types.is_dictionary(kind) and not pa.types.is_primitive(kind.value_type):

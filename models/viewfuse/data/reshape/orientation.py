@@ -14,7 +14,7 @@ from viewfuse.data.messages import listed, shown
 from viewfuse.data.names import bare, natural_order
 from viewfuse.data.options import Reading
 from viewfuse.data.reshape.transposed import transposed
-from viewfuse.data.table import Column, Table, is_text, is_unnamed
+from viewfuse.data.table import Cells, Table, is_text, is_unnamed
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import looks_numeric
 
@@ -24,7 +24,7 @@ _CELL_NAMES = ("x", "xs", "data", "fea", "features", "views")
 _NAME_LISTS = ("viewnames", "viewname", "views", "modalities")
 
 
-def upright(table: Table, ids: list[Column], reading: Reading) -> Table:
+def upright(table: Table, ids: list[Cells], reading: Reading) -> Table:
     """Transpose a table whose header has the labels' ids, or whose rows the model's features."""
     if reading.options.transpose is not None or not table.named:
         return table

@@ -17,7 +17,7 @@ from viewfuse.data.reshape.long import (
     label_of,
     value_codes,
 )
-from viewfuse.data.table import Column, Table, clean_name, name_columns
+from viewfuse.data.table import Cells, Table, clean_name, name_columns
 from viewfuse.errors import DataError
 from viewfuse.schema.spelling import fold
 
@@ -47,7 +47,7 @@ def pivot(
     if varying:
         notes.append(f"left out {listed(varying)}, of which a sample has several values")
 
-    def built(place: str, columns: list[tuple[str, Column]]) -> Table:
+    def built(place: str, columns: list[tuple[str, Cells]]) -> Table:
         cells = name_columns(place, *zip(*columns, strict=True))
         return replace(
             table, place=place, cells=cells, line=lambda r: table.line(first[r]), notes=()
@@ -62,7 +62,7 @@ def pivot(
 
 def _sample_columns(
     table: Table, long: LongColumns, samples: Array, reading: Reading
-) -> tuple[list[tuple[str, Column]], list[str]]:
+) -> tuple[list[tuple[str, Cells]], list[str]]:
     """The other columns that have one value for a sample, and the names of those with more."""
     constant, varying = [], []
     for name in table.names:
@@ -89,7 +89,7 @@ def _features(
     used: Array,
     view: str,
     reading: Reading,
-) -> tuple[list[tuple[str, Column]], int]:
+) -> tuple[list[tuple[str, Cells]], int]:
     """One view's features as columns, and the number of values that no row gives."""
     first = first_rows(codes[long.feature], used)
     names = table.text(long.feature).take(first[first >= 0]).to_pylist()

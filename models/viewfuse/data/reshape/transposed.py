@@ -13,13 +13,13 @@ from viewfuse.data.matching import is_numbering
 from viewfuse.data.messages import listed
 from viewfuse.data.names import ID_NAMES, bare, is_id_like, label_candidates
 from viewfuse.data.options import ReadOptions, matches
-from viewfuse.data.table import Column, Table, is_number, is_text, name_columns
+from viewfuse.data.table import Cells, Table, is_number, is_text, name_columns
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import EMPTY_WORDS, looks_numeric
 
 
 def transposed(
-    table: Table, names: Sequence[str], columns: Sequence[Column], options: ReadOptions
+    table: Table, names: Sequence[str], columns: Sequence[Cells], options: ReadOptions
 ) -> Table:
     """The columns become rows, and `names`, the file's first row, the first column.
 
@@ -77,7 +77,7 @@ def _are_names(corner: str, cells: Sequence[str]) -> bool:
     return _is_words(filled) or numbered
 
 
-def _rows(grid: Table, keys: list[str], spelled: list[bool]) -> list[Column]:
+def _rows(grid: Table, keys: list[str], spelled: list[bool]) -> list[Cells]:
     """Each row as a column: of floats, unless it has words or its spelling matters."""
     if all(is_number(grid[key]) for key in keys):
         matrix = np.column_stack([np.asarray(grid[key], np.float64) for key in keys])

@@ -25,7 +25,7 @@ from viewfuse.data.source import Source
 from viewfuse.data.sources.stacking import are_parts, refuse_long_parts, stacked_note
 from viewfuse.data.sources.wide import Layout, plan_layout
 from viewfuse.data.splits import choose_splits
-from viewfuse.data.table import Column, Table, is_number
+from viewfuse.data.table import Cells, Table, is_number
 from viewfuse.errors import DataError
 
 PART_ROWS = 131_072
@@ -61,7 +61,7 @@ def find_parts(entries: Sequence[Path], reading: Reading) -> list[Path]:
     stems = [file.stem for file in files]
     numbered = len({re.sub("[0-9a-f-]*[0-9][0-9a-f-]*", "", stem) for stem in stems}) == 1
 
-    def text_of(position: int, name: str) -> Column:
+    def text_of(position: int, name: str) -> Cells:
         spans = _spans(files[position], read_footer(files[position]), ())
         start = [table.text(name) for span in spans[:1] for table in span.tables([name])]
         return pa.chunked_array(start, pa.large_string()).combine_chunks()

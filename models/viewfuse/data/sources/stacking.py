@@ -9,7 +9,7 @@ from viewfuse.data.join import SHARED_IDS, overlap
 from viewfuse.data.messages import counted
 from viewfuse.data.names import is_named_as_part, label_candidates
 from viewfuse.data.options import Reading
-from viewfuse.data.table import Column
+from viewfuse.data.table import Cells
 from viewfuse.errors import DataError
 from viewfuse.schema.numerals import looks_numeric
 from viewfuse.schema.spelling import fold
@@ -20,7 +20,7 @@ _VIEW_OR_LABELS = re.compile(r"(?i)view[\W_]*[0-9]+|.*labels?")
 def are_parts(
     stems: Sequence[str],
     names_of: Callable[[int], Sequence[str]],
-    text_of: Callable[[int, str], Column],
+    text_of: Callable[[int, str], Cells],
     reading: Reading,
     *,
     numbered_are_parts: bool = False,

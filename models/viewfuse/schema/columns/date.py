@@ -72,6 +72,12 @@ class Date(Column):
         counts = next(name for name, (below, _) in _COUNTS.items() if size < below)
         return cls(counts=counts, zone="+0000" if counts.endswith("1970") else None)
 
+    @classmethod
+    def could_count(cls, numbers: Sequence[float]) -> bool:
+        """Whether all the numbers would be dates from 2000 to 2039."""
+        found = map(cls.of_numbers(numbers)._counted, numbers)
+        return all(seconds and 30 <= seconds / (365.25 * 86400) < 70 for seconds in found)
+
     def parse(self, cell: Any, notation: Notation, span: Span) -> float:
         if self.counts and (seconds := self._counted(cell)) is not None:
             if span and not span[0] - _FARTHEST < seconds < span[1] + _FARTHEST:

@@ -95,12 +95,14 @@ class ImageView(ViewSpec):
         return (inputs.reshape(len(inputs), -1) / 255 - 0.5) / math.sqrt(self.width)
 
     def _decode(self, values: Any, faults: Faults = None) -> tuple[Array, Array]:
-        from viewfuse.images import opened, resized
+        from viewfuse.images import opened, resized, with_white_masks
 
         if isinstance(values, np.ndarray) and values.dtype == np.uint8:
             pixels = values[..., None] if values.ndim == 3 else values
             if pixels.shape[1:] == self.shape:
-                return np.ascontiguousarray(pixels), np.ones(len(values), dtype=bool)
+                return np.ascontiguousarray(with_white_masks(pixels)), np.ones(
+                    len(values), dtype=bool
+                )
         unpacked = 0
 
         def decode(value: Any) -> Array | None:

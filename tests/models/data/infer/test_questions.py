@@ -61,7 +61,7 @@ def test_three_bad_columns_are_one_refusal(tmp_path):
     frame = PLAIN.assign(y=PLAIN.x * 2, z=PLAIN.x * 3).astype(object)
     frame.loc[3, "x"], frame.loc[5, "y"], frame.loc[7, "z"] = "abc", "n.d.", "12 kg"
     places = ("row 5, column 'x'", "row 7, column 'y'", "row 9, column 'z'")
-    assert_refused(saved(tmp_path, frame), *places, "--missing '12 kg'")
+    assert_refused(saved(tmp_path, frame), *places, "--missing n.d.", "a plain number")
     with pytest.raises(DataError, match=r"(?s)'x'.*'y'.*'z'") as caught:
         dataset_from_python(frame)
     assert "--" not in str(caught.value)
@@ -161,3 +161,33 @@ def test_a_column_that_a_file_lacks_is_empty_and_one_that_was_renamed_is_refused
     np.testing.assert_array_equal(dataset.views["v"].values, [[np.nan, 1.5]])
     path = write(tmp_path / "a.csv", "weight,wing\n3,1.5\n")
     assert_refused(path, "'weight'", "mass", purpose="predict", views=specs)
+
+
+@pytest.mark.parametrize(
+    "numbers", [45_000 + np.arange(ROWS) // 2, SECONDS // 86400 * 86400, SECONDS // 86400 * 864e5]
+)
+def test_numbers_that_could_count_dates_get_a_note(tmp_path, numbers):
+    path = saved(
+        tmp_path,
+        PLAIN.assign(booked=numbers.astype(np.int64), pay=np.arange(ROWS) % 9 * 9000 + 40_000),
+    )
+    (note,) = read(path).notes
+    assert note.endswith("pass --date booked")
+    found = read(path, date="booked")
+    assert not found.notes
+    assert found.views["view1"].column(1).kind == "date"
+
+
+@pytest.mark.parametrize("cell", ["(0.63)", "0.63-"])
+def test_a_number_in_an_unknown_form_is_not_advised_to_be_emptied(tmp_path, cell):
+    message = refusal(saved(tmp_path, PLAIN.assign(x=[cell, *PLAIN.x[1:]])))
+    assert "write it as a plain number" in message
+    assert "--missing" not in message
+
+
+@pytest.mark.parametrize("spelling", ["wren.", "ｗｒｅｎ", "Wren."])
+def test_a_full_stop_or_wide_letters_make_no_new_word(tmp_path, spelling):
+    words = [spelling, *["gull", "wren"] * (ROWS // 2)][:ROWS]
+    found = read(saved(tmp_path, PLAIN.assign(label=words, call=words[::-1])))
+    assert set(found.labels) == {"gull", "wren"}
+    assert found.views["view1"].categories == {1: ("gull", "wren")}
