@@ -42,7 +42,7 @@ def cases(shared_data):
         ("two-row-header/mi.parquet", {}, 60, TWO_VIEWS, None),
         ("two-row-header/mi.parquet", {"label": "('meta', 'label')"}, 60, TWO_VIEWS, None),
         ("feature-name-files", {}, 40, {"1": 3, "2": 2}, "1_featname.csv, as a list of names"),
-        ("split-folders-with-name-lists", {}, 60, {"X": 3}, "--group 'subject'"),
+        ("split-folders-with-name-lists", {}, 60, {"X": 3}, "--group subject"),
     ],
 )
 def test_what_is_read(cases, name, options, rows, widths, note):

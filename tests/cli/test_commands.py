@@ -30,7 +30,7 @@ def test_train_says_what_it_read_and_its_settings_come_back(data, tmp_path):
     settings = manifest["settings"]
     assert (settings["seed"], settings["coverage"], settings["mgp"]["draws"]) == (7, 0.9, 32)
     assert STATE not in manifest["files"]
-    assert f"version   {manifest['version']} (format 2)" in viewfuse("inspect", out).stdout
+    assert f"version   {manifest['version']} (format 3)" in viewfuse("inspect", out).stdout
 
 
 @pytest.mark.parametrize(

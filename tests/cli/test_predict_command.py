@@ -50,7 +50,7 @@ def test_json_lines_go_to_stdout_and_notes_to_stderr(mgp_artifact, tmp_path, exp
     assert records[0].keys() == expected.to_records()[0].keys()
     found = [record["probabilities"] for record in records]
     np.testing.assert_allclose(found[:-1], expected.probabilities[:-1], atol=1e-4)
-    assert "note: 1 empty cells of 'image' filled" in result.stderr
+    assert "note: 1 empty cells in view 'image'" in result.stderr
 
 
 def test_the_readers_flags_reach_the_reader(mgp_artifact, tmp_path):

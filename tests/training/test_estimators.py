@@ -97,7 +97,7 @@ def test_predictor_matches_a_frames_columns_by_name_or_refuses(tmp_path):
         backwards = pd.DataFrame(sound[:, ::-1], columns=names)
         assert predictor.predict({"sound": backwards}).to_records() == expected
     assert predictor.predict({"sound": pd.DataFrame(sound)}).to_records() == expected
-    with pytest.raises(ViewfuseError, match="view 'sound' lacks 1 column"):
+    with pytest.raises(ViewfuseError, match=r"unknown column 'sound.g2'.*'sound.f2'"):
         predictor.predict({"sound": pd.DataFrame(sound, columns=["f1", "f0", "g2"])})
 
 

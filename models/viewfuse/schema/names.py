@@ -223,12 +223,11 @@ class ColumnIndex:
                 )
             prefix, dot, rest = name.partition(".")
             stranger = absent and dot and rest[:1].strip() and prefix not in self.by_name
-            if (
-                partial
-                or stranger
-                or not (came or found.cells)
-                or _nearest(name[:_SHOWN], lacking, _SLIP)
-            ):
+            if partial:
+                nearest = _nearest(name[:_SHOWN], lacking, 0)
+                problem = f"unknown column {_quoted(name)}: the nearest known name is {nearest!r}"
+                raise InputError(problem, code="unknown_view")
+            if stranger or not (came or found.cells) or _nearest(name[:_SHOWN], lacking, _SLIP):
                 raise self.unknown(name, lacking)
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from tests.support.media import illustrated, save_tiny_model
-from viewfuse import images
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.schema.views.image import ImageView
 from viewfuse_training.job import Rows
 from viewfuse_training.pipeline import train, update
 from viewfuse_training.prepare.job import prepare
@@ -87,13 +87,13 @@ def test_images_are_decoded_in_pieces_to_the_same_rows(monkeypatch, request):
     data = illustrated(100)
     _, expected = prepared_rows(data, sample_rows=20)
     request.getfixturevalue("pieces_of_seven")
-    sizes, decode = [], images.decode_images
+    sizes, decode = [], ImageView._decode
 
-    def counted(spec, values):
+    def counted(spec, values, faults=None):
         sizes.append(len(values))
-        return decode(spec, values)
+        return decode(spec, values, faults)
 
-    monkeypatch.setattr(images, "decode_images", counted)
+    monkeypatch.setattr(ImageView, "_decode", counted)
     prepared, found = prepared_rows(data, sample_rows=20)
     assert max(sizes) == 7
     assert len(found.labels) == 100 > len(prepared.drawn)

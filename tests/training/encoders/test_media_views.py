@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from tokenizers import Tokenizer
-from viewfuse.schema.tokens import TextDecoder
 
 from tests.support.media import illustrated
 from viewfuse.data.dataset import ViewData
@@ -75,6 +74,10 @@ def test_an_encoder_that_does_not_suit_is_refused(kind, encoder, choices):
         build_stem(ViewSpec(name="v", kind=kind, width=4, encoder=encoder))
 
 
+def decoder_of(spec, tokenizer):
+    return spec.decoder({spec.tokenizer: tokenizer})
+
+
 def test_the_same_texts_give_the_same_tokenizer(text):
     assert (
         describe(VIEWS["caption"], views={"v": "lstm"}, max_tokens=8)[1]["tokenizer2.json"]
@@ -84,19 +87,19 @@ def test_the_same_texts_give_the_same_tokenizer(text):
 
 def test_texts_are_padded_and_cut(text):
     river, boat = map(Tokenizer.from_buffer(text[1]).token_to_id, ["Ġriver", "Ġboat"])
-    ids, present = TextDecoder(*text)(["  RIVER\nboat ", "boat " * 1_000_000])
+    ids, present = decoder_of(*text)(["  RIVER\nboat ", "boat " * 1_000_000])
     assert ids.tolist() == [[river, boat] + [-1] * 6, [boat] * 8]
     assert present.all()
 
 
 def test_a_blank_text_is_missing(text):
-    ids, present = TextDecoder(*text)([None, "", " \n", float("nan")])
+    ids, present = decoder_of(*text)([None, "", " \n", float("nan")])
     assert not present.any()
     assert not ids.any()
 
 
 def test_unseen_scripts_stay_apart_and_broken_unicode_passes(text):
-    ids, present = TextDecoder(*text)(np.array(["川", "山", "🙂", "a\ud800"]))
+    ids, present = decoder_of(*text)(np.array(["川", "山", "🙂", "a\ud800"]))
     assert present.all()
     assert len(np.unique(ids, axis=0)) == 4
 
@@ -104,9 +107,9 @@ def test_unseen_scripts_stay_apart_and_broken_unicode_passes(text):
 @pytest.mark.parametrize("value", [3, b"boat", ["boat"], {"b64": ""}, True])
 def test_what_is_no_string_is_refused(text, value):
     with pytest.raises(InputError, match="instance 1, view 'v': expected a string"):
-        TextDecoder(*text)(["boat", value])
+        decoder_of(*text)(["boat", value])
 
 
 def test_a_damaged_tokenizer_is_refused(text):
     with pytest.raises(ArtifactError, match="tokenizer of view 'v'"):
-        TextDecoder(text[0], b"{}")
+        decoder_of(text[0], b"{}")

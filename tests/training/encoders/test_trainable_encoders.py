@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
-from viewfuse.schema.tokens import TextDecoder
 
 from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
@@ -32,8 +31,8 @@ def rows_for(name, count):
         values = pictures(labels, draws, side=6)
     elif TRAINABLE[name].kind == "text":
         texts = captions(labels, draws)
-        spec = TextView(name="v", width=12)
-        values = TextDecoder(spec, learn_tokenizer(texts))(texts)[0]
+        spec = TextView(name="v", width=12, tokenizer="t")
+        values = spec.decoder({"t": learn_tokenizer(texts)})(texts)[0]
     else:  # Rings around one centre, which no linear map tells apart.
         angle = draws.uniform(0, 2 * np.pi, count)
         values = np.float32(0.5 + (labels + 0.2) / 5 * [np.cos(angle), np.sin(angle)]).T

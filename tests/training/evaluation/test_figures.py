@@ -157,7 +157,7 @@ def test_a_models_own_feature_can_slice_its_rows(tmp_path, dotted):
     for column, cells in (("person.sex", ["m", "f", "m"]), ("Age", ["7", "0.1", "(empty)"])):
         found = read_slices(path, column, ReadOptions(), views=views)
         assert [found.names[position] for position in found.positions] == cells
-    with pytest.raises(DataError, match=r"--by: .* has no column 'town'"):
+    with pytest.raises(DataError, match=r"has no column 'town' for --by"):
         read_slices(path, "town", ReadOptions(), views=views)
 
 
