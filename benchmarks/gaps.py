@@ -1,15 +1,16 @@
 """Empty cells, unknown categories and dates, on generated tables and on hotel bookings.
 
-python -m benchmarks.gaps [DATA_FOLDER] [--methods mgp etp paper] [--seeds 3]
+python -m benchmarks.gaps [DATA_FOLDER] [--methods mgp etp paper] [--seeds 2]
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.markdown import table
-from tests.support.gaps import CASES, answers, trained_on
+from tests.support.gaps import CASES, answers, emptiness_error, trained_on
 from viewfuse.data import read_dataset
 
 COLUMNS = ("Accuracy, whole", "Accuracy", "Confidence", "`ood`", "Referred", "Wrong, not referred")
@@ -33,7 +34,7 @@ def main():
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--methods", nargs="+", default=["mgp", "etp", "paper"])
     parser.add_argument("--cases", nargs="*", default=CASES)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_args()
     for method in options.methods:
         lines = []
@@ -50,6 +51,10 @@ def main():
             ]
             lines.append(["hotel, later rows", "", *(f"{m:.1%}" for m in np.mean(runs, axis=0))])
         print(table([method, *COLUMNS], lines), end="\n\n", flush=True)
+        for rates in ((0.55, 0.35), (0.85, 0.2)):
+            fit = partial(trained_on, method=method)
+            errors = [emptiness_error(fit, seed, rates) for seed in range(options.seeds)]
+            print(f"emptiness at {rates}: off by", *(f"{100 * e:+.1f}" for e in errors), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.cuda import nodes_on_cpu
-from tests.support.gaps import CASES, ROWS, answers, case
+from tests.support.gaps import CASES, ROWS, answers, case, emptiness_error
 from viewfuse.artifact.store import GRAPH
 from viewfuse.data.apply.datasets import align
 
@@ -67,16 +67,9 @@ def test_the_graph_answers_a_row_alone_as_torch_does_among_others(model):
 
 
 def test_emptiness_is_learnt(fit):
-    random = np.random.default_rng(0)
-    income, empty = random.normal(size=ROWS), random.random(ROWS) < 0.3
-    labels = (random.random(ROWS) < np.where(empty, 0.85, 0.2)).astype(int)
-    columns = [np.where(empty, np.nan, income), random.normal(size=ROWS)]
-    training, _, emptied = case(labels, columns, {0: np.nan})
-    seen = training.labels[np.isnan(training.views["table"].values[:, 0])].mean()
-    found = answers(fit(training).predictor(threads=1), emptied)
+    error = emptiness_error(lambda rows: fit(rows).predictor(threads=1), 0, (0.85, 0.2))
     # The paper's recipe has no calibration of its probabilities.
-    margin = 0.15 if fit.recipe == "paper" else 0.04
-    assert found.probabilities[:, 1].mean() == pytest.approx(seen, abs=margin)
+    assert abs(error) < (0.15 if fit.recipe == "paper" else 0.04)
 
 
 def test_two_copies_of_a_deciding_number_do_not_vouch_for_the_middle_class(fit):

@@ -103,6 +103,18 @@ def product_ids(seed, products):
     return case(labels, [*columns, random.choice(products, ROWS).astype(str)], {})
 
 
+def emptiness_error(fit, seed, rates):
+    """Class 1 has these `rates` where the income is empty, and elsewhere. The result is its mean
+    probability in new rows with no income, less its share of such training rows."""
+    random = np.random.default_rng(seed)
+    income, empty = random.normal(size=ROWS), random.random(ROWS) < 0.3
+    labels = (random.random(ROWS) < np.where(empty, *rates)).astype(int)
+    columns = [np.where(empty, np.nan, income), random.normal(size=ROWS)]
+    training, _, emptied = case(labels, columns, {0: np.nan})
+    seen = training.labels[empty[:TRAINING_ROWS]].mean()
+    return answers(fit(training), emptied).probabilities[:, 1].mean() - seen
+
+
 def later_dates(seed, days):
     """Weekends decide. The changed rows are of the same weekdays, in the weeks after training."""
     random = np.random.default_rng(seed)
