@@ -67,9 +67,8 @@ def test_the_graph_answers_a_row_alone_as_torch_does_among_others(model):
 
 
 def test_emptiness_is_learnt(fit):
-    error = emptiness_error(lambda rows: fit(rows).predictor(threads=1), 0, (0.85, 0.2))
-    # The paper's recipe has no calibration of its probabilities.
-    assert abs(error) < (0.15 if fit.recipe == "paper" else 0.04)
+    error = emptiness_error(lambda rows: fit(rows).predictor(threads=1), 1, (0.55, 0.35))
+    assert abs(error) < 0.04
 
 
 def test_two_copies_of_a_deciding_number_do_not_vouch_for_the_middle_class(fit):

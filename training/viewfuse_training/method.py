@@ -41,6 +41,8 @@ class Discount(NamedTuple):
 
     kept: Tensor
     """B × E: the share of its evidence that each expert may still claim."""
+    shifts: Tensor | None
+    """B × V × C: what each view's learnt gaps add to the fused logits, if there are any."""
     weights: Tensor
     """B × V: the factors by which `view_weights` still have to follow what each view has lost."""
     trusted: Tensor
@@ -49,7 +51,7 @@ class Discount(NamedTuple):
     """B × V: what is added to each view's distance."""
 
     def applied(self, fused: Fused) -> Fused:
-        """Finish an answer that has used `kept`."""
+        """Finish an answer that has used `kept` and `shifts`."""
         weights = fused.view_weights * self.weights
         return fused._replace(
             view_weights=weights / weights.sum(1, keepdim=True),
@@ -74,13 +76,13 @@ class HeldOut(NamedTuple):
     def of(cls, fuse: Callable[..., Fused], rows: Rows, gaps: nn.Module | None) -> "HeldOut":
         """Those of `rows` that stand for ordinary ones, or all if none of them does.
 
-        `fuse` takes a mask of views, and `Discount.kept` if there are `gaps`.
+        `fuse` takes a mask of views, and `kept` and `shifts` if there are `gaps`.
         """
         present, labels, groups, sampled, marks = (column.cpu() for column in rows[1:])
         discount = gaps and gaps(marks.float())
 
         def answer(mask: Tensor) -> Fused:
-            return discount.applied(fuse(mask, discount.kept)) if discount else fuse(mask)
+            return discount.applied(fuse(mask, *discount[:2])) if discount else fuse(mask)
 
         if sampled.all() or not sampled.any():
             return cls(answer, present, labels, groups)
@@ -95,9 +97,9 @@ class HeldOut(NamedTuple):
 @dataclass(frozen=True)
 class Fit:
     model: nn.Module
-    """`model(features, present, kept=None) -> Fused`: the stems' outputs, one per view, a B × V
-    float mask, and `Discount.kept`. It is on the CPU, in eval mode, draws nothing at random and
-    exports to ONNX."""
+    """`model(features, present, *costs) -> Fused`: the stems' outputs, one per view, a B × V float
+    mask, and perhaps a `Discount`'s `kept` and `shifts`. It is on the CPU, in eval mode, draws
+    nothing at random and exports to ONNX."""
     gaps: nn.Module | None
     """From `Rows.gaps`, as floats, to a `Discount`. None for a model with no vector."""
     held_out: HeldOut

@@ -20,11 +20,9 @@ class AfterTerms(nn.Module):
         super().__init__()
         self.encoders, self.model = nn.ModuleList(encoders), model
 
-    def forward(
-        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
-    ) -> Fused:
+    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.model(encoded, present, kept)
+        return self.model(encoded, present, *costs)
 
 
 def term_views(views: Sequence[ViewSpec]) -> list[int]:

@@ -19,10 +19,10 @@ from viewfuse_training.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.folds import positions_by_key
 from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates, smoothed_nll
-from viewfuse_training.fusion.gaps import fit_gaps
+from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
 from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.method import Fit, HeldOut
+from viewfuse_training.method import Fit
 from viewfuse_training.prepare.unseen import unseen_rows
 
 MOST_CROSS_FITTED = 2500
@@ -77,7 +77,7 @@ def assemble(networks: Networks, members: Ensemble, job: Job, figures: dict[str,
     gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed, kept=kept)
     caution = 1 / (1 + LUCKY_ROWS / len(rows.labels))
     model = ETP(each[0], temperatures, gates, job.settings.etp.draws, caution).cpu().eval()
-    answers = HeldOut.of(partial(model.combine, model.draws(clean)), rows, gaps)
+    answers = held_out_with(gaps, partial(model.combine, model.draws(clean)), rows)
     return Fit(model, gaps, answers, {**figures, "cross_fitted": len(each) > 1})
 
 

@@ -92,10 +92,8 @@ class ETP(nn.Module):
         self.classes, self.count = gates.classes, count
         self.register_buffer("temperatures", temperatures)
 
-    def forward(
-        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
-    ) -> Fused:
-        return self.combine(self.draws(self.networks(features)), present, kept)
+    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
+        return self.combine(self.draws(self.networks(features)), present, *costs)
 
     def draws(self, found: Dirichlets) -> Draws:
         scatter = found.log_alpha - found.log_alpha.mean(2, keepdim=True)
@@ -105,8 +103,8 @@ class ETP(nn.Module):
             found.log_alpha.exp().sum(3).log(),
         )
 
-    def combine(self, draws: Draws, present: Tensor, kept: Tensor | None = None) -> Fused:
-        weights = self.gates(draws.opinions, present, kept)
+    def combine(self, draws: Draws, present: Tensor, *costs: Tensor | None) -> Fused:
+        weights = self.gates(draws.opinions, present, *costs)
         scatter = (weights.exponents / self.temperatures).unsqueeze(1) @ draws.scatter
         logits = weights.logits.unsqueeze(1) + scatter.view(-1, self.count, self.classes)
         near = weights.near.clamp(min=LEAST_GATE)

@@ -52,7 +52,7 @@ class Body(nn.Module):
             fused = self.model(features, present)
         else:
             discount = self.gaps(torch.cat([read[view][1] for view in sorted(read)], dim=1))
-            fused = discount.applied(self.model(features, present, discount.kept))
+            fused = discount.applied(self.model(features, present, *discount[:2]))
         parts = {} if fused.variance_parts is None else {"variance_parts": fused.variance_parts}
         return {
             **self.signals(fused, present)._asdict(),

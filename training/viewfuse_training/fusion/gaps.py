@@ -19,7 +19,7 @@ from viewfuse_training.fusion.damage import FEWEST_ROWS, MOST_FEATURE_CELLS, Ask
 from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.fusion.standardise import centre_and_gain
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.method import Discount
+from viewfuse_training.method import Discount, Fused, HeldOut
 from viewfuse_training.prepare.scaler import gap_places
 
 ROWS_PER_GAP, MOST_ROWS, MOST_CELLS, STEPS = 60, 2000, 100_000, 40
@@ -50,9 +50,17 @@ class Gaps(nn.Module):
     costs: Tensor
     powers: Tensor
     rises: Tensor
+    learnt: Tensor
+    shifts: Tensor | None
 
-    def __init__(self, costs: list[Tensor], powers: list[float], spread: Tensor) -> None:
+    def __init__(
+        self, costs: list[Tensor], powers: list[float], spread: Tensor, learnt: Tensor
+    ) -> None:
+        """`learnt` is gaps × V, and marks those that are features."""
         super().__init__()
+        self.classes, self.owners = 0, learnt[learnt.any(1)]
+        self.register_buffer("learnt", learnt.any(1).nonzero()[:, 0])
+        self.register_buffer("shifts", None)
         widths = [own.shape[1] for own in costs]
         self.widths = [*widths[:2], sum(widths[2:])]
         self.register_buffer("costs", torch.cat(costs, dim=1).float())
@@ -61,9 +69,13 @@ class Gaps(nn.Module):
 
     def forward(self, gaps: Tensor) -> Discount:
         kept, known, familiar = _share(gaps @ self.costs, self.powers).split(self.widths, dim=1)
+        shifts = None
+        if self.shifts is not None:
+            marks = gaps.index_select(1, self.learnt)
+            shifts = (marks @ self.shifts).view(-1, self.widths[1], self.classes)
         own = kept[:, : self.widths[1]]
         weights = own.minimum(known).clamp(min=LEAST_WEIGHT) / own
-        return Discount(kept, weights, (known > 0.5).float(), (1 - familiar) @ self.rises)
+        return Discount(kept, shifts, weights, (known > 0.5).float(), (1 - familiar) @ self.rises)
 
 
 def fit_gaps(
@@ -137,8 +149,36 @@ def fit_gaps(
     rarity = ((1 - rates / RARE).relu() * (unmeasured | learnt))[:, None] * owners
     costs = [keeping, losing, LARGEST_LOAD * rarity, losing * rarity]
     spread = 1 / centre_and_gain(clean.distance, rows.present)[1].cpu()
-    gaps = Gaps(costs, [keep_power, lose_power, 1.0, lose_power], spread)
+    gaps = Gaps(costs, [keep_power, lose_power, 1.0, lose_power], spread, learnt[:, None] * owners)
     return gaps, gaps(own.float()).kept.to(clean.scores)
+
+
+def held_out_with(gaps: Gaps | None, fuse: Callable[..., Fused], rows: Rows) -> HeldOut:
+    """As `HeldOut.of`, once each learnt gap has the shift of the logits with the least NLL.
+
+    An expert's fit smooths a weak effect away with the noise. The shift gives the rows with that
+    gap their classes' frequencies again. These rows then calibrate too, so the ridge on K shifts is
+    K², and many of them cannot fit the labels.
+    """
+    held_out = HeldOut.of(fuse, rows, gaps)
+    if gaps is None or not len(gaps.learnt):
+        return held_out
+    gaps.classes = held_out.answer(held_out.present).probabilities.shape[1]
+
+    def place(point: Tensor) -> None:
+        gaps.shifts = (gaps.owners[:, :, None] * point.float().view(-1, 1, gaps.classes)).flatten(1)
+
+    @torch.enable_grad()
+    def objective(values: Array) -> tuple[float, Array]:
+        place(point := torch.tensor(values, requires_grad=True))
+        chances = HeldOut.of(fuse, rows, gaps).answer(held_out.present).probabilities
+        truth = chances.gather(1, held_out.labels[:, None]).double() + 1e-6
+        loss = (len(gaps.learnt) * point).square().sum() - truth.log().sum()
+        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
+
+    start, options = np.zeros(len(gaps.learnt) * gaps.classes), {"maxiter": STEPS, "ftol": 1e-5}
+    place(torch.tensor(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x))
+    return HeldOut.of(fuse, rows, gaps)
 
 
 def _random_gaps(rows: int, allowed: Tensor, seed: int) -> Tensor:

@@ -156,8 +156,14 @@ class Gates(nn.Module):
             joint_conflict_threshold=2 + 2 * o["joint_conflict_threshold"],
         )
 
-    def forward(self, opinions: Opinions, present: Tensor, kept: Tensor | None = None) -> Weights:
-        """`kept` is B × E; see `Discount`."""
+    def forward(
+        self,
+        opinions: Opinions,
+        present: Tensor,
+        kept: Tensor | None = None,
+        shifts: Tensor | None = None,
+    ) -> Weights:
+        """`kept` and `shifts` are those of a `Discount`."""
         scores, distance, informed = opinions
         c = self.coefficients()
         evidence = scores - informed.unsqueeze(2) * (c.prior_power * self.log_prior)
@@ -188,6 +194,8 @@ class Gates(nn.Module):
             total = total * (total / (weights * kept).sum(1, keepdim=True))
         exponents = weights / (c.prior_weight + total) ** c.redundancy
         pooled = (exponents.unsqueeze(2) * evidence).sum(1)
+        if shifts is not None:
+            pooled = pooled + (near.unsqueeze(2) * shifts).sum(1)
         shares = weights * informed
         shares = shares / shares.sum(1, keepdim=True)
         # A view can only conflict if it is near its data, and so is another.

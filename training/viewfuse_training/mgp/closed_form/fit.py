@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import fit_gates
-from viewfuse_training.fusion.gaps import fit_gaps
+from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
 from viewfuse_training.fusion.gates import Opinions
 from viewfuse_training.job import Job, Rows
-from viewfuse_training.method import Fit, HeldOut
+from viewfuse_training.method import Fit
 from viewfuse_training.mgp.closed_form.basis import basis_size, covering_order
 from viewfuse_training.mgp.closed_form.design.choice import choose_design
 from viewfuse_training.mgp.closed_form.design.narrow import refine_narrow
@@ -91,5 +91,5 @@ def finish(
     model.fit_variance(clean, latents.means, rows.present)
     model.cpu().eval()
     answer = partial(model.combine, Opinions(*(t.cpu() for t in clean)), latents.variances.cpu())
-    held_out = HeldOut.of(answer, rows, gaps)
+    held_out = held_out_with(gaps, answer, rows)
     return Fit(model, gaps, held_out, {"basis_points": points, **design.figures()}, state)

@@ -77,12 +77,10 @@ class MGP(nn.Module):
         self.encoders, self.experts = nn.ModuleList(encoders), experts
         self.interpreter, self.gates = interpreter, gates
 
-    def forward(
-        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
-    ) -> Fused:
+    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
         latents = self.experts(encoded)
-        return self.combine(self.interpreter(latents, encoded), latents.variances, present, kept)
+        return self.combine(self.interpreter(latents, encoded), latents.variances, present, *costs)
 
     def fit_variance(self, clean: Opinions, means: Tensor, present: Tensor) -> None:
         """The link and the gates stretch the experts' means into probabilities, errors included.
@@ -95,9 +93,9 @@ class MGP(nn.Module):
         self.interpreter.scales *= stretch.clamp(min=1)
 
     def combine(
-        self, opinions: Opinions, variances: Tensor, present: Tensor, kept: Tensor | None = None
+        self, opinions: Opinions, variances: Tensor, present: Tensor, *costs: Tensor | None
     ) -> Fused:
-        weights = self.gates(opinions, present, kept)
+        weights = self.gates(opinions, present, *costs)
         mean = weights.logits.softmax(1)
         ratio = (weights.shares * variances) @ self.interpreter.scales[:, None]
         return weights.fused(opinions, mean, mean * (1 - mean) * (ratio / (1 + ratio)))

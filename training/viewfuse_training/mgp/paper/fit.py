@@ -11,10 +11,10 @@ from torch.nn import functional
 from viewfuse.errors import SettingsError, TrainingError
 from viewfuse_training.folds import leading_groups
 from viewfuse_training.fusion.disagreement import disagreement
-from viewfuse_training.fusion.gaps import fit_gaps
+from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
 from viewfuse_training.fusion.gates import Opinions, log_prior
 from viewfuse_training.job import Job
-from viewfuse_training.method import Fit, Fused, HeldOut
+from viewfuse_training.method import Fit, Fused
 from viewfuse_training.mgp.encoding import encode
 from viewfuse_training.mgp.paper.draws import SoftmaxMoments
 from viewfuse_training.mgp.paper.expert import Expert
@@ -60,11 +60,9 @@ class PaperMGP(nn.Module):
         self.classes = len(moments.draws)
         self.register_buffer("log_prior", prior)
 
-    def forward(
-        self, features: Sequence[Tensor], present: Tensor, kept: Tensor | None = None
-    ) -> Fused:
+    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.fuse(*self.read(encoded), present, kept)
+        return self.fuse(*self.read(encoded), present, *costs)
 
     def read(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """Means and variances, B × V × C, and distances, B × V."""
@@ -82,6 +80,7 @@ class PaperMGP(nn.Module):
         distance: Tensor,
         present: Tensor,
         kept: Tensor | None = None,
+        shifts: Tensor | None = None,
     ) -> Fused:
         gamma = present.unsqueeze(2)
         if kept is not None:
@@ -94,6 +93,8 @@ class PaperMGP(nn.Module):
         total = precisions.sum(1)
         shares = precisions / total.unsqueeze(1)
         mean = (shares * means).sum(1)
+        if shifts is not None:
+            mean = mean + (present.unsqueeze(2) * shifts).sum(1)
         view_logits = (means / (1 + variances / 3).sqrt()).log_softmax(2)
         probabilities, variance = self.moments(mean, 1 / total.sqrt())
         return Fused(
@@ -139,7 +140,7 @@ def fit_paper(job: Job) -> Fit:
         deep = {view: (encoded.encoders[view], x[aside]) for view, x in encoded.inputs.items()}
         gaps = fit_gaps(job, held, ask(held.features), ask, deep=deep)[0]
         fuse = partial(model.fuse, *model.read(held.features))
-    return Fit(model, gaps, HeldOut.of(fuse, held, gaps))
+    return Fit(model, gaps, held_out_with(gaps, fuse, held))
 
 
 def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
