@@ -16,6 +16,7 @@ from viewfuse.data.apply.records import name_of, read_id
 from viewfuse.errors import InputError, placed
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
 from viewfuse.schema.cells import is_missing, plain_array, plain_cell
+from viewfuse.schema.views.vector import RowCells
 
 Encoded = bytes | InputError
 """A row as a JSON object, or the reason that it cannot be sent."""
@@ -118,6 +119,8 @@ def without_rows(predictions: Predictions) -> Predictions:
 
 def _rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
     values = as_rows(name, values, features)
+    if features and len(values) and isinstance(values[0], RowCells):
+        return [{features[p]: cell for p, cell in row.cells.items()} for row in values]
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiub" and values.ndim <= 2:
         return (values[:, None] if values.ndim == 1 else values).astype(np.float64, copy=False)
     return values

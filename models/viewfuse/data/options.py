@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from viewfuse.data.messages import Problems
 from viewfuse.errors import SettingsError
-from viewfuse.schema.columns.date import ORDERS
+from viewfuse.schema.moments import ORDERS
 from viewfuse.schema.names import ColumnIndex
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import fold

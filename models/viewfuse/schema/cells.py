@@ -22,6 +22,8 @@ def plain_cell(cell: Any) -> Any:
     """None for a missing value, and Python's own types for times, whatever unit they came in."""
     if hasattr(cell, "as_py"):
         cell = cell.as_py()
+    if type(cell).__name__ == "Period":  # pandas has months and quarters as a type of their own.
+        return cell.start_time.to_pydatetime()
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return plain_array(np.array([cell]))[0]
     return None if is_missing(cell) else cell

@@ -94,8 +94,9 @@ def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:
 
 def _encoder(job: Job, view: int) -> Encoder:
     example = job.sample.features[view][_rows_with(job.sample, view)]
-    return build_encoder(job.views[view], example, job.settings.encoders) or Standardise(
-        example, weighted=bool(getattr(job.views[view], "sparse", None))
+    spec = job.views[view]
+    return build_encoder(spec, example, job.settings.encoders) or Standardise(
+        example, spec.is_sparse
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from viewfuse.data.matching import feature_order
 from viewfuse.errors import InputError
 from viewfuse.schema.cells import plain_array
-from viewfuse.schema.views.vector import VectorView
+from viewfuse.schema.views.vector import RowCells, VectorView
 
 
 def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
@@ -21,8 +21,9 @@ def as_rows(name: str, values: Any, features: Sequence[str] | None) -> Any:
         columns = [
             plain_array(values[names[p]]) if p >= 0 else np.full(len(values), np.nan) for p in order
         ]
-        numeric = all(column.dtype.kind in "fiub" for column in columns)
-        values = np.stack(columns, axis=1, dtype=float if numeric else object)
+        if any(column.dtype.kind not in "fiub" for column in columns):
+            return [RowCells(dict(enumerate(row))) for row in zip(*columns, strict=True)]
+        values = np.stack(columns, axis=1, dtype=float)
     elif hasattr(values, "toarray"):
         values = values.toarray()
     elif hasattr(values, "__array__"):

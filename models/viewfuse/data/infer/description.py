@@ -31,8 +31,9 @@ def describe_schema(dataset: Dataset) -> str:
             if len(names) > _MOST_ALIKE or (len(names) > 1 and not view.features):
                 names = [f"{names[0]} … {names[-1]} ({counted(len(names), 'column')})"]
             lines += [(own, "feature", kind, _name(name)) for own in names]
-    lines += [(_name(name), "unused", "", "") for name in roles.unused[:_MOST_ALIKE]]
-    if more := len(roles.unused[_MOST_ALIKE:]):
+    unused = [name for name in roles.unused if name != roles.time]
+    lines += [(_name(name), "unused", "", "") for name in unused[:_MOST_ALIKE]]
+    if more := len(unused[_MOST_ALIKE:]):
         lines.append((f"{more:,} more", "unused", "", ""))
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -36,6 +36,8 @@ _SENTENCE_WORDS = 4  # A category's name is seldom as long.
 _MOST_GRADES = 10  # Scales of ratings and counts such as 5+ have no more steps.
 _TEXT_NAMES = ("text", "caption", "description", "sentence", "review", "abstract")
 _GRADE = re.compile(r"[<>≤≥]=? ?[0-9]+|[0-9]+(\+|-[0-9]+|[ -]?(or )?more)")
+_CODE = re.compile(r"[0-9]+[a-zA-Z]|[0-9]\.[0-9]{1,2}\.[0-9]{1,2}")
+_MOST_CODES = 20  # So few cells such as 30s, 2D or 1.2.10 are rather names than times.
 _REGIONS = {"EU", "EMEA", "APAC", "APJ", "LATAM"}
 
 
@@ -112,9 +114,11 @@ def infer_time(table: Table, name: str, options: ReadOptions) -> Column | None:
     sample = _distinct_sample(table, name, options)
     if asked and sample and all(isinstance(c, str) and looks_numeric(c) for c in sample):
         return Date.of_numbers([float(c) for c in sample if whole_number(c.split(".")[0])] or [0])
+    if not asked and len(sample) <= _MOST_CODES and all(_CODE.fullmatch(str(c)) for c in sample):
+        return None
     # Among a few categories, "1 day" may stand beside "never".
     if sample and sum(seconds_in(cell) is None for cell in sample) <= len(sample) // 20:
-        return Duration()
+        return Duration.infer(sample)
     dates = Date.candidates(sample) or ([Date(order=options.date_order)] if asked else [])
     if len(dates) > 1 and options.date_order:
         return dates[0].model_copy(update={"order": options.date_order})

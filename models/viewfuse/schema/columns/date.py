@@ -1,10 +1,9 @@
 """A column of days, or of moments."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 from functools import cached_property
 from numbers import Real
 from statistics import median
@@ -13,24 +12,16 @@ from zoneinfo import ZoneInfo
 
 from viewfuse.errors import InputError
 from viewfuse.schema.columns.base import Column, Notation, Span
+from viewfuse.schema.moments import readings, zone_of
 
-ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = datetime(1970, 1, 1)
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: str(number)
-    for number, name in enumerate(_MONTHS.split(), 1)
-    for length in (3, 4, 9)
-}
-_ISO_START = re.compile("[0-9]{4}-[0-9W]|[0-9]{8}T")
-_WRITTEN = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"([0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]+([0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
-    r"[-/., ]+([0-9]{1,4})(?:[t, ]+([0-9]{1,2})(:[0-9:.,]+) ?([ap]m)? ?(z|utc|gmt|[+-][0-9:]+)?)?"
-)
+_LAST = (datetime(9999, 12, 31, 23, 59, 59) - _EPOCH).total_seconds()
+_DIGITS = "digits of year, month and day"
+_LENGTHS = (4, 6, 8, 12, 14)
+"""Of such digits: from a year alone to the second."""
 _COUNTS = {
     "days since 1899-12-30": (1e6, 86400.0),
-    "digits of year, month and day": (3e7, 0.0),
+    _DIGITS: (3e7, 0.0),
     "seconds since 1970": (1e11, 1.0),
     "milliseconds since 1970": (1e14, 1e-3),
     "microseconds since 1970": (1e17, 1e-6),
@@ -55,11 +46,16 @@ class Date(Column):
     @classmethod
     def candidates(cls, cells: Sequence[Any]) -> list["Date"]:
         """The columns that read the most of these cells, and differently. None if they are few."""
-        found = [own for cell in cells if (own := _readings(cell))]
+        found = [own for cell in cells if (own := readings(cell))]
         if 2 * len(found) <= len(cells):
             return []
-        zones = Counter(_zone_of(next(iter(own.values()))) for own in found)
-        zone = next((zone for zone, _ in zones.most_common() if zone), None)
+        moments = [next(iter(own.values())) for own in found]
+        zone = zone_of(moments)
+        # Read the wrong way round, 24-Jan-06 has a year for every day of a month.
+        turned = [own for cell in cells for own in readings(cell, year_first=True).values()]
+        years = [len({moment.year for moment in own}) for own in (moments, turned)]
+        if len(turned) == len(moments) and 2 * years[1] < years[0]:
+            return [cls(order="ymd", zone=zone)]
         fits = Counter(order for own in found for order in own if order)
         best = {
             tuple(own.get(o) for own in found): o for o in fits if fits[o] == max(fits.values())
@@ -69,6 +65,9 @@ class Date(Column):
     @classmethod
     def of_numbers(cls, numbers: Sequence[float]) -> "Date":
         size = median(map(abs, numbers))
+        digits = f"{size:.0f}"
+        if len(digits) in _LENGTHS and "1900" <= digits[:4] <= "2100":
+            return cls(counts=_DIGITS)
         counts = next(name for name, (below, _) in _COUNTS.items() if size < below)
         return cls(counts=counts, zone="+0000" if counts.endswith("1970") else None)
 
@@ -84,8 +83,8 @@ class Date(Column):
                 expected = f"expected {self.counts}, got a number in another unit"
                 raise InputError(expected, code="wrong_unit")
             return seconds
-        found, order = _readings(cell), notation.date_order or self.order
-        if not found:
+        order = notation.date_order or self.order
+        if not (found := readings(cell, year_first=order == "ymd")):
             raise self.refusal(cell)
         moments = {moment for own, moment in found.items() if not own or order in (None, own)}
         if len(moments) != 1:
@@ -96,7 +95,7 @@ class Date(Column):
         return (self._on_clock(moments.pop()) - _EPOCH).total_seconds()
 
     def format(self, value: float) -> Any:
-        moment = _EPOCH + timedelta(seconds=value)
+        moment = _EPOCH + timedelta(seconds=min(value, _LAST))
         return moment.isoformat() if value % 86400 else moment.date().isoformat()
 
     def describe(self) -> str:
@@ -111,7 +110,8 @@ class Date(Column):
 
     def _on_clock(self, moment: datetime) -> datetime:
         if moment.tzinfo and self.zone:
-            moment = moment.astimezone(self._tzinfo)
+            with suppress(OverflowError):  # The calendar's ends stand for "never" in any zone.
+                moment = moment.astimezone(self._tzinfo)
         elif moment.tzinfo and moment.time() != time():
             raise InputError(
                 "expected a time with no zone, as in training, got one with a zone",
@@ -128,36 +128,13 @@ class Date(Column):
                 if step:
                     moment = start + timedelta(milliseconds=round(1000 * number * step))
                 else:
-                    moment = datetime.fromisoformat(f"{number:.0f}")
+                    moment = _of_digits(f"{number:.0f}")
                 return (moment - _EPOCH).total_seconds()
         return None
 
 
-def _readings(cell: Any) -> dict[str, datetime]:
-    """The moment in each order that the cell allows, or under "" if it needs no order."""
-    if isinstance(cell, date):
-        return {"": cell if isinstance(cell, datetime) else datetime.combine(cell, time())}
-    if not isinstance(cell, str) or cell.isdecimal():
-        return {}
-    if _ISO_START.match(cell):
-        with suppress(ValueError):
-            return {"": datetime.fromisoformat(cell + "-01" * (len(cell) == len("2024-03")))}
-    if not (match := _WRITTEN.fullmatch(" ".join(cell.lower().split()))):
-        return {}
-    parts, (hour, rest, half, zone) = match.groups()[:3], match.groups()[3:]
-    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-    clock = f"{hours:02}{rest or ''}{'Z' if zone and zone.isalpha() else zone or ''}"
-    named, found = not "".join(parts).isdecimal(), {}
-    for order in ("ymd",) if len(parts[0]) == 4 and parts[0].isdecimal() else ORDERS[: 3 - named]:
-        year, month, day = (parts[order.index(letter)] for letter in "ymd")
-        with suppress(ValueError, KeyError):
-            month = _MONTH_NUMBERS[month] if named else month
-            own = datetime.strptime(f"{year} {month} {day}", f"%{'yY'[len(year) > 2]} %m %d")
-            sure = named or len(parts[0]) == 4
-            found["" if sure else order] = datetime.combine(own, time.fromisoformat(clock))
-    return found
-
-
-def _zone_of(moment: datetime) -> str | None:
-    name = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
-    return name if name and name != str(UTC) else moment.strftime("%z") or None
+def _of_digits(digits: str) -> datetime:
+    if len(digits) not in _LENGTHS:
+        raise ValueError(digits)
+    digits += "0101000000"[len(digits) - 4 :]
+    return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}")

@@ -1,7 +1,9 @@
 """A column of lengths of time. A time of day is the time since midnight."""
 
 import re
+from collections.abc import Sequence
 from datetime import time, timedelta
+from statistics import median
 from typing import Any, Literal
 
 from viewfuse.schema.columns.base import Column, Notation, Span
@@ -12,6 +14,7 @@ _CLOCK = re.compile(
     r"(?::([0-5][0-9](?:[.,][0-9]+)?))? ?([ap]m)?"
 )
 _LAP = re.compile(r"([0-9]{1,6}):([0-5][0-9][.,][0-9]+)")
+_PAIR = re.compile("-?[0-9]+:[0-9]+")
 _ISO = re.compile(
     f"(-)?p(?=.*[0-9])(?:{_AMOUNT}w)?(?:{_AMOUNT}d)?(?:t(?:{_AMOUNT}h)?(?:{_AMOUNT}m)?"
     f"(?:{_AMOUNT}s)?)?()"
@@ -28,11 +31,27 @@ class Duration(Column):
     """A cell's number is its seconds. A bare number is refused, since it has no unit."""
 
     kind: Literal["duration"] = "duration"
+    pairs: Literal["h:mm", "m:ss"] | None = None
+    """What training's cells such as 3:30 were. If it had none, they are hours and minutes."""
+
+    @classmethod
+    def infer(cls, cells: Sequence[Any]) -> "Duration":
+        """The two readings of 3:30 lie a factor of 60 apart, so the other cells tell which fits."""
+        sizes: dict[bool, list[float]] = {True: [], False: []}
+        for cell in cells:
+            sizes[_is_pair(cell)].append(abs(seconds_in(cell) or 0))
+        if not sizes[True]:
+            return cls()
+        minutes = sizes[False] and median(sizes[True]) > 60**0.5 * median(sizes[False])
+        return cls(pairs="m:ss" if minutes else "h:mm")
+
+    def describe(self) -> str:
+        return f"duration ({self.pairs})" if self.pairs else "duration"
 
     def parse(self, cell: Any, notation: Notation, span: Span) -> float:
         if (seconds := seconds_in(cell)) is None:
             raise self.refusal(cell)
-        return seconds
+        return seconds / 60 if self.pairs == "m:ss" and _is_pair(cell) else seconds
 
     def format(self, value: float) -> Any:
         return str(timedelta(seconds=value))
@@ -55,6 +74,10 @@ def seconds_in(cell: Any) -> float | None:
         total = sum(_amount(own) * unit for own, unit in zip(amounts, _SECONDS, strict=True))
         return -total if minus else total
     return None
+
+
+def _is_pair(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_PAIR.fullmatch(cell))
 
 
 def _amount(digits: str | None) -> float:

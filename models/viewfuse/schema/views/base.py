@@ -64,6 +64,11 @@ class ViewSpec(Record):
         return False
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether it is scaled as word counts are."""
+        return False
+
+    @property
     def column_names(self) -> list[str]:
         """The columns of a wide table that hold it."""
         return [self.name]

@@ -70,6 +70,10 @@ class VectorView(HasColumns, ViewSpec, Scaling):
         return not self.columns
 
     @property
+    def is_sparse(self) -> bool:
+        return self.sparse is not None
+
+    @property
     def column_names(self) -> list[str]:
         return [self.column_name(position) for position in range(self.width)]
 

@@ -65,7 +65,7 @@ def choose_design(rows: Rows, views: Sequence[ViewSpec], progress: Progress) -> 
         has = rows.present[:, view] > 0
         features, labels = rows.features[view][has], rows.labels[has]
         compared = search_rows(labels)
-        sparse = bool(getattr(views[view], "sparse", None)) and views[view].encoder is None
+        sparse = views[view].is_sparse and views[view].encoder is None
         choices.append(choose_for_view(features, labels, rows.groups[has], compared, sparse))
         skills.append(_skill(choices[-1].loss, labels[compared]))
     metrics = [choice.space.scaled(choice.rate) for choice in choices]
