@@ -57,7 +57,7 @@ def readings(cell: Any, year_first: bool = False) -> dict[str, datetime]:
         with suppress(ValueError):
             return {"": datetime.fromisoformat(cell + "-01" * (len(cell) == len("2024-03")))}
     text = " ".join(cell.lower().split())
-    text = next((own.expand(to) for form, to in _RESPELT if (own := form.fullmatch(text))), text)
+    text = next((hit.expand(to) for form, to in _RESPELT if (hit := form.fullmatch(text))), text)
     if not (match := _WRITTEN.fullmatch(text)):
         return {}
     parts, (hour, rest, half, zone) = match.groups()[:3], match.groups()[3:]
