@@ -1,8 +1,7 @@
 """Check image views, and bring each image to the size and channels that the graph takes."""
 
-import base64
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +17,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from viewfuse.batch import Array
 from viewfuse.errors import InputError
+from viewfuse.schema.files import FILES, encode_file, open_file
 
 __all__ = ["encode_image"]
 
@@ -48,12 +48,6 @@ def encode_image(pixels: Any) -> dict[str, str]:
     file = io.BytesIO()
     _from_levels(levels).save(file, "PNG")
     return encode_file(file.getvalue())
-
-
-def encode_file(file: bytes | Mapping[str, str]) -> dict[str, str]:
-    """An image's file in plain base64, from its bytes or from any base64 that a request takes."""
-    content = file if isinstance(file, bytes) else _from_base64(file)
-    return {"b64": base64.b64encode(content).decode()}
 
 
 @contextmanager
@@ -118,34 +112,13 @@ def resized(image: Image.Image, height: int, width: int, channels: int) -> Array
 def _open(value: Any, stack: ExitStack) -> Image.Image | None:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return None
-    if isinstance(value, Path):
-        # A pipe or a device would block for ever.
-        if value.exists() and not value.is_file():
-            raise InputError("expected an image file, got no regular file", code="bad_image")
-        return _read_header(stack.enter_context(value.open("rb")))
-    if isinstance(value, Mapping):
-        value = _from_base64(value)
-    if isinstance(value, bytes | bytearray):
-        return _read_header(io.BytesIO(value))
+    if isinstance(value, FILES):
+        return _read_header(stack.enter_context(open_file(value, "bad_image")))
     if isinstance(value, Image.Image):
         _check_size(value.height, value.width)
         return ImageOps.exif_transpose(value)  # A copy: the caller's image stays as it is.
     levels = _levels(value)
     return None if levels is None else _from_levels(levels)
-
-
-def _from_base64(value: Mapping[Any, Any]) -> bytes:
-    text = value.get("b64")
-    if len(value) != 1 or not isinstance(text, str):
-        raise InputError(f"expected {_FORMS}, got another object", code="wrong_type")
-    if text.startswith("data:"):
-        text = text.partition(",")[2]
-    # Command-line tools wrap lines, and TensorFlow's encoder is URL-safe and leaves off padding.
-    text = "".join(text.split()).rstrip("=")
-    try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
-    except ValueError:
-        raise InputError("'b64' is not valid base64", code="bad_image") from None
 
 
 def _read_header(file: IO[bytes]) -> Image.Image:

@@ -46,7 +46,9 @@ def labelled(
     with closing(Database(store_url, create=False)) as store, store.transaction() as connection:
         found = LabelledRows(connection, model, start, lists=suffix == ".parquet")
         if suffix == ".csv" and pa.binary() in found.schema.types:
-            raise SettingsError("--out: a CSV file cannot hold images, so write a .parquet file")
+            raise SettingsError(
+                "--out: a CSV file cannot hold images or sounds, so write a .parquet file"
+            )
         with replacing(out) as file:
             write = _write_parquet if suffix == ".parquet" else _write_csv
             write(counting(found.chunks()), found.schema, file)

@@ -10,7 +10,7 @@ import torch
 from tests.support.cuda import nodes_on_cpu
 
 
-def assert_exports(module, inputs, on_cpu=nodes_on_cpu):
+def assert_exports(module, inputs, on_cpu=nodes_on_cpu, atol=1e-4):
     """The graph equals torch on any batch, also beside a missing view's row of zeros.
 
     On a GPU, it leaves nothing to the CPU that `on_cpu` counts.
@@ -33,8 +33,8 @@ def assert_exports(module, inputs, on_cpu=nodes_on_cpu):
     inputs = torch.cat([torch.zeros_like(inputs[:1]), inputs])
     with torch.no_grad():
         alone = torch.cat([module(row) for row in inputs.split(1)]).numpy()
-        np.testing.assert_allclose(module(inputs), alone, atol=1e-4)
+        np.testing.assert_allclose(module(inputs), alone, atol=atol)
     assert np.isfinite(alone).all()
     for rows in (slice(0, 1), slice(3, 4), slice(4, 6), slice(0, 7), slice(None)):
         (found,) = session.run(None, {"view": inputs[rows].numpy()})
-        np.testing.assert_allclose(found, alone[rows], atol=1e-4)
+        np.testing.assert_allclose(found, alone[rows], atol=atol)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -32,7 +32,8 @@ _ONE_VIEW = (
 class _Classifier(ClassifierMixin, BaseEstimator):
     """`X` is a dict or list of views, a `Views`, or a DataFrame with columns `view.feature`.
 
-    `settings` takes the keys of `--config` that have no argument of their own.
+    `settings` takes the keys of `--config` that have no argument of their own. `signal` names the
+    views that are signals where they could be images or vectors; "*" stands for all.
     """
 
     _method: ClassVar[str]
@@ -46,6 +47,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         random_state: int | None = 0,
         device: str = "auto",
         settings: Mapping[str, Any] | None = None,
+        signal: str | Sequence[str] = (),
     ) -> None:
         self.ood_rate = ood_rate
         self.conflict_rate = conflict_rate
@@ -53,6 +55,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.device = device
         self.settings = settings
+        self.signal = signal
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` says which rows belong together, as a subject's do, or names a column of X."""
@@ -64,8 +67,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             given.squeeze(axis=1) if hasattr(given, "columns") and hasattr(given, "iloc") else given
         )
         X = _checked(X)
-        dataset = dataset_from_python(X, own if hasattr(own, "iloc") else labels, groups=groups)
-        if _is_matrix(X) and X.shape[1] > 1:
+        dataset = dataset_from_python(
+            X, own if hasattr(own, "iloc") else labels, groups=groups, signal=self.signal
+        )
+        if _is_matrix(X) and X.shape[1] > 1 and not self.signal:
             warnings.warn(_ONE_VIEW, stacklevel=2)
         named = {name: getattr(self, name) for name in ("ood_rate", "conflict_rate", "coverage")}
         seed = self.random_state
@@ -101,7 +106,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         """Everything that `Predictor` gives: variance, view weights, flags and sets."""
         check_is_fitted(self)
         X = _checked(X)
-        if _is_matrix(X) and len(self.manifest_.views) == 1 and X.shape[1] != self.n_features_in_:
+        lone = len(self.manifest_.views) == 1 and self.manifest_.views[0].has_columns
+        if _is_matrix(X) and lone and X.shape[1] != self.n_features_in_:
             raise DataError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input",

@@ -21,7 +21,7 @@ MANIFEST = "manifest.json"
 LOCK = ".viewfuse-lock"
 STAGING = ".viewfuse-staging-"
 HASHED_NAME = re.compile(
-    r"(graph|state|learnt|tokenizer\w*)-[0-9a-f]{16}\.(onnx|safetensors|json|bin)"
+    r"(graph|state|learnt|(tokenizer|encoder)\w*)-[0-9a-f]{16}\.(onnx|safetensors|json|bin)"
 )
 
 _LOCK_SECONDS = 600

@@ -19,6 +19,7 @@ from viewfuse.client.codec import (
     encode_labels,
     encode_records,
     encode_views,
+    needs_description,
     without_rows,
 )
 from viewfuse.errors import InputError, SettingsError, ViewfuseError
@@ -96,14 +97,14 @@ class _Calls:
     def _of_one_version(
         self, model: str, views: Any, partial: bool, verb: str = "predict"
     ) -> _Call[list[dict[str, Any]]]:
-        by_view = views if isinstance(views, Mapping) else {}
+        encode = encode_views if isinstance(views, Mapping) else encode_records
         for _ in range(_RESTARTS):
-            versions, features = set(), {}
-            if any(hasattr(values, "columns") for values in by_view.values()):
+            versions, own = set(), ()
+            if needs_description(views):
                 described = yield from self._describe(model)
                 versions.add(described["version"])
-                features = {view["name"]: view.get("features") for view in described["views"]}
-            instances = encode_views(views, features) if by_view is views else encode_records(views)
+                own = described["views"]
+            instances = encode(views, own)
             answers = yield from self._answers(model, instances, partial, verb)
             if len(versions | {answer["version"] for answer in answers}) <= 1:
                 return answers

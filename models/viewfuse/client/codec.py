@@ -1,9 +1,8 @@
 """Between `Predictor`'s arrays and the JSON rows of the HTTP API, for the clients."""
 
-import base64
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,8 @@ from viewfuse.data.apply.records import name_of, read_id
 from viewfuse.errors import InputError, placed
 from viewfuse.predictions import FIELDS, LABELS, VARIANCE_PARTS, AnswerField, Predictions
 from viewfuse.schema.cells import is_missing, plain_array, plain_cell
+from viewfuse.schema.files import encode_file
+from viewfuse.schema.spelling import fold
 from viewfuse.schema.views.vector import RowCells
 
 Encoded = bytes | InputError
@@ -42,13 +43,15 @@ def encode_labels(labels: Any) -> list[dict[str, Any]]:
 
 
 def encode_views(
-    views: Mapping[str, Any], features: Mapping[str, Sequence[str] | None]
+    views: Mapping[str, Any], described: Sequence[Mapping[str, Any]] = ()
 ) -> list[Encoded]:
-    """One JSON object per row. `features` gives the order of each data frame's columns.
+    """One JSON object per row. The model's views, if `described`, order each frame's columns.
 
     The server judges the values. Only what JSON would drop or change is refused here.
     """
     check_row_order(views)
+    features = {view["name"]: view["features"] for view in described if view["kind"] == "vector"}
+    signals = _Signals(described)
     columns = {
         str(name): _rows(name, values, features.get(name))
         for name, values in views.items()
@@ -61,14 +64,53 @@ def encode_views(
         raise InputError(f"views differ in their number of rows: {counts}", code="unequal_rows")
 
     def by_view(index: int, row: Sequence[Any]) -> dict[str, Any]:
-        return {name: _value(name, index, value) for name, value in zip(columns, row, strict=True)}
+        return {
+            name: _value(name, index, signals.listed(name, value))
+            for name, value in zip(columns, row, strict=True)
+        }
 
     return _encode_each(zip(*columns.values(), strict=True), by_view)
 
 
-def encode_records(rows: Any) -> list[Encoded]:
+def encode_records(rows: Any, described: Sequence[Mapping[str, Any]] = ()) -> list[Encoded]:
     """One JSON object for each dict of a list, or for each row of a data frame."""
-    return _encode_each(as_records(rows), _named)
+    signals = _Signals(described)
+
+    def by_name(index: int, row: Mapping[Any, Any]) -> dict[str, Any]:
+        return _named(index, {key: signals.listed(name_of(key), own) for key, own in row.items()})
+
+    return _encode_each(as_records(rows), by_name)
+
+
+def needs_description(views: Any) -> bool:
+    """Whether there is a frame to put in order, or an array that could be a signal or an image."""
+    if not isinstance(views, Mapping):
+        return any(_is_matrix(cell) for row in as_records(views) for cell in row.values())
+    lists = [own for own in views.values() if _is_listing(own)]
+    return any(
+        hasattr(own, "columns") or getattr(own, "ndim", 0) == 3 for own in views.values()
+    ) or any(_is_matrix(cell) for own in lists for cell in own)
+
+
+class _Signals:
+    """The names under which an array is sent as its numbers. Under any other it is an image."""
+
+    def __init__(self, described: Sequence[Mapping[str, Any]]) -> None:
+        self._names = {fold(view["name"]) for view in described if view["kind"] == "signal"}
+
+    def listed(self, name: str, value: Any) -> Any:
+        if fold(name) not in self._names or not _is_matrix(value):
+            return value
+        return _Channels(value)
+
+
+@dataclass(frozen=True)
+class _Channels:
+    samples: Any
+
+
+def _is_listing(values: Any) -> bool:
+    return isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
 
 
 def _encode_each(rows: Iterable[Any], convert: Callable[[int, Any], Any]) -> list[Encoded]:
@@ -140,6 +182,8 @@ def _cell(name: str, index: int, cell: Any) -> Any:
         return orjson.Fragment(b"1e999" if cell > 0 else b"-1e999") if math.isinf(cell) else cell
     if isinstance(cell, int):
         return cell if isinstance(cell, bool) else orjson.Fragment(str(int(cell)))
+    if isinstance(cell, _Channels):
+        return [[_cell(name, index, own) for own in _listed(channel)] for channel in cell.samples]
     if isinstance(cell, Mapping):
         return _named(index, cell)
     if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 or _is_image(cell):
@@ -161,20 +205,30 @@ def _value(name: str, index: int, value: Any) -> Any:
     return None if cells and cells.count(None) == len(cells) else cells
 
 
+def _listed(values: Any) -> Any:
+    return plain_array(values).tolist() if isinstance(values, np.ndarray) else values or ()
+
+
+def _is_matrix(value: Any) -> bool:
+    if isinstance(value, list | tuple) or (_is_listing(value) and value.ndim == 1):
+        return len(value) > 0 and isinstance(next(iter(value)), list | tuple | np.ndarray)
+    return getattr(value, "ndim", 0) > 1
+
+
 def _is_image(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], list | tuple | np.ndarray)
-    is_pillow = hasattr(value, "getbands")
-    return isinstance(value, bytes | bytearray | Path) or is_pillow or getattr(value, "ndim", 0) > 1
+    """Or any other file."""
+    return (
+        isinstance(value, bytes | bytearray | Path)
+        or hasattr(value, "getbands")
+        or _is_matrix(value)
+    )
 
 
 def _image(value: Any) -> dict[str, str] | None:
+    if isinstance(value, bytes | bytearray | Path):
+        with placed(file=value if isinstance(value, Path) else None):
+            return encode_file(value)
     from viewfuse.images import encode_image, opened, upright  # Pillow is slow to import.
 
     with opened(value) as image:
-        if image is None:
-            return None
-        if not isinstance(value, bytes | bytearray | Path):
-            return encode_image(np.asarray(upright(image)))
-        content = value.read_bytes() if isinstance(value, Path) else value
-        return {"b64": base64.b64encode(content).decode()}
+        return None if image is None else encode_image(np.asarray(upright(image)))

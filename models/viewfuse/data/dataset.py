@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class ViewData(HasColumns):
     - image: rows × height × width (× channels) numbers, or one object per row: a `Path`, bytes,
       an array, or None where missing.
     - text: one str per row, or None where missing.
+    - signal: one array of channels × steps per row, or None.
+    - sound: one `Path` or bytes per row, or None.
     """
 
     values: Array
@@ -31,6 +34,8 @@ class ViewData(HasColumns):
     missing: tuple[str, ...] = ()
     decimal: str | None = None
     """With `missing`, how the cells were read, which a model remembers."""
+    columns_hold: Literal["channels", "steps"] | None = None
+    """What each of a signal's `features` is."""
 
     def feature(self, position: int) -> str:
         return self.features[position] if self.features else str(position + 1)

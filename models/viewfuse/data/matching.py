@@ -44,7 +44,9 @@ def keys_of(
     They go by position where either side has no names, or only numbers them.
     """
     keys = [f"{spec.name}.{feature}" for feature in features or ()]
-    if width == 1 and not (spec.features and spec.has_columns) and spec.width > 1:
+    if width == 1 and not (spec.features and spec.spans_columns) and spec.width > 1:
+        return [spec.name]
+    if width == 1 and not spec.has_columns and not any(map(index.holds, keys)):
         return [spec.name]
     numbered = features is None or is_numbering(features) or is_numbering(spec.features or ())
     if features is not None and (any(map(index.holds, keys)) or not numbered or not spec.features):

@@ -1,7 +1,7 @@
 """What a user can tell a reader, and what a reader knows of the job it reads for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal
@@ -58,9 +58,15 @@ class ReadOptions:
     """Of day, month and year in dates such as 01/02/2024: "dmy", "mdy" or "ymd"."""
     time: str | None = None
     """The column by which the rows are ordered in time."""
+    signal: tuple[str, ...] = ()
+    """Views that are signals, where they could be images or vectors."""
+    image: tuple[str, ...] = ()
+    """Arrays that are images, where they could be signals."""
+    steps: str | None = None
+    """The column that orders the samples, in a table with a row for each time step; or "none"."""
 
     def __post_init__(self) -> None:
-        for name in ("view", "ignore", "numeric", "categorical", "text", "date", "missing"):
+        for name in (own.name for own in fields(self) if own.default == ()):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         named = {"tab": "\t", "\\t": "\t", "space": " "}

@@ -8,6 +8,7 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.schema.views.base import ViewDecoder, ViewSpec
+from viewfuse.schema.views.recording import Recording, lengths
 from viewfuse.schema.views.text import leading_text
 from viewfuse.schema.views.vector import VectorView
 
@@ -19,6 +20,8 @@ GRID = 7
 """Regions along each side of an image. It divides the common sizes, 28 and 224."""
 LEAST_REGION = 2
 """Pixels along the side of a region."""
+STRETCHES, MOST_STRETCHES = 48, 10
+"""Of a recording over all its channels, and at most in each."""
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word. \w leaves out
 # the combining marks of Latin, Hebrew, Arabic and the Indic scripts, which belong to their words.
@@ -172,5 +175,38 @@ def _cuts(side: int) -> int:
     return max(1, min(GRID, side // LEAST_REGION))
 
 
-FEATURES: dict[str, type[Words | Regions]] = {"text": Words, "image": Regions}
+class Stretches:
+    """A stretch of time is taken out of one channel, as if its samples had been lost."""
+
+    def __init__(self, spec: ViewSpec, decode: ViewDecoder, samples: Array, _: Any) -> None:
+        assert isinstance(spec, Recording)
+        self._spec, self._samples = spec, samples
+        count = min(self.most_edits(spec) // spec.channels, steps := int(lengths(samples)))
+        ends = np.linspace(0, steps, count + 1).round().astype(int).tolist()
+        boxes = ((channel, *own) for channel in range(spec.channels) for own in pairwise(ends))
+        self._boxes = [(c, a, b) for c, a, b in boxes if not np.isnan(samples[c, a:b]).all()]
+        self.owners, self.weights = np.arange(len(self._boxes)), np.ones(len(self._boxes))
+
+    @staticmethod
+    def most_edits(spec: ViewSpec) -> int:
+        channels = spec.shape[0]
+        return channels * min(max(STRETCHES // channels, 2), MOST_STRETCHES)
+
+    def edited(self, edits: Array) -> tuple[Array, Array]:
+        rows = np.repeat(self._samples[None], len(edits), axis=0)
+        for row, edit in zip(rows, edits, strict=True):
+            channel, start, stop = self._boxes[edit]
+            row[channel, start:stop] = np.nan
+        return rows, np.ones(len(edits), dtype=bool)
+
+    def describe(self, feature: int) -> tuple[str, Any]:
+        return self._spec.stretch(*self._boxes[feature])
+
+
+FEATURES: dict[str, type[Words | Regions | Stretches]] = {
+    "text": Words,
+    "image": Regions,
+    "signal": Stretches,
+    "sound": Stretches,
+}
 """For each kind of view that fills one cell."""

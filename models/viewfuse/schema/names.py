@@ -66,12 +66,12 @@ class ColumnIndex:
         dotted: dict[str, Place] = {}
         bare: dict[str, Place] = {}
         for view, spec in enumerate(views):
-            if spec.has_columns:
+            if spec.spans_columns:
                 dotted |= {name: (view, p) for p, name in enumerate(spec.column_names)}
             for position, name in enumerate(spec.features or ()):
                 if uses[name] == 1:
-                    bare[name] = (view, position if spec.has_columns else None)
-        unused = (*roles.unused, *filter(None, (roles.label, roles.group)))
+                    bare[name] = (view, position if spec.spans_columns else None)
+        unused = (*roles.unused, *filter(None, (roles.label, roles.group, roles.steps)))
         # A table with no header gave its columns numbers, which say nothing elsewhere.
         others: dict[str, Place] = {name: "unused" for name in unused if not name.isdecimal()}
         # A row's `id` is echoed even if training had no use for a column of that name.
@@ -127,7 +127,7 @@ class ColumnIndex:
                 place = self._known(name[len(spec.name) + 1 :])
                 if isinstance(place, str):
                     return "unused"
-                if place == (view, None) and not spec.has_columns:
+                if place == (view, None) and not spec.spans_columns:
                     return place
         return None
 
@@ -209,8 +209,7 @@ class ColumnIndex:
             if place[1] is not None or place[0] not in found.cells
         )
         partial = any(
-            self.views[view].features and len(cells) < self.views[view].width
-            for view, cells in found.cells.items()
+            len(cells) < len(self.views[view].features or ()) for view, cells in found.cells.items()
         )
         absent = len(came | found.cells.keys()) < len(self.views)
         for name in found.unknown[:_MOST_UNKNOWN] if lacking else ():

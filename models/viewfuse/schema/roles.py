@@ -9,4 +9,6 @@ class ColumnRoles(Record):
     group: str | None = None
     time: str | None = None
     """The column that orders the rows. A date is a feature as well."""
+    steps: str | None = None
+    """The column that orders a recording's samples, in a table with a row for each."""
     unused: tuple[str, ...] = ()

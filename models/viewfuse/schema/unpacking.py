@@ -1,4 +1,4 @@
-"""Lets a caller count, delay or stop the unpacking of images, which a few kB can make costly."""
+"""Lets a caller count, delay or stop the unpacking of files, which a few kB can make costly."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -7,4 +7,4 @@ from contextvars import ContextVar
 unpacking: ContextVar[Callable[[int], AbstractContextManager[object]]] = ContextVar(
     "unpacking", default=nullcontext
 )
-"""Gets an image's number of pixels, and gives the context in which they are in memory."""
+"""Gets a file's number of pixels or samples, and gives the context in which they are in memory."""

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.datasets import align
@@ -18,7 +20,7 @@ from viewfuse.predictor import Predictor
 from viewfuse.schema.views.base import ViewSpec
 
 IMAGE_BYTES = 16 * 2**20
-"""Of images decoded at once. At 224 × 224, a whole chunk of them would take gigabytes."""
+"""Of images and recordings decoded at once. A whole chunk of them would take gigabytes."""
 
 
 class Decoded(NamedTuple):
@@ -29,7 +31,7 @@ class Decoded(NamedTuple):
 
 def piece_rows(views: Sequence[ViewSpec], most: int) -> int:
     """How many rows, up to `most`, may be decoded at once."""
-    row_bytes = sum(spec.width for spec in views if spec.cell_type == "binary")
+    row_bytes = sum(s.width * np.dtype(s.dtype).itemsize for s in views if len(s.shape) > 1)
     return max(1, min(most, IMAGE_BYTES // row_bytes) if row_bytes else most)
 
 

@@ -16,7 +16,8 @@ _HEADERS = {
     # Names in a model come from users' data. Should one ever reach the page as markup, the
     # browser still runs no script of theirs and contacts no other host.
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; media-src data:; "
+        ""
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",

@@ -44,7 +44,7 @@ class Captured:
 
     def description(self) -> str:
         """What `export` needs to know of the version."""
-        view = {"name", "kind", "width", "features", "columns", "image_shape"}
+        view = {"name", "kind", "width", "features", "columns", "image_shape", "channels", "rate"}
         return self.manifest.model_dump_json(include={"classes": True, "views": {"__all__": view}})
 
     def columns(self, generator: np.random.Generator) -> list[dict[str, Any]]:

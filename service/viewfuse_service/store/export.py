@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, false, func, or_, select
 
 from viewfuse.artifact.migrations.manifest import migrate_view
+from viewfuse.data.apply.signals import SIGNAL
 from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW
 from viewfuse.errors import DataError
 from viewfuse.schema.cells import cell_text
@@ -24,6 +25,7 @@ from viewfuse_service.store.schema import LABELLED, rows, versions
 
 _CHUNK_BYTES = 32 << 20
 _VIEWS = TypeAdapter(tuple[AnyView, ...])
+_CELL_TYPES = {"string": pa.string(), "binary": pa.binary()}
 _KEYS = {"id": pa.string(), RANDOM_DRAW: pa.bool_(), CHANCE_KEPT: pa.float64()}
 
 
@@ -100,7 +102,8 @@ class LabelledRows:
 
     def _columns(self, spec: ViewSpec) -> dict[str, pa.DataType]:
         if not isinstance(spec, VectorView):
-            return {_media_column(spec): pa.type_for_alias(spec.cell_type)}
+            lists = SIGNAL if self._lists else pa.string()
+            return {_media_column(spec): _CELL_TYPES.get(spec.cell_type, lists)}
         if self._is_list(spec):
             return {spec.name: pa.list_(pa.float64())}
         return {
@@ -110,6 +113,8 @@ class LabelledRows:
 
     def _cells(self, spec: ViewSpec, value: Any) -> dict[str, Any]:
         if not isinstance(spec, VectorView):
+            if spec.cell_type == "lists" and not self._lists:
+                value = msgspec.json.encode(value).decode()
             cell = base64.b64decode(value["b64"]) if spec.cell_type == "binary" else value
             return {_media_column(spec): cell}
         cells = list(value.values() if isinstance(value, Mapping) else value)
@@ -127,7 +132,9 @@ class LabelledRows:
 
 def _media_column(spec: ViewSpec) -> str:
     """Training takes a column of text for a view only if it is named as view.feature."""
-    return spec.name if "." in spec.name else f"{spec.name}.{spec.kind}"
+    return (
+        spec.name if "." in spec.name or spec.cell_type == "lists" else f"{spec.name}.{spec.kind}"
+    )
 
 
 def _parse(description: str) -> _Version:

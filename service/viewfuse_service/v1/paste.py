@@ -5,15 +5,19 @@ import io
 import re
 from typing import Any
 
+import numpy as np
 import orjson
 from pydantic import ValidationError
 from pydantic_core import from_json
 
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.apply.records import read_records
-from viewfuse.errors import InputError
-from viewfuse.schema.numerals import plain_pattern
+from viewfuse.errors import InputError, placed
+from viewfuse.schema.columns.base import Notation
+from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern
+from viewfuse.schema.spelling import fold
 from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.vector import NUMBER
 from viewfuse_service import errors, json_text
 from viewfuse_service.response import Response
 from viewfuse_service.v1.schemas import ParseRequest
@@ -66,8 +70,10 @@ def _of_json(text: str) -> Any:
     return instances[0]
 
 
-def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str, str]:
+def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str, Any]:
     """Its values in order, on one line or several."""
+    if any(spec.name == name and spec.cell_type == "lists" for spec in views):
+        return {name: _of_steps(text, next(spec for spec in views if spec.name == name))}
     chosen = [spec for spec in views if spec.name == name and spec.has_columns]
     if not chosen:
         raise errors.unknown_view("", name, (spec.name for spec in views if spec.has_columns))
@@ -80,6 +86,35 @@ def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str,
     if delimiter == ",":  # Between commas a point is a decimal mark, whatever the model learnt.
         cells = [float(c) if re.fullmatch(plain_pattern("."), c) else c for c in cells]
     return _by_position(cells, names, chosen)
+
+
+def _of_steps(text: str, spec: ViewSpec) -> Any:
+    """A signal as JSON, or as a table with a row for each step and a column for each channel."""
+    if text.lstrip().startswith("["):
+        return text
+    rows, channels = _split(text, spec.shape[1] + 1), spec.shape[0]
+    if any(re.search(r"[^\W\d]", cell) and not _is_sample(cell) for cell in rows[0]):
+        header = [fold(name) for name in rows.pop(0)]
+        names = [fold(name.rpartition(".")[2]) for name in spec.features or ()]
+        given = [name.rpartition(".")[2] for name in header]
+        if len(names) == channels and set(names) <= set(given):
+            places = [given.index(name) for name in names]
+            rows = [[row[p] for p in places if p < len(row)] for row in rows]
+    if channels == len(rows) == 1:
+        rows = [[cell] for cell in rows[0]]
+    notation = Notation(spec.missing, decimal_mark(cell for row in rows for cell in row))
+    samples = []
+    for line, row in enumerate(rows, 1):
+        if len(row) != channels:
+            expected = f"step {line:,}: expected {channels} channels, got {len(row):,} cells"
+            raise InputError(expected, code="wrong_width").at(view=spec.name)
+        with placed(view=spec.name, feature=f"step {line:,}"):
+            samples.append([NUMBER.read(cell, notation) for cell in row])
+    return np.array(samples).reshape(-1, channels).T
+
+
+def _is_sample(cell: str) -> bool:
+    return looks_numeric(cell.strip()) or NUMBER.is_empty(cell.strip())
 
 
 def _of_table(text: str, decoder: Decoder, notes: list[str]) -> dict[str, str]:
@@ -114,8 +149,8 @@ def _by_position(row: list[str], names: list[str], views: list[ViewSpec]) -> dic
     return dict(zip(names, row, strict=True))
 
 
-def _split(text: str) -> list[list[str]]:
-    """One row, or a header and a row, by the first delimiter that the first line has."""
+def _split(text: str, most: int = 2) -> list[list[str]]:
+    """Up to `most` rows with the header, by the first delimiter that the first line has."""
     first = re.sub(r'(?<![^\t;|, \n])"(?:[^"]|"")*+"', "", text.strip("\r\n")).partition("\n")[0]
     # A header of one name has none, and the spaces in the text below it part nothing.
     delimiter = next((mark for mark in _DELIMITERS if mark in first.strip(" ")), "\t")
@@ -124,13 +159,12 @@ def _split(text: str) -> list[list[str]]:
     try:
         for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
             rows += [cells] if "".join(cells).strip() else []
-            if len(rows) > 2:
+            if len(rows) > most:
                 break
     except csv.Error as error:
         raise InputError(f"cannot read that as a table: {error}", code="wrong_type") from None
-    if len(rows) not in (1, 2):
+    if not 0 < len(rows) <= most:
         found = "more" if rows else "none"
-        raise InputError(
-            f"expected one row, or a header and one row, got {found}", code="wrong_type"
-        )
+        wanted = "one row, or a header and one row" if most == 2 else f"up to {most - 1:,} rows"
+        raise InputError(f"expected {wanted}, got {found}", code="wrong_type")
     return rows

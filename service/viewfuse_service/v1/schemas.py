@@ -17,14 +17,17 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class ImageFile(Schema):
+class File(Schema):
     b64: str
-    """A PNG, JPEG, TIFF, BMP, GIF or WebP file in base64."""
+    """In base64: a PNG, JPEG, TIFF, BMP, GIF or WebP image, or a WAV, FLAC, Ogg or MP3 sound."""
 
 
 Pixels = list[list[Number | list[Number]]]
+Signal = list[list[Number | None]]
 Cell = Number | StrictStr | StrictBool | None
-Instance = dict[str, list[Cell] | ImageFile | Pixels | dict[str, Cell] | Cell]
+Instance = dict[
+    str, list[Cell] | File | Pixels | Signal | dict[str, Cell | list[Number | None]] | Cell
+]
 
 
 class Parameters(BaseModel):
@@ -37,7 +40,8 @@ class PredictRequest(BaseModel):
     instances: list[Instance] = Field(
         min_length=1,
         description="One object per row. A key is a view, with a list of its features, an object "
-        "of them by name, a text or an image; or a column of the training table; or `id`. "
+        "of them by name, a text, a file, or a signal's channels; "
+        "or a column of the training table; or `id`. "
         "A view that is left out, or null, is missing.",
         examples=[[{"image": [0.1, 0.7], "caption": [0.3, 0.2, 0.9]}]],
     )
@@ -107,9 +111,9 @@ class PredictResponse(Schema):
 class FeatureEffect(Schema):
     view: str
     feature: str
-    """A column's name or position, a word, or a region of an image."""
-    value: float | str | dict[str, int] | None
-    """The cell, the word as it is written, or the region's edges in pixels."""
+    """A column's name or position, a word, a region of an image, or a stretch of time."""
+    value: float | str | dict[str, int | float] | None
+    """The cell, the word as it is written, or the bounds in pixels, steps or seconds."""
     effect: float
 
 
@@ -143,9 +147,14 @@ class View(Schema):
     """The kind of each column that is not a plain number, such as date, by its position."""
     low: list[float] | None
     high: list[float] | None
-    """With `low`, each feature's range in training."""
+    """With `low`, each feature's or channel's range in training."""
     image_shape: list[int] | None
     """The height, width and channels that an image is brought to."""
+    channels: int | None
+    steps: int | None
+    """With `channels`, the shape of the longest signal or sound that the model takes."""
+    rate: int | None
+    """The samples a second that a sound is brought to."""
 
 
 class ModelSummary(Schema):

@@ -12,6 +12,7 @@ from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.text import TextView
 from viewfuse_training.encoders.checkpoint import POOLING, PREPROCESSOR, ModelFiles
 from viewfuse_training.encoders.tokens import trim_padding
+from viewfuse_training.encoders.whisper import WhisperStem
 
 
 class ImageStem(nn.Module):
@@ -117,7 +118,9 @@ def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
     rows = torch.ones(1, *spec.shape, dtype=getattr(torch, spec.dtype))
     with checkpoint.loading(f"cannot encode {spec.kind}s of shape {spec.shape}"), torch.no_grad():
         stem: nn.Module
-        if not isinstance(spec, TextView):
+        if spec.kind == "sound":
+            stem = WhisperStem(network, checkpoint.json(PREPROCESSOR))
+        elif not isinstance(spec, TextView):
             stem = ImageStem(network, checkpoint.json(PREPROCESSOR))
         else:
             # Format 1 knew only these two, and an update must make the features that it stored.
@@ -130,6 +133,8 @@ def pretrained_stem(spec: ViewSpec, checkpoint: ModelFiles) -> nn.Module:
 def check_kind(checkpoint: ModelFiles, kind: str) -> None:
     if kind == "image" and not checkpoint.json(PREPROCESSOR):
         raise checkpoint.refusal(f"is no image model: it has no {PREPROCESSOR}")
+    if kind == "sound" and checkpoint.json("config.json").get("model_type") != "whisper":
+        raise checkpoint.refusal("is no Whisper model, the one pretrained kind that reads sounds")
     if kind == "text" and "vocab_size" not in checkpoint.json("config.json"):
         raise checkpoint.refusal("is no text model: its config.json has no vocab_size")
 

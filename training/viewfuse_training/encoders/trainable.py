@@ -11,19 +11,21 @@ from viewfuse_training.encoders.dense import MLP, ResidualNetwork
 from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.encoders.recurrent import LSTM
 from viewfuse_training.encoders.settings import EncoderSettings
+from viewfuse_training.encoders.temporal import TemporalConvolution
 
 
 class Trainable(NamedTuple):
-    kind: str
+    kinds: tuple[str, ...]
     build: Callable[[Tensor, EncoderSettings], Encoder]
 
 
 TRAINABLE = {
-    "mlp": Trainable("vector", MLP),
-    "residual": Trainable("vector", ResidualNetwork),
-    "lenet5": Trainable("image", LeNet5),
-    "resnet18": Trainable("image", ResNet18),
-    "lstm": Trainable("text", LSTM),
+    "mlp": Trainable(("vector",), MLP),
+    "residual": Trainable(("vector",), ResidualNetwork),
+    "lenet5": Trainable(("image",), LeNet5),
+    "resnet18": Trainable(("image",), ResNet18),
+    "lstm": Trainable(("text",), LSTM),
+    "tcn": Trainable(("signal", "sound"), TemporalConvolution),
 }
 
 

@@ -163,8 +163,7 @@ def _summary(rows: int, views: tuple[ViewSpec, ...], counts: dict[Label, int]) -
     def size(spec: ViewSpec) -> str:
         if spec.has_columns:
             return str(spec.width)
-        shape = "×".join(map(str, spec.shape)) * (len(spec.shape) > 1)
-        return " ".join(filter(None, (shape, spec.kind))) + f", {spec.encoder}"
+        return f"{spec.describe()}, {spec.encoder}"
 
     listed = [f"{label} ({count:,})" for label, count in list(counts.items())[:20]]
     return (

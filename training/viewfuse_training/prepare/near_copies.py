@@ -169,7 +169,8 @@ def _tied_by_chance(views: list[Tensor], members: Tensor, pairs: Tensor) -> Tens
     drawn = torch.randint(len(members), (2, _STEP_ROWS), generator=_fixed())
     tied, close = torch.zeros(2, len(pairs))
     for values in views:
-        if not values.is_floating_point():  # Pixels and tokens are never alike by chance.
+        # Pixels, samples and tokens are never alike by chance.
+        if values.dim() > 2 or not values.is_floating_point():
             return torch.zeros(len(pairs), dtype=torch.bool)
         first, second = values[members[drawn]]
         equal = (first == second).float().mean(0)

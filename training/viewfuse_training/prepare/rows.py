@@ -40,7 +40,7 @@ class Preprocessor:
 
     @cached_property
     def stems(self) -> Sequence[nn.Module]:
-        return [build_stem(spec).eval() for spec in self.decoder.views]
+        return [build_stem(spec, self.decoder.files).eval() for spec in self.decoder.views]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker builds its own stems, since pretrained weights are too large to send with a part.

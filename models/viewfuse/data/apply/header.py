@@ -10,6 +10,7 @@ from viewfuse.data.options import Reading
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError, InputError
 from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.signal import SignalView
 from viewfuse.schema.views.vector import VectorView
 
 _ADVICE = "rename it, leave it out with --ignore, or name its view with --view NAME=PATTERN"
@@ -32,10 +33,13 @@ def match_table(
         raise DataError(f"{table.place}: {error}", code=error.code, advice=_ADVICE) from None
     notes = [f"{table.place}: {note}" for note in match.decisions()]
     for view, spec in enumerate(index.views):
-        if isinstance(spec, VectorView) and (cells := match.cells.get(view)):
-            own = tuple(names[cells[p]] if p in cells else None for p in range(spec.width))
-            views[spec.name] = ViewColumns(spec.kind, own, spec.features, spec.columns, model=spec)
-            if lacking := [spec.feature(p) for p in range(spec.width) if p not in cells]:
+        if cells := match.cells.get(view):
+            own = tuple(
+                names[cells[p]] if p in cells else None for p in range(len(spec.column_names))
+            )
+            views[spec.name] = _plan(spec, own)
+            features = spec.features or range(len(own))
+            if lacking := [f for f, name in zip(features, own, strict=True) if name is None]:
                 notes.append(
                     f"{table.place}: view {shown(spec.name)} lacks "
                     f"{counted(len(lacking), 'column')}, read as empty: {listed(lacking)}"
@@ -46,6 +50,13 @@ def match_table(
                 spec.kind, (names[match.wholes[view]],), list_width=width
             )
     return views, notes
+
+
+def _plan(spec: ViewSpec, names: tuple[str | None, ...]) -> ViewColumns:
+    if isinstance(spec, SignalView):
+        return ViewColumns(spec.kind, names, spec.features, columns_hold=spec.columns_hold)
+    assert isinstance(spec, VectorView)
+    return ViewColumns(spec.kind, names, spec.features, spec.columns, model=spec)
 
 
 def _keys(

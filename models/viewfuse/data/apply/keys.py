@@ -149,11 +149,13 @@ def unlabelled_place(table: Table, row: int, name: str) -> str:
     return table.at(row, name) + advice
 
 
-def read_times(table: Table, plan: ViewColumns, options: ReadOptions, problems: Problems) -> Array:
+def read_times(
+    table: Table, plan: ViewColumns, options: ReadOptions, problems: Problems, flag: str = "--time"
+) -> Array:
     times, known = plan.read(table, options, problems).values[:, 0].astype(float), len(problems)
     if np.isnan(times).any() and not known:
         place = table.at(int(np.isnan(times).argmax()), plan.used[0])
-        raise DataError(f"{place}: --time needs a time in every row, and this cell is empty")
+        raise DataError(f"{place}: {flag} needs a time in every row, and this cell is empty")
     return times
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from viewfuse.batch import Array
 from viewfuse.data.apply.cells import check_range, read_column, without_words
 from viewfuse.data.apply.lists import read_lists
 from viewfuse.data.apply.paths import read_files
+from viewfuse.data.apply.signals import by_row, read_signals
 from viewfuse.data.apply.words import count_words, encode_words, usual_spellings
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.messages import Problems
@@ -32,6 +34,7 @@ class ViewColumns:
     list_width: int | None = None
     """Set where one column holds a list of numbers in each cell."""
     model: VectorView | None = None
+    columns_hold: Literal["channels", "steps"] | None = None
 
     @property
     def used(self) -> list[str]:
@@ -47,13 +50,19 @@ class ViewColumns:
                 values = check_range(lists, options, lambda row, _: table.at(row, name))
             elif KINDS[self.kind].has_columns:
                 values = self._read_columns(table, columns, options, problems)
+            elif self.columns_hold == "steps":
+                values = by_row(self._read_columns(table, columns, options, problems))
+            elif KINDS[self.kind].cell_type == "lists":
+                values = read_signals(table, self.names, options)
             elif KINDS[self.kind].cell_type == "binary":
                 values = read_files(table, name, options)
             else:
                 texts = without_words(table.text(name), EMPTY_WORDS, options)
                 values = np.array(texts.to_pylist(), dtype=object)
         mark = options.decimal or (None if table.decimal == "?" else table.decimal)
-        return ViewData(values, self.kind, self.features, columns, options.missing, mark)
+        return ViewData(
+            values, self.kind, self.features, columns, options.missing, mark, self.columns_hold
+        )
 
     def _read_columns(
         self, table: Table, columns: dict[int, Column], options: ReadOptions, problems: Problems

@@ -1,6 +1,7 @@
 """Columns of files, such as images: paths beside the table, or a file's bytes in each cell."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,22 @@ from viewfuse.schema.views import KINDS
 def kind_of_files(table: Table, name: str) -> str | None:
     """The kind of view whose files a column names, or holds."""
     if not is_text(table[name]):
-        return None if _stored_bytes(table[name]) is None else "image"
+        stored = _stored_bytes(table[name])
+        first = [] if stored is None else stored.drop_null()[:1].to_pylist()
+        return None if stored is None else kind_of_file(first[0] if first else b"")
     cells = [cell.lower() for cell in _first_cells(table, name)]
     counts = {kind: sum(c.endswith(own.suffixes) for c in cells) for kind, own in KINDS.items()}
     return next((kind for kind, count in counts.items() if 2 * count > len(cells)), None)
+
+
+def kind_of_file(file: Path | bytes) -> str:
+    """The kind of view, by a path's ending or by the first bytes. Any other file is an image's."""
+    for kind, own in KINDS.items():
+        if isinstance(file, Path) and file.suffix.lower() in own.suffixes:
+            return kind
+        if isinstance(file, bytes) and re.match(own.signature, file, re.DOTALL):
+            return kind
+    return "image"
 
 
 def has_files(table: Table, name: str) -> bool:

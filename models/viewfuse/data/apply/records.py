@@ -115,7 +115,7 @@ def _flattened(
         if not isinstance(place, tuple) or place[1] is not None:
             names.append(name)
             cells.append(value)
-        elif isinstance(value, Mapping) and (spec := decoder.views[place[0]]).has_columns:
+        elif isinstance(value, Mapping) and (spec := decoder.views[place[0]]).spans_columns:
             names += (own := [f"{spec.name}.{feature}" for feature in value])
             cells += value.values()
             for unknown in (n for n in own if spec.features and not index.find(n)):

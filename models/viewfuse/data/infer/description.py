@@ -12,18 +12,14 @@ _MOST_ALIKE = 20
 def describe_schema(dataset: Dataset) -> str:
     """A line for each column, with its role, its kind and its view."""
     roles, lines = dataset.columns, [("column", "role", "kind", "view")]
-    for role in ("id", "label", "group", "time"):
+    for role in ("id", "label", "group", "time", "steps"):
         lines += [(_name(name), role, "", "")] if (name := getattr(roles, role)) else []
     for name, view in dataset.views.items():
         if view.kind != "vector":
-            lines.append(
-                (
-                    _name(view.features[0] if view.features else name),
-                    "feature",
-                    view.kind,
-                    _name(name),
-                )
-            )
+            names = list(map(_name, view.features or [name]))
+            if len(names) > _MOST_ALIKE:
+                names = [f"{names[0]} … {names[-1]} ({counted(len(names), 'column')})"]
+            lines += [(own, "feature", view.kind, _name(name)) for own in names]
             continue
         kinds = [view.column(position).describe() for position in range(view.values.shape[1])]
         for kind, run in groupby(range(len(kinds)), kinds.__getitem__):

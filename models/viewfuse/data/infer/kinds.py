@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from viewfuse.data.apply.cells import typed_cells, without_words
 from viewfuse.data.apply.layout import ViewColumns
-from viewfuse.data.apply.lists import is_list_column, list_width
+from viewfuse.data.apply.lists import is_list_column, is_ragged, list_width
 from viewfuse.data.apply.paths import kind_of_files
+from viewfuse.data.apply.signals import is_nested
 from viewfuse.data.labels import whole_number
 from viewfuse.data.matching import feature_name
 from viewfuse.data.messages import choices, listed, option, shown
@@ -50,19 +51,47 @@ def infer_kinds(table: Table, names: Sequence[str], reading: Reading) -> dict[st
     return kinds
 
 
-def plan_views(view: str, kinds: Mapping[str, Kind], table: Table) -> dict[str, ViewColumns]:
-    """One view of the columns of a vector, and one for each column that holds whole rows."""
+def plan_views(
+    view: str, kinds: Mapping[str, Kind], table: Table, options: ReadOptions
+) -> dict[str, ViewColumns]:
+    """One view of the columns of a vector or a signal, and one for each that holds whole rows."""
+    asked = matches(view, options.signal)
     plain = {name: kind for name, kind in kinds.items() if isinstance(kind, Column)}
-    features = tuple(feature_name(view, name) for name in plain) if table.named else None
+    features = tuple(feature_name(view, name) for name in plain)
     columns = {p: kind for p, kind in enumerate(plain.values()) if kind is not NUMBER}
-    views = {view: ViewColumns("vector", tuple(plain), features, columns)} if plain else {}
+    lists = [
+        name
+        for name, kind in kinds.items()
+        if kind == "signal" or (kind == "vector" and (asked or is_ragged(table, name)))
+    ]
+    channels = lists if gathers_steps(options) or (asked and len(lists) > 1) else []
+    views = {}
+    if plain and asked and not lists:
+        if columns:
+            place = table.at(0, list(plain)[min(columns)])
+            raise DataError(f"{place}: expected a number, as a step of the signal {shown(view)}")
+        views[view] = ViewColumns("signal", tuple(plain), features, columns_hold="steps")
+    elif plain:
+        views[view] = ViewColumns(
+            "vector", tuple(plain), features if table.named else None, columns
+        )
+    if channels:
+        # Beside a vector of its view, a signal's columns are known by their whole names.
+        names = tuple(f"{view}." * bool(plain) + feature_name(view, name) for name in channels)
+        own = f"{view}.signal" if plain else view
+        views[own] = ViewColumns("signal", tuple(channels), names, columns_hold="channels")
     for name, kind in kinds.items():
         own = view if len(kinds) == 1 else f"{view}.{feature_name(view, name)}"
-        if kind == "vector":
+        if kind == "vector" and name not in lists:
             views[own] = ViewColumns("vector", (name,), list_width=list_width(table, name))
-        elif isinstance(kind, str):
-            views[own] = ViewColumns(kind, (name,), (name,))
+        elif isinstance(kind, str) and name not in channels:
+            views[own] = ViewColumns("signal" if name in lists else kind, (name,), (name,))
     return views
+
+
+def gathers_steps(options: ReadOptions) -> bool:
+    """Whether each column of lists is one channel, gathered from a table of time steps."""
+    return options.steps not in (None, "none")
 
 
 def infer_kind(table: Table, name: str, options: ReadOptions) -> Kind:
@@ -71,8 +100,10 @@ def infer_kind(table: Table, name: str, options: ReadOptions) -> Kind:
         return "text"
     if matches(name, options.categorical):
         return Category()
+    if is_nested(table, name):
+        return "signal"
     if is_list_column(table, name):
-        return "vector"
+        return "signal" if matches(name, options.signal) else "vector"
     if not matches(name, options.numeric) and (timed := infer_time(table, name, options)):
         return timed
     if is_number(cells):

@@ -79,11 +79,11 @@ def find_split(table: Table, names: Sequence[str]) -> str | None:
     return None
 
 
-def plan_times(table: Table, name: str, options: ReadOptions) -> ViewColumns:
-    """The column that --time names."""
+def plan_times(table: Table, name: str, options: ReadOptions, flag: str = "--time") -> ViewColumns:
+    """The column that --time or --steps names."""
     kind = infer_kind(table, name, options)
     if not isinstance(kind, Column) or isinstance(kind, Category):
-        raise DataError(f"{table.at(0, name)}: expected dates, times or numbers for --time")
+        raise DataError(f"{table.at(0, name)}: expected dates, times or numbers for {flag}")
     return ViewColumns("vector", (name,), columns={0: kind})
 
 

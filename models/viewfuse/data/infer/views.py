@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from viewfuse.data.apply.layout import ViewColumns
-from viewfuse.data.infer.kinds import infer_kind, infer_kinds, is_named_as_text, plan_views
+from viewfuse.data.infer.kinds import (
+    gathers_steps,
+    infer_kind,
+    infer_kinds,
+    is_named_as_text,
+    plan_views,
+)
 from viewfuse.data.messages import listed, shown
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, is_number, is_text
@@ -74,7 +80,7 @@ def infer_views(
     """The views that are claimed, and those that the other columns make."""
     views: dict[str, ViewColumns] = {}
     for view, columns in claims.items():
-        views |= plan_views(view, infer_kinds(table, columns, reading), table)
+        views |= plan_views(view, infer_kinds(table, columns, reading), table, reading.options)
     kinds = {} if claims else infer_kinds(table, rest, reading)
     for name in rest if claims and not reading.options.view else ():
         # Beside named views, a column of remarks must not become one unasked.
@@ -83,10 +89,15 @@ def infer_views(
             kind = infer_kind(table, name, reading.options)
             whole = isinstance(kind, str) and (meant or kind != "text")
             kinds |= {name: kind} if whole or matches(name, reading.options.date) else {}
-    views |= plan_views("view1", {n: k for n, k in kinds.items() if not isinstance(k, str)}, table)
+    options = reading.options
+    views |= plan_views(
+        "view1", {n: k for n, k in kinds.items() if not isinstance(k, str)}, table, options
+    )
+    channels = {n: k for n, k in kinds.items() if k == "signal" and gathers_steps(options)}
+    views |= plan_views("signal", channels, table, options)
     for name, kind in kinds.items():
-        if isinstance(kind, str) and name not in views:
-            views |= plan_views(name, {name: kind}, table)
+        if isinstance(kind, str) and name not in views and name not in channels:
+            views |= plan_views(name, {name: kind}, table, options)
     return views
 
 

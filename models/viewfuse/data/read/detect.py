@@ -20,11 +20,12 @@ FORMS = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
     **dict.fromkeys((".feather", ".arrow"), "feather"),
     **dict.fromkeys((".h5ad", ".h5mu"), "annotated"),
+    ".ts": "ts",
     ".npy": "npy",
     ".npz": "npz",
     ".mat": "mat",
 }
-TABLES = ("text", "workbook", "parquet", "jsonl", "feather")
+TABLES = ("text", "workbook", "parquet", "jsonl", "feather", "ts")
 
 
 def form_of(path: Path) -> str | None:
@@ -36,7 +37,7 @@ def form_of(path: Path) -> str | None:
             # pandas gives the table in rows.zip the name rows, with no ending.
             inner = [f"{n}.csv" if n == path.stem else n for n in zipped_files(path)]
     form = FORMS.get(Path(inner[0]).suffix.lower()) if len(inner) == 1 else None
-    return form if form in ("text", "jsonl") else None
+    return form if form in ("text", "jsonl", "ts") else None
 
 
 def stem_of(path: Path) -> str:
@@ -70,6 +71,10 @@ def read_table(
         from viewfuse.data.read.jsonl import read_json_lines
 
         return read_json_lines(path, reading.options, allowance)
+    if form == "ts":
+        from viewfuse.data.read.ts import read_ts
+
+        return read_ts(path, reading.options, allowance)
     if form == "workbook":
         from viewfuse.data.read.excel import read_workbook
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from viewfuse.data.apply.signals import SIGNAL
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import shown
 from viewfuse.data.options import ReadOptions
@@ -67,7 +68,8 @@ def _column(values: list[Any]) -> Cells:
     kinds = set(map(type, values)) - {type(None)}
     with suppress(pa.ArrowException, OverflowError):
         if kinds == {list}:
-            return pa.array(values, pa.list_(pa.float64()))
+            nested = any(own and isinstance(own[0], list) for own in values)
+            return pa.array(values, SIGNAL if nested else pa.list_(pa.float64()))
         if kinds and kinds <= {int, float}:
             return pa.array(values, from_pandas=True)
     return column_of(values)

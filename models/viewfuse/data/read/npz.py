@@ -28,10 +28,11 @@ def load_npz(path: Path, allowance: Allowance) -> dict[str, Array]:
 
 def load_npy(path: Path) -> Array:
     with damage_named(path, "an .npy file"), path.open("rb") as file:
-        return _load(file, path.stat().st_size, str(path))
+        return _load(file, path.stat().st_size, str(path), path)
 
 
-def _load(file: IO[bytes], size: int, place: str) -> Array:
+def _load(file: IO[bytes], size: int, place: str, path: Path | None = None) -> Array:
+    """Recordings and images stay in the file at `path`, and are read as they are needed."""
     first = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
     if dtype.hasobject:
@@ -42,5 +43,7 @@ def _load(file: IO[bytes], size: int, place: str) -> Array:
         )
     if math.prod(shape) * max(dtype.itemsize, 1) > size:
         raise DataError(f"{place} is cut or damaged: {size:,} bytes cannot hold the shape {shape}")
+    if path and len(shape) > 2 and math.prod(shape):
+        return np.asarray(npy.open_memmap(path, "r"))
     file.seek(0)
     return np.asarray(npy.read_array(file, allow_pickle=False))

@@ -9,8 +9,10 @@ from viewfuse.batch import Array
 from viewfuse.data.apply.cells import check_range
 from viewfuse.data.apply.header import match_table
 from viewfuse.data.apply.paths import has_files
+from viewfuse.data.apply.signals import by_row
 from viewfuse.data.dataset import ViewData
 from viewfuse.data.infer.kinds import infer_kinds, is_timed, plan_views
+from viewfuse.data.infer.signals import is_signal
 from viewfuse.data.limits import Allowance
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table, column_of, name_columns
@@ -50,16 +52,18 @@ def dense(values: Any, allowance: Allowance, place: str) -> Array:
 def views_of_array(
     name: str, values: Array, place: str, reading: Reading, folder: Path
 ) -> dict[str, ViewData]:
-    """Numbers are features, or with three or four axes, images. Text may make several views."""
+    """Numbers are features, signals or images. Text may make several views."""
     if not values.size:
         raise DataError(f"{place} is empty: its shape is {values.shape}", code="no_rows")
     if values.dtype.kind in "USOmM" or values.dtype.names:
         return views_of_table(name, table_of_array(values, place, folder), reading)
     if values.dtype.kind not in "fiub" or not 0 < values.ndim <= 4:
         raise DataError(
-            f"{place}: expected rows of real numbers, images or text, got {values.dtype} "
+            f"{place}: expected rows of real numbers, signals, images or text, got {values.dtype} "
             f"of the shape {values.shape}"
         )
+    if values.ndim in (2, 3) and is_signal(name, [values], place, reading):
+        return {name: ViewData(by_row(values), "signal", missing=reading.options.missing)}
     if values.ndim > 2:
         return {name: ViewData(_as_images(values), "image")}
     matrix = values.reshape(len(values), -1)
@@ -118,9 +122,9 @@ def views_of_table(name: str, table: Table, reading: Reading) -> dict[str, ViewD
     if reading.spec(name):
         plans = match_table(table, table.names, {name: table.names}, reading)[0]
     elif not table.named and len(table.names) == 1 and _is_prose(name, table, reading):
-        plans = plan_views(name, {"1": "text"}, table)
+        plans = plan_views(name, {"1": "text"}, table, reading.options)
     else:
-        plans = plan_views(name, infer_kinds(table, table.names, reading), table)
+        plans = plan_views(name, infer_kinds(table, table.names, reading), table, reading.options)
     return {v: plan.read(table, reading.options, reading.problems) for v, plan in plans.items()}
 
 

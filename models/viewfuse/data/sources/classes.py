@@ -1,4 +1,4 @@
-"""A folder of images, with a folder inside for each class."""
+"""A folder of images or of sounds, with a folder inside for each class."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,20 +13,23 @@ from viewfuse.data.options import Reading, matches
 from viewfuse.data.read.detect import entries_of
 from viewfuse.data.splits import choose_splits
 from viewfuse.errors import DataError
-from viewfuse.schema.views.image import ImageView
+from viewfuse.schema.views import KINDS
 
 _DEEPEST = 8  # A link to a folder above it must not be followed for ever.
-_TABLE_ADVICE = "write a table with a column of the images' paths"
+_TABLE_ADVICE = "write a table with a column of the files' paths"
 
 
-def read_image_folder(folder: Path, entries: Sequence[Path], reading: Reading) -> Dataset | None:
-    """One image view, with each file's path as its id; None if there is no image."""
+def read_class_folders(folder: Path, entries: Sequence[Path], reading: Reading) -> Dataset | None:
+    """One view, of the kind that most files have, with their paths as ids; None if none has one."""
     files = [file.relative_to(folder) for file in _files(entries, reading, _DEEPEST)]
-    paths = [file for file in files if file.suffix.lower() in ImageView.suffixes]
+    by_kind = {
+        k: [f for f in files if f.suffix.lower() in own.suffixes] for k, own in KINDS.items()
+    }
+    kind, paths = max(by_kind.items(), key=lambda pair: len(pair[1]))
     if not paths:
         return None
-    others = [file.as_posix() for file in files if file.suffix.lower() not in ImageView.suffixes]
-    notes = [f"{folder}: left out {listed(others)}, which are no images"] if others else []
+    others = [file.as_posix() for file in files if file.suffix.lower() not in KINDS[kind].suffixes]
+    notes = [f"{folder}: left out {listed(others)}, which are no {kind}s"] if others else []
     choose_splits((), reading, folder)
     if (
         reading.options.transpose
@@ -34,17 +37,19 @@ def read_image_folder(folder: Path, entries: Sequence[Path], reading: Reading) -
         or (reading.options.group and reading.needs_groups)
     ):
         raise DataError(
-            f"{folder} holds only images: for --group, --time or --transpose, {_TABLE_ADVICE}"
+            f"{folder} holds only {kind}s: for --group, --time or --transpose, {_TABLE_ADVICE}"
         )
     notes += absent_note(folder, reading) if reading.options.group else []
     labels = None
     if reading.needs_labels:
         paths = _in_classes(folder, paths, reading, notes)
         labels = normalise_labels([path.parts[0] for path in paths])
-        notes.append(f"{folder}: read {counted(len(paths), 'image')}, labelled by their folders")
-    images = np.array([(folder / path).absolute() for path in paths], dtype=object)
+        notes.append(f"{folder}: read {counted(len(paths), kind)}, labelled by their folders")
+    values = np.array([(folder / path).absolute() for path in paths], dtype=object)
     ids = np.array([path.as_posix() for path in paths], dtype=object)
-    return Dataset({_view_name(folder, reading): ViewData(images, "image")}, labels, ids, (*notes,))
+    return Dataset(
+        {_view_name(folder, kind, reading): ViewData(values, kind)}, labels, ids, (*notes,)
+    )
 
 
 def _files(entries: Sequence[Path], reading: Reading, depth: int) -> Iterator[Path]:
@@ -68,7 +73,7 @@ def _in_classes(folder: Path, paths: list[Path], reading: Reading, notes: list[s
     loose = [path for path in paths if len(path.parts) == 1]
     if len(loose) == len(paths):
         raise DataError(
-            f"{folder} has no labels: put the images in a folder for each class, or "
+            f"{folder} has no labels: put the files in a folder for each class, or "
             f"{_TABLE_ADVICE} and one of labels",
             code="no_labels",
         )
@@ -77,14 +82,16 @@ def _in_classes(folder: Path, paths: list[Path], reading: Reading, notes: list[s
     return [path for path in paths if len(path.parts) == 2]
 
 
-def _view_name(folder: Path, reading: Reading) -> str:
-    known = [spec.name for spec in reading.views if spec.kind == "image"]
-    names = list(reading.options.view_patterns) or (known if reading.views else ["image"])
+def _view_name(folder: Path, kind: str, reading: Reading) -> str:
+    known = [spec.name for spec in reading.views if spec.kind == kind]
+    names = list(reading.options.view_patterns) or (known if reading.views else [kind])
     if not names:
-        raise DataError(f"{folder} holds images, and the model has no image view", code="no_views")
+        raise DataError(
+            f"{folder} holds {kind}s, and the model has no {kind} view", code="no_views"
+        )
     if len(names) > 1:
         raise DataError(
-            f"{folder} holds one view of images, which could be any of {listed(names)}: name it "
+            f"{folder} holds one view of {kind}s, which could be any of {listed(names)}: name it "
             "with --view NAME='*'",
             code="ambiguous",
         )

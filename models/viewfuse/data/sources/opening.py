@@ -110,7 +110,7 @@ def _open_folder(
     listing: FolderListing, reading: Reading, allowance: Allowance, lists: NameLists
 ) -> tuple[Source, list[Path]]:
     """The first layout that the folder fits, and the entries that belong to it."""
-    from viewfuse.data.sources.classes import read_image_folder
+    from viewfuse.data.sources.classes import read_class_folders
     from viewfuse.data.sources.parts import find_parts, open_parquet
 
     folder, files, inner = listing.folder, listing.files, reading.given(split="all")
@@ -133,8 +133,8 @@ def _open_folder(
         return source, [folder / part.relative_to(folder).parts[0] for part in parts]
     if len(files) == 1 and not reading.spec(stem_of(files[0])):
         return _open(files[0], reading, allowance, lists), files
-    if not files and (images := read_image_folder(folder, listing.entries, reading)):
-        return Source.of(images, str(folder)), listing.entries
+    if not files and (clips := read_class_folders(folder, listing.entries, reading)):
+        return Source.of(clips, str(folder)), listing.entries
     tables = [file for file in files if form_of(file) in (*TABLES, "npy", "annotated")]
     _check_tables(listing, tables)
     return _open_tables(folder, tables, lists, reading, allowance), tables
@@ -163,7 +163,7 @@ def _check_tables(listing: FolderListing, tables: list[Path]) -> None:
         held = f"; it holds {listed(e.name for e in listing.entries)}" if listing.entries else ""
         raise DataError(
             f"{listing.folder} has no tables: expected files such as CSV, Parquet, xlsx or .npy, "
-            f"or a folder of images for each class{held}",
+            f"or a folder of images or sounds for each class{held}",
             code="no_data",
         )
     stems = [stem_of(table).casefold() for table in tables]
@@ -176,10 +176,13 @@ def _check_tables(listing: FolderListing, tables: list[Path]) -> None:
 
 
 def _in_memory(dataset: Dataset, path: Path, reading: Reading) -> Source:
+    from viewfuse.data.infer.kinds import gathers_steps
     from viewfuse.data.infer.leaks import remarks_on_features
 
     notes = remarks_on_features(dataset, path, reading)
-    return Source.of(replace(dataset, notes=(*dataset.notes, *notes)), str(path))
+    steps = reading.options.steps if gathers_steps(reading.options) else None
+    columns = dataset.columns.model_copy(update={"steps": steps})
+    return Source.of(replace(dataset, notes=(*dataset.notes, *notes), columns=columns), str(path))
 
 
 def _together(sources: list[Source]) -> Source:

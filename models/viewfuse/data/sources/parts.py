@@ -13,6 +13,7 @@ import pyarrow as pa
 from viewfuse.data.apply.keys import Keys, name_classes, read_splits, unlabelled_place
 from viewfuse.data.apply.words import count_words, encode_words
 from viewfuse.data.dataset import Dataset
+from viewfuse.data.infer.kinds import gathers_steps
 from viewfuse.data.infer.leaks import remarks_on_features
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import Problems, listed, unlabelled
@@ -21,6 +22,7 @@ from viewfuse.data.read.detect import entries_of, form_of
 from viewfuse.data.read.parquet import Footer, Span, read_footer
 from viewfuse.data.reshape.long import find_long, is_named_long
 from viewfuse.data.reshape.orientation import upright
+from viewfuse.data.reshape.steps import steps_column
 from viewfuse.data.source import Source
 from viewfuse.data.sources.stacking import are_parts, refuse_long_parts, stacked_note
 from viewfuse.data.sources.wide import Layout, plan_layout
@@ -77,7 +79,7 @@ def open_parquet(
     root: Path, files: Sequence[Path], reading: Reading, allowance: Allowance
 ) -> Source | None:
     """None for a file that cannot stream, since its rows may not be its samples."""
-    if reading.options.transpose:
+    if reading.options.transpose or gathers_steps(reading.options):
         return None
     spans, first = [], None
     for path in files:
@@ -94,6 +96,8 @@ def open_parquet(
     long = (
         reading.options.long_columns or is_named_long(sample, reading) or find_long(sample, reading)
     )
+    if not long and steps_column(sample, reading):
+        return None
     if len(files) == 1 and (long or upright(sample, [], reading) is not sample):
         return None
     if reading.options.long_columns or find_long(sample, reading):

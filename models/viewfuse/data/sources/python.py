@@ -10,9 +10,10 @@ import numpy as np
 from viewfuse.batch import Array
 from viewfuse.data.apply.frames import check_row_order
 from viewfuse.data.apply.keys import read_groups
-from viewfuse.data.apply.paths import has_files
+from viewfuse.data.apply.paths import has_files, kind_of_file
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.infer.kinds import is_timed
+from viewfuse.data.infer.signals import is_signal
 from viewfuse.data.labels import normalise_labels
 from viewfuse.data.limits import Allowance
 from viewfuse.data.matching import match_views, refuse_unknown_views
@@ -28,7 +29,8 @@ from viewfuse.schema.views.base import ViewSpec
 
 _FRAME_ADVICE = (
     "mend, drop or rename the column, give it a numeric, category or datetime dtype, name it as "
-    "groups=, or pass a dict of views"
+    "groups=, or pass a dict of views. Name a signal in signal=, with its channels first, and give "
+    "images an axis of channels"
 )
 
 
@@ -39,12 +41,14 @@ def dataset_from_python(
     views: Sequence[ViewSpec] | None = None,
     columns: ColumnRoles | None = None,
     groups: Any = None,
+    signal: Any = (),
 ) -> Dataset:
     """`X` is a dict or list of views, a wide data frame, or one view alone. Rows go by position.
 
-    A view is an array, a sparse matrix, a data frame, or a list of strings, images or rows, with
-    None for a missing one. `views` are a model's, by which columns are then found and typed.
+    A view is an array, a sparse matrix, a data frame, or a list of strings, files, arrays or rows,
+    with None for a missing one. `views` are a model's, by which columns are found and typed.
     `groups` has one entry per row, or names a column of the wide frame.
+    `signal` is the option --signal.
     """
     if isinstance(groups, str):
         if not _is_frame(X) or groups not in _column_names(X):
@@ -53,7 +57,10 @@ def dataset_from_python(
     else:
         column = None if groups is None else str(getattr(groups, "name", None) or "groups")
     reading = Reading(
-        ReadOptions(group=column), "predict", tuple(views or ()), learnt=columns or ColumnRoles()
+        ReadOptions(group=column, signal=signal),
+        "predict",
+        tuple(views or ()),
+        learnt=columns or ColumnRoles(),
     )
     with reading.problems.reported(_FRAME_ADVICE):
         dataset = _read(X, y, groups, reading)
@@ -118,10 +125,10 @@ def _is_list_of_views(X: Any, labels: Array | None, reading: Reading) -> bool:
         return len(X) != len(labels)
     nested = any(_is_frame(e) or len(getattr(e, "shape", ())) > 1 or _holds_rows(e) for e in given)
     if len(reading.views) == 1:
-        image = reading.views[0].kind == "image"
-        return len(X) == 1 and (
-            np.ndim(X[0]) > 3 if image else nested or reading.views[0].kind == "text"
-        )
+        spec = reading.views[0]
+        if spec.kind in ("image", "signal"):
+            return len(X) == 1 and _depth(X[0]) > len(spec.shape)
+        return len(X) == 1 and (nested or not spec.has_columns)
     return nested or (bool(reading.views) and len(X) == len(reading.views))
 
 
@@ -129,6 +136,13 @@ def _length(entry: Any) -> int | None:
     if getattr(entry, "shape", None):
         return int(entry.shape[0])
     return len(entry) if isinstance(entry, list | tuple) else None
+
+
+def _depth(entry: Any) -> int:
+    """The axes of an array, or of lists whose lengths may differ."""
+    if isinstance(entry, list | tuple):
+        return 1 + _depth(next((own for own in entry if own is not None), None))
+    return int(np.ndim(entry))
 
 
 def _holds_rows(entry: Any) -> bool:
@@ -166,13 +180,30 @@ def _read_view(name: str, values: Any, reading: Reading) -> dict[str, ViewData]:
     first = next((cell for cell in cells if cell is not None), None)
     if first is None and spec is not None:
         return {}
-    if _is_image(first):
-        return {name: ViewData(cells, "image")}
+    if _holds_signals(name, cells, place, reading):
+        return {name: ViewData(cells, "signal")}
+    if _is_file_or_array(first):
+        kind = kind_of_file(first) if isinstance(first, Path | bytes) else "image"
+        return {name: ViewData(cells, spec.kind if spec and spec.cell_type == "binary" else kind)}
     if isinstance(first, str) and spec is None:
         table = table_of_array(cells, place, Path())
         if not (has_files(table, "1") or is_timed(table, "1")):
             return {name: ViewData(cells, "text")}
     return views_of_array(name, _stack_rows(cells, first, place), place, reading, Path())
+
+
+def _holds_signals(name: str, cells: Array, place: str, reading: Reading) -> bool:
+    given = [cell for cell in cells if cell is not None]
+    if not given or not all(isinstance(cell, list | tuple | np.ndarray) for cell in given):
+        return False
+    if reading.spec(name) or _depth(given[0]) != 2:
+        return is_signal(name, [np.zeros(0)], place, reading)
+    try:
+        arrays = [np.asarray(cell) for cell in given]
+        arrays = [(own if own.dtype.kind in "iub" else own.astype(float))[None] for own in arrays]
+    except (ValueError, TypeError):  # The signal's decoder says what is wrong, and in which row.
+        return True
+    return {own.ndim for own in arrays} == {3} and is_signal(name, arrays, place, reading)
 
 
 def _stack_rows(cells: Array, first: Any, place: str) -> Array:
@@ -204,7 +235,7 @@ def _read_frame(
         values = plain_array(frame[label])
         objects = values if values.dtype == object else ()
         first = next((cell for cell in objects if not is_missing(cell)), None)
-        if _is_image(first) or _length(first) is not None:
+        if _is_file_or_array(first) or _length(first) is not None:
             own = name if view is None else view if len(labels) == 1 else f"{view}.{name}"
             found |= _read_view(own, values, reading)
             continue
@@ -230,5 +261,5 @@ def _read_frame(
     return plain | found, layout.notes, layout.keys.unused
 
 
-def _is_image(cell: Any) -> bool:
-    return isinstance(cell, Path | bytes) or hasattr(cell, "getpixel") or np.ndim(cell) > 1
+def _is_file_or_array(cell: Any) -> bool:
+    return isinstance(cell, Path | bytes) or hasattr(cell, "getpixel") or _depth(cell) > 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from viewfuse.data.dataset import Dataset
+from viewfuse.data.infer.kinds import gathers_steps
 from viewfuse.data.infer.roles import require_column
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import listed
@@ -13,6 +14,7 @@ from viewfuse.data.read.detect import form_of, read_table
 from viewfuse.data.reshape.long import find_long
 from viewfuse.data.reshape.orientation import upright
 from viewfuse.data.reshape.pivot import pivot
+from viewfuse.data.reshape.steps import gather_steps, steps_column
 from viewfuse.data.sources.folder.assembly import read_members
 from viewfuse.data.sources.folder.listing import NameLists
 from viewfuse.data.sources.folder.loading import add_views, by_sample, label_file, load_members
@@ -55,6 +57,8 @@ def read_files(
     ):
         if find_long(each[0], reading):
             refuse_long_parts(folder)
+        if steps := steps_column(each[0], reading):
+            each = [gather_steps(table, steps, reading) for table in each]
         dataset = Dataset.join([read_wide(table, reading) for table in each])
         return replace(dataset, notes=(stacked_note(folder, len(each)), *dataset.notes))
     by_sample(members, reading)
@@ -64,7 +68,11 @@ def read_files(
 def _read_one(table: Table, path: Path, reading: Reading) -> Dataset:
     for name in reading.options.long_columns:
         require_column(table, name, "--long")
+    if gathers_steps(reading.options):
+        require_column(table, str(reading.options.steps), "--steps")
     long = find_long(table, reading)
+    if long is None and (steps := steps_column(table, reading)):
+        return read_wide(gather_steps(table, steps, reading), reading)
     if long is None:
         return read_wide(upright(table, [], reading), reading)
     samples, views = pivot(table, long, reading)

@@ -42,11 +42,20 @@ class ViewSpec(Record):
 
     dtype: ClassVar[str]
     has_columns: ClassVar[bool] = False
-    """Whether it is many columns of a table. Else it is one cell, which a costly encoder reads."""
+    """Whether the graph takes a number for each column. Else a costly encoder reads the view."""
+    has_unit: ClassVar[bool] = False
+    """Whether the size of its numbers means something, so that another unit is a fault."""
     cell_type: ClassVar[str] = "string"
-    """The Arrow type of that cell. Bytes stand in JSON as {"b64": …}, and are never pasted."""
+    """What one cell holds of it: string, lists or binary. Bytes stand in JSON as {"b64": …}."""
     suffixes: ClassVar[tuple[str, ...]] = ()
     """The endings of its files, by which a column of paths is known to hold it."""
+    signature: ClassVar[bytes] = b"(?!)"
+    """A pattern for the start of its files, by which a column of bytes is known to hold it."""
+
+    @property
+    def spans_columns(self) -> bool:
+        """Whether a table may have it in the several columns of `column_names`."""
+        return self.has_columns
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -82,6 +91,9 @@ class ViewSpec(Record):
     def measured(self) -> Array:
         """Marks the numbers of a row that are readings, which a faulty sensor could set to 0."""
         return np.zeros(self.shape, dtype=bool)
+
+    def describe(self) -> str:
+        return self.kind
 
     def decoder(self, files: Mapping[str, bytes]) -> ViewDecoder:
         raise NotImplementedError

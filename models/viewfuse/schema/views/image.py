@@ -9,6 +9,7 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.errors import InputError
+from viewfuse.schema.files import encode_file, files_of_tensor, sent_files
 from viewfuse.schema.unpacking import unpacking
 from viewfuse.schema.views.base import FEWEST_BLENDED, Faults, ViewDecoder, ViewSpec
 
@@ -44,6 +45,9 @@ class ImageView(ViewSpec):
     def measured(self) -> Array:
         return np.ones(self.shape, dtype=bool)
 
+    def describe(self) -> str:
+        return f"{'×'.join(map(str, self.shape))} image"
+
     def decoder(self, files: Mapping[str, bytes]) -> ViewDecoder:
         return self._decode
 
@@ -55,16 +59,14 @@ class ImageView(ViewSpec):
             raise InputError(expected, code="wrong_shape")
 
     def from_tensor(self, tensor: Array) -> Any:
-        if tensor.dtype != object:
-            return tensor
-        return [{"b64": v} if v and isinstance(v, str) else v or None for v in tensor.ravel()]
+        return files_of_tensor(tensor) if tensor.dtype == object else tensor
 
     def originals(self, values: Any, inputs: Array) -> list[Any]:
         """Files. Pixels take much room, and the input has them."""
-        return [value if isinstance(value, bytes | Mapping) else None for value in values]
+        return sent_files(values)
 
     def show(self, row: Array, original: Any = None) -> Any:
-        from viewfuse.images import encode_file, encode_image
+        from viewfuse.images import encode_image
 
         return encode_image(row) if original is None else encode_file(original)
 

@@ -64,6 +64,7 @@ class VectorView(HasColumns, ViewSpec, Scaling):
 
     dtype: ClassVar[str] = "float64"
     has_columns: ClassVar[bool] = True
+    has_unit: ClassVar[bool] = True
 
     @property
     def is_plain(self) -> bool:

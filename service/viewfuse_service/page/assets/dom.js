@@ -16,6 +16,13 @@ export function element(selector, attributes = {}, ...children) {
   return fill(node, ...children);
 }
 
+/** An element of SVG. */
+export function shape(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const pair of Object.entries(attributes)) node.setAttribute(...pair);
+  return node;
+}
+
 export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;

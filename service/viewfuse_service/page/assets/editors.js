@@ -5,16 +5,18 @@
 //   load       (value) => shows a value in the controls
 //   noisy      (value, level, random) => the value to send, which it also draws in `preview`
 
-import { element, fill, showError } from "./dom.js";
+import { element, fill, shape } from "./dom.js";
+import { bytesOf, filePicker, readBase64 } from "./files.js";
 import { addPixelNoise, noisyText, noisyVector } from "./noise.js";
+import { signalEditor, soundEditor } from "./recordings.js";
 
 const FIELDS_SHOWN = 24;
-const SVG = "http://www.w3.org/2000/svg";
 
 /** `onEdit` takes a new value, and `onText` a vector as it was typed, for the server to read. */
 export function editorFor(spec, onEdit, onText) {
   if (spec.kind === "vector") return vectorEditor(spec, onText);
-  return { image: imageEditor, text: textEditor }[spec.kind](spec, onEdit);
+  if (spec.kind === "signal") return signalEditor(spec, onText);
+  return { image: imageEditor, text: textEditor, sound: soundEditor }[spec.kind](spec, onEdit);
 }
 
 function vectorEditor(spec, onText) {
@@ -76,11 +78,6 @@ function numberBox(spec, onText) {
 
 /** A line through the features, over a band that is each one's training range. */
 export function profile(spec) {
-  const shape = (tag, attributes) => {
-    const node = document.createElementNS(SVG, tag);
-    for (const pair of Object.entries(attributes)) node.setAttribute(...pair);
-    return node;
-  };
   const line = shape("path", {});
   const preview = fill(
     shape("svg", { class: "profile", viewBox: "0 -0.45 1 1.9", preserveAspectRatio: "none", role: "img" }),
@@ -121,12 +118,8 @@ function imageEditor(spec, onEdit) {
   const [height, width, channels] = spec.image_shape;
   const canvas = element("canvas.picture", { width, height, role: "img", "aria-label": `Image of ${spec.name}` });
   const context = canvas.getContext("2d", { willReadFrequently: true });
-  const picker = element("input", {
-    type: "file",
-    accept: "image/png,image/jpeg,image/tiff,image/bmp,image/gif,image/webp",
-    "aria-label": `Image file for ${spec.name}`,
-    onchange: () => picker.files[0] && readBase64(picker.files[0]).then(onEdit, () => showError("That file cannot be read.")),
-  });
+  const picker = filePicker(`Image file for ${spec.name}`,
+    "image/png,image/jpeg,image/tiff,image/bmp,image/gif,image/webp", (file) => readBase64(file).then(onEdit));
   return {
     size: `${width} × ${height} image`,
     preview: canvas,
@@ -147,18 +140,9 @@ function imageEditor(spec, onEdit) {
   };
 }
 
-function readBase64(file) {
-  return new Promise((resolve, onerror) => {
-    const reader = new FileReader();
-    Object.assign(reader, { onerror, onload: () => resolve({ b64: reader.result.split(",")[1] ?? "" }) });
-    reader.readAsDataURL(file);
-  });
-}
-
 async function decodeImage(image) {
   if (Array.isArray(image)) return createImageBitmap(fromPixels(image));
-  const base64 = image.b64.split(",").pop().replaceAll("-", "+").replaceAll("_", "/");
-  return createImageBitmap(new Blob([Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0))]));
+  return createImageBitmap(new Blob([bytesOf(image)]));
 }
 
 function fromPixels(rows) {

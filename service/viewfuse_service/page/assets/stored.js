@@ -2,6 +2,7 @@
 
 import { element, percent } from "./dom.js";
 import { profile } from "./editors.js";
+import { channelNames, player, plot } from "./recordings.js";
 
 const CELLS_SHOWN = 12;
 const MOST_CELLS = 2000;
@@ -46,6 +47,16 @@ export function describeViews({ instance, prediction }, model) {
 
 function content(name, value, spec) {
   if (typeof value === "string") return element("p.text", { dir: "auto", tabindex: 0 }, value);
+  if (spec?.kind === "sound" && value.b64) {
+    const { preview, show } = player(name, Math.max(spec.rate, 8000));
+    show(value);
+    return preview;
+  }
+  if (Array.isArray(value[0])) {
+    const { preview, draw } = plot(name, channelNames(spec));
+    draw(value);
+    return preview;
+  }
   if (spec?.kind !== "vector" && typeof value.b64 === "string") {
     const kind = value.b64.startsWith("/9j/") ? "jpeg" : "png";
     const onload = ({ target }) => target.classList.toggle("small", target.naturalWidth < SMALL_PICTURE);

@@ -12,6 +12,8 @@ from numpy.random import Generator
 from viewfuse.batch import Array, Batch
 from viewfuse.schema.columns.number import LARGEST
 from viewfuse.schema.views.base import ViewSpec
+from viewfuse.schema.views.recording import Recording
+from viewfuse_training.evaluation.damage import recordings
 from viewfuse_training.evaluation.damage.perturbations import pick_views
 
 UNIT_FACTORS = (1e-3, 0.1, 10.0, 1e3)
@@ -58,10 +60,10 @@ def wrong_unit(views: Sequence[ViewSpec], batch: Batch, random: Generator) -> Fa
     """Every number of one view is multiplied by one of `UNIT_FACTORS`."""
 
     def rescaled(spec: ViewSpec, values: Array) -> Array:
-        factors = random.choice(UNIT_FACTORS, (len(values), 1))
+        factors = random.choice(UNIT_FACTORS, (len(values), *[1] * len(spec.shape)))
         return np.where(spec.measured, (values * factors).clip(-LARGEST, LARGEST), values)
 
-    able = [spec.has_columns and spec.measured.any() for spec in views]
+    able = [spec.has_unit and spec.measured.any() for spec in views]
     return _break_one_view(views, batch, able, rescaled, random)
 
 
@@ -92,12 +94,25 @@ def swapped_views(views: Sequence[ViewSpec], batch: Batch, random: Generator) ->
     return _changed(batch, inputs)
 
 
+def of_recordings(damage: recordings.Damage, fewest_channels: int = 1) -> Fault:
+    def fault(views: Sequence[ViewSpec], batch: Batch, random: Generator) -> FaultyRows:
+        able = [isinstance(s, Recording) and s.channels >= fewest_channels for s in views]
+        return _break_one_view(views, batch, able, lambda _, rows: damage(rows, random), random)
+
+    return fault
+
+
 FAULTS: dict[str, Fault] = {
     "stuck_at_zero": stuck_at_zero,
     "frozen": frozen,
     "wrong_unit": wrong_unit,
     "dead_feature": dead_feature,
     "swapped_views": swapped_views,
+    "flat_channel": of_recordings(recordings.one_channel(recordings.flat), fewest_channels=2),
+    "clipped_channel": of_recordings(recordings.one_channel(recordings.clipped)),
+    "noisy_channel": of_recordings(recordings.one_channel(recordings.noisy)),
+    "swapped_axes": of_recordings(recordings.swapped_axes, fewest_channels=2),
+    "silence": of_recordings(recordings.flat),
 }
 
 

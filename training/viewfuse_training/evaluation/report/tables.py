@@ -26,6 +26,11 @@ FAULT_TITLES = {
     "wrong_unit": "Wrong unit",
     "dead_feature": "One dead feature",
     "swapped_views": "Two views swapped",
+    "flat_channel": "One flat channel",
+    "clipped_channel": "One clipped channel",
+    "noisy_channel": "One noisy channel",
+    "swapped_axes": "Two axes swapped",
+    "silence": "Silence",
 }
 
 

@@ -22,11 +22,11 @@ WORD_BUCKETS, ITERATIONS = 2**15, 300
 def logistic_probabilities(
     rows: Dataset, truth: Array, held: Sequence[Array], learnt: Sequence[Array] | None = None
 ) -> Array | None:
-    """Out-of-fold probabilities, with scikit-learn's default penalty. Images are left out.
+    """Out-of-fold probabilities, with scikit-learn's default penalty. Only vectors and texts count.
 
     Each fold is `held` out from all other rows, unless `learnt` has its training rows.
     """
-    views = [view for view in rows.views.values() if view.kind != "image"]
+    views = [view for view in rows.views.values() if view.kind in ("vector", "text")]
     if not views:
         return None
     probabilities = np.zeros((len(rows), truth.max() + 1))

@@ -17,6 +17,7 @@ from viewfuse.data.read.npz import load_npy
 from viewfuse.data.reshape.long import find_long
 from viewfuse.data.reshape.orientation import key_columns, upright
 from viewfuse.data.reshape.pivot import pivot
+from viewfuse.data.reshape.steps import gather_steps, steps_column
 from viewfuse.data.sources.arrays import dense, label_column, table_of_array
 from viewfuse.data.sources.folder.listing import NameLists
 from viewfuse.data.sources.folder.members import Members, is_named
@@ -72,7 +73,7 @@ def load_members(
 
 
 def by_sample(members: Members, reading: Reading) -> None:
-    """Reshape the long tables, and those that have their features in rows."""
+    """Reshape the long tables, those of time steps, and those that have their features in rows."""
     ids = []
     if members.label_table is not None:
         table = members.tables[members.label_table]
@@ -81,6 +82,9 @@ def by_sample(members: Members, reading: Reading) -> None:
         if name in members.annotations or name in members.arrays:
             continue
         long = find_long(table, reading)
+        if long is None and (steps := steps_column(table, reading)):
+            members.tables[name] = gather_steps(table, steps, reading, name)
+            continue
         if long is None:
             members.tables[name] = upright(table, ids, reading)
             continue

@@ -42,7 +42,7 @@ def read_views(
                 [s for s in specs if s.name.startswith(f"{view}.")],
             )
             if not specs:
-                plans = plan_views(view, infer_kinds(table, columns[name], reading), table)
+                plans = plan_views(view, infer_kinds(table, columns[name], reading), table, options)
             elif reading.spec(view) or own_views:
                 plans, notes = match_table(table, columns[name], {view: columns[name]}, reading)
                 members.notes.extend(notes)

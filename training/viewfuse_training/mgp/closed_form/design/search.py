@@ -22,6 +22,7 @@ LARGEST_BIAS = 0.2
 """A metric that its own rows sway by this many deviations turns a flag's 5% into 7.5%."""
 CLEAR_MARGIN = 0.1
 """The share of the NLL that such a metric must save to be worth that."""
+LEARNING_FOLDS = 3
 COMMON_ROWS = 30
 """With fewer values that are not 0, a column's F statistic passes its bound by chance."""
 _RATES = (0.05, 30.0)
@@ -48,6 +49,7 @@ class Search(Generic[T]):
     ) -> None:
         """`first` holds the fields of the first `Choice` that are not the default."""
         self._measure, self._labels, self._blocks = measure, labels, blocks_by_size(groups)
+        self._groups = groups
         self._targets = functional.one_hot(labels).float()
         self._squared = measure(start)
         self.best: Choice[T] = self._scored(Choice(start, **first), self._squared)
@@ -65,6 +67,25 @@ class Search(Generic[T]):
                 and not fair()
             ):
                 self.best, self._squared = before
+
+    def try_learnt(self, learn: Callable[[Tensor], T | None], groups: Tensor) -> None:
+        """`learn` makes a space from the labels of the rows that a mask of `groups` marks.
+
+        It flatters those rows, so it must also win where each is judged by a space without it.
+        """
+        before = self.best, self._squared
+        self.try_spaces([learn(torch.ones_like(groups, dtype=torch.bool))])
+        if self.best is before[0]:
+            return
+        distinct, means = self._groups.unique(), torch.zeros_like(self._targets)
+        for fold in range(LEARNING_FOLDS):
+            held = distinct[fold::LEARNING_FOLDS]
+            space = learn(~torch.isin(groups, held))
+            found = self._means(self.best, before[1] if space is None else self._measure(space))
+            rows = torch.isin(self._groups, held)
+            means[rows] = means[rows] if found is None else found[rows]
+        if not _beats(fit_link(means, self._labels)[1], before[0].loss):
+            self.best, self._squared = before
 
     def tune(self) -> None:
         """Walk the lengthscale and the noise, each for as long as that helps."""
@@ -84,19 +105,27 @@ class Search(Generic[T]):
 
     def _attempt(self, choice: Choice[T], squared: Tensor) -> bool:
         choice = self._scored(choice, squared)
-        better = choice.loss < self.best.loss * (1 - MARGIN) - 1e-4
-        if better:
+        if better := _beats(choice.loss, self.best.loss):
             self.best, self._squared = choice, squared
         return better
 
     def _scored(self, choice: Choice[T], squared: Tensor) -> Choice[T]:
+        means = self._means(choice, squared)
+        return replace(choice, loss=math.inf if means is None else fit_link(means, self._labels)[1])
+
+    def _means(self, choice: Choice[T], squared: Tensor) -> Tensor | None:
         similar = kernel(choice.shape, squared * choice.rate)
         similar.diagonal().add_(choice.noise)
         root, failed = torch.linalg.cholesky_ex(similar)
-        if failed:
-            return replace(choice, loss=math.inf)
-        means = held_out_means(torch.cholesky_inverse(root), self._targets, self._blocks)
-        return replace(choice, loss=fit_link(means, self._labels)[1])
+        return (
+            None
+            if failed
+            else held_out_means(torch.cholesky_inverse(root), self._targets, self._blocks)
+        )
+
+
+def _beats(loss: float, best: float) -> bool:
+    return loss < best * (1 - MARGIN) - 1e-4
 
 
 def blocks_by_size(groups: Tensor) -> list[Tensor]:
@@ -143,7 +172,10 @@ def choose_for_view(
 
     even = partial(metrics.standardised, root=search.best.space.root)
     try_fitted(even)
-    search.try_spaces([metrics.relevant(even(features), features, labels, groups)])
+    start = even(features)
+    search.try_learnt(
+        lambda own: metrics.relevant(start, features[own], labels[own], groups[own]), groups
+    )
     base = search.best.space
     for power in (0.25, 0.5):
         try_fitted(partial(metrics.whitened, base, power=power))
