@@ -22,6 +22,8 @@ _LOUDEST = 2.0**31
 """Some programs write the integers of PCM into a file of floats."""
 _UNKNOWN_SIZE = 0x7FFF0000
 """A program that streams a WAV file cannot know its size, and gives 0 or at least this."""
+_OGG_PAGE = 65_307
+"""The most bytes in one."""
 _MP3_SLACK = 0.9
 """An MP3 file without an index only lets its length be estimated."""
 
@@ -90,7 +92,7 @@ def _unpadded(samples: Array) -> Array:
 
 
 def _check_container(file: IO[bytes]) -> None:
-    """Other formats' parsers never see a caller's bytes, and a WAV file that is cut is named."""
+    """Other formats' parsers never see a caller's bytes, and a file that is cut is named."""
     start, size = file.read(12), file.seek(0, io.SEEK_END)
     file.seek(0)
     if not re.match(SoundView.signature, start, re.DOTALL):
@@ -99,6 +101,13 @@ def _check_container(file: IO[bytes]) -> None:
     # The size leaves out these first 8 bytes, which some programs count all the same.
     if start.startswith(b"RIFF") and size < int.from_bytes(start[4:8], "little") < _UNKNOWN_SIZE:
         raise _damaged()
+    if start.startswith(b"OggS"):
+        file.seek(max(size - _OGG_PAGE, 0))
+        last = file.read().rpartition(b"OggS\0")[2]
+        file.seek(0)
+        # A page's header ends in the number of its segments, and then the size of each.
+        if len(last) < 22 or len(last) < 22 + last[21] + sum(last[22 : 22 + last[21]]):
+            raise _damaged()
 
 
 def _damaged() -> InputError:

@@ -14,8 +14,12 @@ from tests.support.recordings import recorded, values_of
 from tests.support.server import serving, wait_until
 from viewfuse import Predictor
 from viewfuse.client import Client
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.source import Source
 from viewfuse.data.sources.python import dataset_from_python
+from viewfuse.schema.roles import ColumnRoles
+from viewfuse.schema.views.signal import SignalView
+from viewfuse_service.v1.paste import parse
 from viewfuse_training import ETPClassifier
 from viewfuse_training.evaluation.assess import assess
 from viewfuse_training.pipeline import train
@@ -120,6 +124,9 @@ def test_every_door_gives_the_answer_of_the_row_alone(predictor, server, folder,
             client.predict("swing", views).probabilities,
             client.predict("swing", views | {"motion": padded}).probabilities,
             client.predict("swing", frame).probabilities,
+            client.predict(
+                "swing", views | {"motion": [*map(pd.DataFrame, views["motion"])]}
+            ).probabilities,
             other.infer("swing", inputs).as_numpy("probabilities"),
             [
                 json.loads(line)["probabilities"]
@@ -146,6 +153,25 @@ def test_stored_rows_come_back_as_they_came_and_update_the_model(server, folder,
     updated = Predictor.load(tmp_path / "next", device="cpu")
     assert updated.manifest.figures["rows"] == 156
     assert (updated.predict(VIEWS).label == TEST.labels).all()
+
+
+def test_calibrate_takes_recordings_and_predict_a_lone_file(folder, tmp_path):
+    frame = pd.DataFrame(VIEWS | {"motion": [own.tolist() for own in VIEWS["motion"]]})
+    frame.assign(label=TEST.labels).to_parquet(tmp_path / "site.parquet")
+    run("calibrate", folder / "swing", tmp_path / "site.parquet", "--out", tmp_path / "site")
+    assert Predictor.load(tmp_path / "site", device="cpu").manifest.calibration.rows == len(TEST)
+    (tmp_path / "a.wav").write_bytes(VIEWS["clip"][1])
+    run("predict", tmp_path / "site", tmp_path / "a.wav", "--out", tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["label"] == TEST.labels[1]
+
+
+def test_a_pasted_table_gives_a_view_its_own_channels_in_the_order_of_the_steps():
+    spec = SignalView(
+        name="gyro", width=8, channels=2, features=("x", "y"), columns_hold="channels"
+    )
+    body = {"view": "gyro", "text": "t,acc.x,acc.y,gyro.y,gyro.x\n10,1,2,3,4\n9,5,6,7,8\n"}
+    found = parse(Decoder([spec], {}, ColumnRoles(steps="t")), json.dumps(body).encode())
+    assert json.loads(found.body)["instance"] == {"gyro": [[8, 4], [7, 3]]}
 
 
 def test_the_pages_plot_and_play_and_take_files(page, server, tmp_path):

@@ -11,13 +11,14 @@ from viewfuse import Predictor
 from viewfuse.artifact.manifest import FORMAT, Manifest
 from viewfuse.artifact.migrations.graph import with_fills
 from viewfuse.artifact.store import GRAPH, Artifact, seal
-from viewfuse.batch import Batch
+from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.labels import class_positions
 from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.runtime.session import Session
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse.scoring.runner import run_here
@@ -145,11 +146,7 @@ def _read_rows(
     for repair, count in sum((piece.repairs for piece in pieces[1:]), pieces[0].repairs).items():
         progress.repaired(f"{count:,} {repair}")
     batch, labels = Batch.join([piece.batch for piece in pieces]), torch.tensor(positions[keep])
-    # Copies show in pixels and tokens too, so no pretrained network need run to find them.
-    features = [
-        vector_stem(spec)(values) if isinstance(spec, VectorView) else values
-        for spec, values in zip(manifest.views, map(torch.tensor, batch.inputs), strict=True)
-    ]
+    features = list(map(_comparable, manifest.views, batch.inputs))
     present, keys = torch.tensor(batch.present).float(), named_keys(rows.groups, len(rows))
     sample = Rows.without_gaps(
         features, present, labels, keys, torch.ones(len(rows), dtype=torch.bool)
@@ -159,6 +156,17 @@ def _read_rows(
         progress.repaired(f"{int(repeats.sum()):,} rows repeat others exactly, and count once")
         _need_rows(int((~repeats).sum()), settings)
     return batch.take(~repeats.numpy()), sample.take(~repeats)
+
+
+def _comparable(spec: ViewSpec, inputs: Array) -> Tensor:
+    """Copies show in pixels, tokens and a recording's statistics too, so no encoder need run."""
+    if isinstance(spec, VectorView):
+        return vector_stem(spec)(torch.tensor(inputs))
+    return (
+        torch.tensor(spec.as_points(inputs)).float()
+        if inputs.dtype.kind == "f"
+        else torch.tensor(inputs)
+    )
 
 
 def _need_rows(count: int, settings: Settings) -> None:

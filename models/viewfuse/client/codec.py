@@ -50,7 +50,9 @@ def encode_views(
     The server judges the values. Only what JSON would drop or change is refused here.
     """
     check_row_order(views)
-    features = {view["name"]: view["features"] for view in described if view["kind"] == "vector"}
+    features = {
+        view["name"]: view["features"] for view in described if view["kind"] in ("vector", "signal")
+    }
     signals = _Signals(described)
     columns = {
         str(name): _rows(name, values, features.get(name))
@@ -183,7 +185,10 @@ def _cell(name: str, index: int, cell: Any) -> Any:
     if isinstance(cell, int):
         return cell if isinstance(cell, bool) else orjson.Fragment(str(int(cell)))
     if isinstance(cell, _Channels):
-        return [[_cell(name, index, own) for own in _listed(channel)] for channel in cell.samples]
+        return [
+            [_cell(name, index, own) for own in _listed(channel)]
+            for channel in _listed(cell.samples)
+        ]
     if isinstance(cell, Mapping):
         return _named(index, cell)
     if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 or _is_image(cell):
@@ -195,7 +200,7 @@ def _value(name: str, index: int, value: Any) -> Any:
     if _is_image(value):
         with placed(row=index, view=name):
             return _image(value)
-    if isinstance(value, np.ndarray) and value.ndim:
+    if getattr(value, "ndim", 0):
         value = plain_array(value).tolist()
     if not isinstance(value, list | tuple):
         return _cell(name, index, value)
@@ -206,12 +211,16 @@ def _value(name: str, index: int, value: Any) -> Any:
 
 
 def _listed(values: Any) -> Any:
-    return plain_array(values).tolist() if isinstance(values, np.ndarray) else values or ()
+    return plain_array(values).tolist() if hasattr(values, "__array__") else values or ()
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _is_matrix(value: Any) -> bool:
     if isinstance(value, list | tuple) or (_is_listing(value) and value.ndim == 1):
-        return len(value) > 0 and isinstance(next(iter(value)), list | tuple | np.ndarray)
+        return len(value) > 0 and _is_row(next(iter(value)))
     return getattr(value, "ndim", 0) > 1
 
 

@@ -14,7 +14,7 @@ from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.apply.records import read_records
 from viewfuse.errors import InputError, placed
 from viewfuse.schema.columns.base import Notation
-from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern
+from viewfuse.schema.numerals import decimal_mark, looks_numeric, plain_pattern, read_number
 from viewfuse.schema.spelling import fold
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import NUMBER
@@ -37,7 +37,7 @@ def parse(decoder: Decoder, body: bytes) -> Response:
     text, notes = asked.text.lstrip("\ufeff"), list[str]()
     is_json = bool(re.match(r"\s*(\{|\[\s*\{)", text))
     if asked.view is not None:
-        instance = _of_one_view(text, asked.view, decoder.views)
+        instance = _of_one_view(text, asked.view, decoder)
     elif is_json:
         instance = _of_json(text)
     else:
@@ -70,10 +70,11 @@ def _of_json(text: str) -> Any:
     return instances[0]
 
 
-def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str, Any]:
+def _of_one_view(text: str, name: str, decoder: Decoder) -> dict[str, Any]:
     """Its values in order, on one line or several."""
-    if any(spec.name == name and spec.cell_type == "lists" for spec in views):
-        return {name: _of_steps(text, next(spec for spec in views if spec.name == name))}
+    views = decoder.views
+    for spec in (spec for spec in views if spec.name == name and spec.cell_type == "lists"):
+        return {name: _of_steps(text, spec, decoder.columns.steps)}
     chosen = [spec for spec in views if spec.name == name and spec.has_columns]
     if not chosen:
         raise errors.unknown_view("", name, (spec.name for spec in views if spec.has_columns))
@@ -88,18 +89,23 @@ def _of_one_view(text: str, name: str, views: tuple[ViewSpec, ...]) -> dict[str,
     return _by_position(cells, names, chosen)
 
 
-def _of_steps(text: str, spec: ViewSpec) -> Any:
+def _of_steps(text: str, spec: ViewSpec, steps: str | None) -> Any:
     """A signal as JSON, or as a table with a row for each step and a column for each channel."""
     if text.lstrip().startswith("["):
         return text
     rows, channels = _split(text, spec.shape[1] + 1), spec.shape[0]
     if any(re.search(r"[^\W\d]", cell) and not _is_sample(cell) for cell in rows[0]):
         header = [fold(name) for name in rows.pop(0)]
-        names = [fold(name.rpartition(".")[2]) for name in spec.features or ()]
-        given = [name.rpartition(".")[2] for name in header]
-        if len(names) == channels and set(names) <= set(given):
-            places = [given.index(name) for name in names]
-            rows = [[row[p] for p in places if p < len(row)] for row in rows]
+        if any(len(row) != len(header) for row in rows):
+            raise InputError(
+                "expected as many cells in each row as in the header", code="wrong_width"
+            )
+        if steps and fold(steps) in header:
+            rows.sort(key=lambda row: _order(row[header.index(fold(steps))].strip()))
+        names = [(fold(f"{spec.name}.{own}"), fold(own)) for own in spec.features or ()]
+        places = [next((header.index(n) for n in own if n in header), None) for own in names]
+        if len(places) == channels and any(place is not None for place in places):
+            rows = [["" if place is None else row[place] for place in places] for row in rows]
     if channels == len(rows) == 1:
         rows = [[cell] for cell in rows[0]]
     notation = Notation(spec.missing, decimal_mark(cell for row in rows for cell in row))
@@ -111,6 +117,11 @@ def _of_steps(text: str, spec: ViewSpec) -> Any:
         with placed(view=spec.name, feature=f"step {line:,}"):
             samples.append([NUMBER.read(cell, notation) for cell in row])
     return np.array(samples).reshape(-1, channels).T
+
+
+def _order(step: str) -> tuple[float, str]:
+    """Numbers go by their size, and times in ISO 8601 by their text."""
+    return read_number(step, decimal_mark([step]) or ".") or 0, step
 
 
 def _is_sample(cell: str) -> bool:

@@ -17,8 +17,8 @@ class EncoderSettings(Options):
     """Where a text is cut: by default at 128 tokens for a network, and about 512 words for
     `tfidf`. A pretrained model's own limit wins if it is lower."""
     sample_rate: int | None = Field(None, ge=1000, le=96_000)
-    """The samples a second that sounds are brought to: by default the lowest rate of the training
-    files, up to 16,000. A pretrained model has its own."""
+    """The samples a second that sounds are brought to: by default the rate that nine training files
+    in ten reach, up to 16,000. A pretrained model has its own."""
     shift: int = Field(0, ge=0, le=64)
     """Move each training image of `lenet5` or `resnet18` by up to this many pixels."""
     mirror: bool = False

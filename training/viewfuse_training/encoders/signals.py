@@ -18,7 +18,7 @@ from viewfuse.schema.views.signal import (
     MOST_STEPS,
     SignalView,
     read_signal,
-    without_zero_ends,
+    without_zero_end,
 )
 from viewfuse_training.encoders.checkpoint import ModelFiles
 from viewfuse_training.encoders.limits import Limits, fit_limits
@@ -56,7 +56,7 @@ USUAL_POSITIONS, MOST_POSITIONS = 512, 2048
 REACH, FADING = 8, 3.0
 """A missing sample is a mean of those within 8 steps, whose weight falls to a third with each."""
 RARE_ZEROS = 0.01
-"""Where fewer steps inside the recordings are all 0, zeros at their ends are padding."""
+"""Where fewer of the recordings' other steps are all 0, zeros at their ends are padding."""
 LIMIT, QUIET = 1e4, 1e-4
 """In a channel's deviations: the largest value, and a change that counts as none."""
 
@@ -187,7 +187,7 @@ def _survey(name: str, view: ViewData) -> tuple[Any, list[float], list[float], b
                 expected = f"expected {ends.shape[1]} channels, as before, got {len(samples)}"
                 raise InputError(expected, code="wrong_shape")
         sizes[row], ends = samples.shape[1], own if ends is None else np.fmax(ends, own)
-        inner = without_zero_ends(samples)
+        inner = without_zero_end(samples)
         if inner.any():
             zeros, steps = zeros + (inner == 0).all(axis=0).sum(), steps + inner.shape[1]
     if ends is None:

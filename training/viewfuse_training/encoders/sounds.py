@@ -147,11 +147,15 @@ def describe_sound(
     settings: EncoderSettings,
     checkpoint: ModelFiles | None,
 ) -> tuple[ViewSpec, dict[str, bytes]]:
-    """The model's rate is the lowest of training, or the band above would tell a file's origin."""
+    """Nine files in ten reach the model's rate, or the band above would tell a file's origin."""
     preprocessor = checkpoint.json(PREPROCESSOR) if checkpoint else {}
     most = preprocessor.get("chunk_length", MOST_SECONDS)
     seconds, rates = _survey(fields["name"], view, most)
-    rate = preprocessor.get("sampling_rate") or settings.sample_rate or min(*rates, HIGHEST_RATE)
+    rate = (
+        preprocessor.get("sampling_rate")
+        or settings.sample_rate
+        or min(sorted(rates)[len(rates) // 10], HIGHEST_RATE)
+    )
     width = rate * min(max(math.ceil(ROOM * seconds.max()), LEAST_SECONDS), most)
     spec = SoundView(**fields, width=width, rate=rate)
     raw = fitting_rows(spec, view.values, np.ceil(seconds * rate).astype(int))
@@ -162,17 +166,17 @@ def describe_sound(
     )
 
 
-def _survey(name: str, view: ViewData, most_seconds: float) -> tuple[Any, set[int]]:
-    """Each row's seconds, and the rates that occur, from the files' headers."""
+def _survey(name: str, view: ViewData, most_seconds: float) -> tuple[Any, list[int]]:
+    """Each row's seconds, and the files' rates, from their headers."""
     from viewfuse import sounds
 
-    seconds, rates = np.zeros(len(view.values)), set()
+    seconds, rates = np.zeros(len(view.values)), []
     for row, value in enumerate(view.values):
         if not is_missing(value):
             with placed(row=row, view=name), sounds.opened(value) as sound:
                 sounds.check_length(sound, most_seconds)
                 seconds[row] = max(sound.frames, 1) / sound.samplerate
-                rates.add(sound.samplerate)
+                rates.append(sound.samplerate)
     if not rates:
         raise DataError(f"view '{name}' has no sound in any row", code="empty_view")
     return seconds, rates

@@ -9,6 +9,7 @@ from viewfuse.data.messages import choices, option
 from viewfuse.data.options import Reading, matches
 from viewfuse.errors import DataError
 
+_MOST_COLOURS = 4
 _LONGEST_PICTURE = 4
 """In heights. Pixels that are longer could as well be a signal scaled to their range."""
 
@@ -22,7 +23,7 @@ def is_signal(name: str, arrays: Sequence[Array], place: str, reading: Reading) 
     if matches(name, options.signal) or matches(name, options.image) or len(shape) != 2:
         return matches(name, options.signal)
     sizes = f"{place} has rows of {shape[0]:,} × {shape[1]:,}"
-    if all(map(_could_be_pixels, arrays)):
+    if shape[1] > _MOST_COLOURS and all(map(_could_be_pixels, arrays)):
         if shape[1] > _LONGEST_PICTURE * shape[0]:
             question = f"{sizes}, which could be channels and steps, or pixels"
             raise DataError(question, code="ambiguous", advice=choices(name, "--signal", "--image"))

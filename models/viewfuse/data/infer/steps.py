@@ -21,44 +21,50 @@ FEWEST_STEPS = 8
 """With fewer rows to an id, they are more likely visits or trials."""
 _EDGE_COLUMNS = 8  # Ids and clocks stand near the ends of a wide table.
 _MOST_ROWS = 20_000
+_MOST_TRIALS = 20  # In one run of a label. A column that changes more often is a measurement.
 _REGULAR_SHARE = 0.8  # Of a clock's intervals. Some samples may be lost.
-_SERIAL = 0.5  # The correlation of a row with the next, above which they are no separate draws.
+_LONG_STEPS = 20  # So many evenly numbered rows are steps, even if they look like noise.
+_SERIAL = (0.5, 0.8)
+"""The correlation of a row with the next, above which they are no separate draws. It is the second
+where neither an id nor a clock points that way."""
 
 
 def refuse_steps(table: Table, reading: Reading) -> None:
-    """Ask, if the rows of each id follow a clock or follow one another closely."""
-    options, label = reading.options, label_of(table, reading)
+    """Ask, if rows with one label follow a clock, or follow one another closely."""
     if len(table) < 4 * FEWEST_STEPS or not table.named:
         return
-    table = table.keep(np.arange(len(table)) < _MOST_ROWS)
-    names = _candidates(table, reading)
-    keys = {key: codes for key in names if (codes := _recordings(table, key, label)) is not None}
-    # Without ids, a stream has its labels in long runs.
-    runs = np.diff(value_codes(table, label), prepend=-2).astype(bool).cumsum() if label else None
-    apart = any(is_id_like(name) and roles.could_be_ids(table, name) for name in names)
-    streams = runs is not None and FEWEST_STEPS * runs[-1] <= len(table) and not apart
-    if not keys and not (streams and not options.group and not options.time):
+    table, options = table.keep(np.arange(len(table)) < _MOST_ROWS), reading.options
+    names, label = _candidates(table, reading), label_of(table, reading)
+    keys: dict[str | None, Array] = {
+        key: codes for key in names if (codes := _recordings(table, key, label)) is not None
+    }
+    if label and not options.time and (runs := _runs(table, label, names)) is not None:
+        keys[None] = runs
+    if not keys:
         return
     numbers = {name: own for name in names if (own := _numbers(table, name, reading)) is not None}
+    # Rows that have ids of their own are samples, unless a clock starts again and again.
+    apart = any(is_id_like(name) and roles.could_be_ids(table, name) for name in names)
+    group = roles.find_column(table, options.group or "")
     for key, codes in keys.items():
-        clocks = [n for n, own in numbers.items() if n != key and _orders(own, codes)]
+        orders = {name: np.lexsort((own, codes)) for name, own in numbers.items() if name != key}
+        clocks = [n for n, order in orders.items() if is_clock(numbers[n][order], codes[order])]
         restarts = [n for n in clocks if len(np.unique(numbers[n])) <= len(table) / 2]
-        serial = _is_serial(numbers, codes, (key, *clocks))
-        if key == roles.find_column(table, options.group or "") or (apart and not serial):
-            continue
-        if restarts or (serial and not apart and (clocks or is_id_like(key))):
-            raise _question(table, key, next(iter(restarts + clocks), None), reading)
-    if runs is not None and streams and not options.group and not options.time:
-        clocks = [name for name, own in numbers.items() if is_clock(own, runs)]
-        if clocks and _is_serial(numbers, runs, tuple(clocks)):
-            raise _question(table, None, clocks[0], reading)
+        clock = next(iter(restarts + clocks), None)
+        order = orders[clock] if clock else np.argsort(codes, kind="stable")
+        others = [own[order] for name, own in numbers.items() if name not in (key, *clocks)]
+        serial = _serial_correlation(others, codes[order]) > _SERIAL[not (key or clock)]
+        long = key not in (None, group) and len(table) >= _LONG_STEPS * (codes.max() + 1)
+        if (serial and (restarts or not apart)) or (restarts and long and not apart):
+            raise _question(table, key, clock, reading)
 
 
-def find_recordings(table: Table, steps: str, reading: Reading) -> str:
-    """The column that tells the recordings apart: the first under which no step repeats."""
+def find_recordings(table: Table, steps: str, reading: Reading) -> str | None:
+    """The column that tells the recordings apart, or None if all rows are one for a model."""
     if (asked := reading.options.id) not in (None, "none"):
         return roles.require_column(table, str(asked), "--id")
-    if named := reading.remembered("id", table.names) or roles.named_id(table.names):
+    named = reading.remembered("id", table.names) or roles.named_id(table.names)
+    if named and not roles.could_be_ids(table, named):
         return named
     label, ticks = label_of(table, reading), value_codes(table, steps, any_case=False)
     names = [n for n in _candidates(table, reading) if n != steps and not reading.index.holds(n)]
@@ -68,6 +74,8 @@ def find_recordings(table: Table, steps: str, reading: Reading) -> str:
         if (codes := _recordings(table, name, label, 2)) is not None
         and first_repeat(np.column_stack([codes, ticks])) is None
     ]
+    if not found and reading.views and first_repeat(ticks[:, None]) is None and not named:
+        return None
     if not found:
         raise DataError(
             f"{table.place}: --steps needs a column that tells the recordings apart, each with one "
@@ -86,11 +94,11 @@ def label_of(table: Table, reading: Reading) -> str | None:
 
 
 def is_clock(values: Array, codes: Array) -> bool:
-    """Whether values rise in even steps, among neighbouring rows with one code."""
+    """Whether values rise in about even steps, among neighbouring rows with one code."""
     intervals = np.diff(values)[np.diff(codes) == 0]
     if not len(intervals) or not (intervals > 0).all():
         return False
-    return bool((np.abs(intervals / np.median(intervals) - 1) < 0.25).mean() >= _REGULAR_SHARE)
+    return bool((np.abs(intervals / np.median(intervals) - 1) < 0.5).mean() >= _REGULAR_SHARE)
 
 
 def _candidates(table: Table, reading: Reading) -> list[str]:
@@ -127,21 +135,26 @@ def _numbers(table: Table, name: str, reading: Reading) -> Array | None:
     return None
 
 
-def _orders(values: Array, codes: Array) -> bool:
-    order = np.lexsort((values, codes))
-    return is_clock(values[order], codes[order])
+def _runs(table: Table, label: str, names: list[str]) -> Array | None:
+    """Without ids, a stream has its label, and its subject and trial too, in long runs."""
+    columns = [label, *(name for name in names if roles.is_discrete(table, name))]
+    starts = [np.diff(value_codes(table, name), prepend=-2) != 0 for name in columns]
+    if FEWEST_STEPS * starts[0].sum() > len(table):
+        return None
+    steady = np.any([own for own in starts if own.sum() <= starts[0].sum() * _MOST_TRIALS], axis=0)
+    return np.asarray(
+        (steady if FEWEST_STEPS * steady.sum() <= len(table) else starts[0]).cumsum() - 1
+    )
 
 
-def _is_serial(numbers: dict[str, Array], codes: Array, others: tuple[str, ...]) -> bool:
-    """Whether most measurements resemble those of the row before, beyond sharing its code."""
-    order = np.argsort(codes, kind="stable")
-    same, found = np.diff(codes[order]) == 0, []
-    for values in (np.nan_to_num(own[order]) for n, own in numbers.items() if n not in others):
-        means = np.bincount(codes[order], values) / np.bincount(codes).clip(1)
-        apart = values - means[codes[order]]
+def _serial_correlation(columns: list[Array], codes: Array) -> float:
+    """How far the median column resembles the row before, beyond sharing its code."""
+    same, found = np.diff(codes) == 0, []
+    for values in map(np.nan_to_num, columns):
+        apart = values - (np.bincount(codes, values) / np.bincount(codes).clip(1))[codes]
         if (total := float(apart @ apart)) > 1e-12 * float(values @ values):
             found.append(float((apart[1:] * apart[:-1]) @ same) / total)
-    return bool(found) and bool(np.median(found) > _SERIAL)
+    return float(np.quantile(found, 0.5, method="lower")) if found else 0.0
 
 
 def _question(table: Table, key: str | None, clock: str | None, reading: Reading) -> DataError:

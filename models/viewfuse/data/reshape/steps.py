@@ -1,6 +1,7 @@
 """Turn a table with a row for each time step into one with a row for each recording."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from viewfuse.data.apply.cells import read_column
 from viewfuse.data.apply.keys import read_times
 from viewfuse.data.infer import roles
 from viewfuse.data.infer.kinds import infer_kind
-from viewfuse.data.infer.steps import find_recordings, is_clock, label_of, refuse_steps
+from viewfuse.data.infer.steps import find_recordings, label_of, refuse_steps
 from viewfuse.data.limits import Allowance
 from viewfuse.data.messages import counted, listed, option, shown
 from viewfuse.data.options import Reading, matches
@@ -21,6 +22,8 @@ from viewfuse.schema.columns.base import Notation
 from viewfuse.schema.columns.number import Number
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.recording import Recording
+
+_EVEN_SHARE = 0.75
 
 
 def steps_column(table: Table, reading: Reading) -> str | None:
@@ -35,10 +38,13 @@ def steps_column(table: Table, reading: Reading) -> str | None:
 def gather_steps(table: Table, steps: str, reading: Reading, view: str = "") -> Table:
     """Numbers that vary within a recording become its channels, each a list in one cell.
 
-    `view` is the table's name, where that is the name of a view.
+    The first column tells the recordings apart. `view` is the table's name, if that names a view.
     """
     table, options = table.keep(table.filled_rows()), reading.options
     key = find_recordings(table, steps, reading)
+    if key is None:
+        names = pa.repeat(Path(table.place).stem, len(table))
+        key, table = "id", replace(table, cells=table.cells.append_column("id", names))
     codes = value_codes(table, key, any_case=False)
     if (codes < 0).any():
         raise DataError(f"{table.at(int(codes.argmin()), key)}: the cell is empty")
@@ -46,6 +52,12 @@ def gather_steps(table: Table, steps: str, reading: Reading, view: str = "") -> 
     times = read_times(table, plan, options, reading.problems, "--steps")
     places, ends = _places(table, key, steps, codes, times)
     first = first_rows(codes, np.ones(len(table), bool))
+    if len(first) == len(table) > 1:
+        raise DataError(
+            f"{table.place}: every {shown(key)} has one step: name the column that tells the "
+            "recordings apart with --id",
+            code="ambiguous",
+        )
     allowance, skipped = Allowance(options.size_limit), roles.index_columns(table)
     columns, left, lengths = {key: table[key].take(first)}, [], np.diff(ends)
     for name in (n for n in table.names if n not in (key, steps, *skipped)):
@@ -77,14 +89,9 @@ def gather_steps(table: Table, steps: str, reading: Reading, view: str = "") -> 
         notes.append(
             f"left out {listed(left)}: it varies in a recording, and is no channel{advice}"
         )
-    # Under the name id, no later step can take the column for a feature.
-    named = {
-        "id" if name == key and "id" not in table.names else name: c for name, c in columns.items()
-    }
-    named |= {key: columns[key]} if matches(key, (options.group or "", options.id or "")) else {}
     return replace(
         table,
-        cells=pa.table(named),
+        cells=pa.table(columns),
         line=lambda row: table.line(int(first[row])),
         notes=(*table.notes, *(f"{table.place}: {note}" for note in notes)),
     )
@@ -93,7 +100,8 @@ def gather_steps(table: Table, steps: str, reading: Reading, view: str = "") -> 
 def _places(table: Table, key: str, steps: str, codes: Array, times: Array) -> tuple[Array, Array]:
     """Each row's place among all the samples, and where each recording starts and the last ends.
 
-    A recording's interval is the median of its own. A longer one leaves room for lost samples.
+    A recording's interval is the median of its own. If most are like it, a longer one leaves room
+    for lost samples. Uneven times, as of samples that arrive in bursts, give only the order.
     """
     order = np.lexsort((times, codes))
     starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
@@ -108,8 +116,9 @@ def _places(table: Table, key: str, steps: str, codes: Array, times: Array) -> t
                 code="duplicate_id",
             )
         if len(intervals):
-            usual = np.quantile(intervals, 0.5, method="lower")
-            strides[start + 1 : stop] = np.floor(intervals / usual + 0.25).clip(1, 2**31)
+            ratios = intervals / np.quantile(intervals, 0.5, method="lower")
+            if (np.abs(ratios - 1) < 0.25).mean() >= _EVEN_SHARE:
+                strides[start + 1 : stop] = np.floor(ratios + 0.25).clip(1, 2**31)
     places = np.empty(len(order), dtype=np.int64)
     places[order] = strides.cumsum() - 1
     return places, np.append(places[order[starts]], places.max() + 1)
@@ -137,7 +146,8 @@ def _channel(
     values = np.asarray(read_column(table, name, kind, Notation(options.missing), None, options))
     order = np.lexsort((times, codes))
     meant = spec or matches(name, options.numeric)
-    return values if meant or not is_clock(values[order], codes[order]) else None
+    rises = np.diff(values[order])[np.diff(codes[order]) == 0] > 0
+    return values if meant or not rises.all() else None
 
 
 def _kind(table: Table, name: str, reading: Reading) -> object:

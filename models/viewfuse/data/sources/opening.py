@@ -69,6 +69,11 @@ def _open(path: Path, reading: Reading, allowance: Allowance, lists: NameLists) 
         source, used = _open_folder(listing, reading, allowance, lists | listing.lists)
         return source.with_notes(listing.notes(used, source))
     form = form_of(path)
+    if form is None and reading.views and not reading.needs_labels:
+        from viewfuse.data.sources.classes import read_class_folders
+
+        if lone := read_class_folders(path.parent, [path], reading):
+            return Source.of(lone, str(path))
     if form is None:
         expected = "a folder, or one of " + " ".join(FORMS)
         raise DataError(

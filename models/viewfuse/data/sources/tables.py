@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.infer.kinds import gathers_steps
 from viewfuse.data.infer.roles import require_column
@@ -58,11 +61,32 @@ def read_files(
         if find_long(each[0], reading):
             refuse_long_parts(folder)
         if steps := steps_column(each[0], reading):
-            each = [gather_steps(table, steps, reading) for table in each]
-        dataset = Dataset.join([read_wide(table, reading) for table in each])
+            dataset = _read_recordings(_stacked(folder, each), steps, reading)
+        else:
+            dataset = Dataset.join([read_wide(table, reading) for table in each])
         return replace(dataset, notes=(stacked_note(folder, len(each)), *dataset.notes))
     by_sample(members, reading)
     return read_members(members, reading)
+
+
+def _read_recordings(table: Table, steps: str, reading: Reading) -> Dataset:
+    recordings = gather_steps(table, steps, reading)
+    return read_wide(recordings, reading.given(id=reading.options.id or recordings.names[0]))
+
+
+def _stacked(folder: Path, parts: list[Table]) -> Table:
+    """One table, since a recording may go on in the next part."""
+    columns, starts = {}, np.cumsum([0, *map(len, parts)])
+    for name in (name for name in parts[0].names if all(name in part.names for part in parts)):
+        alike = len({part[name].type for part in parts}) == 1
+        cells = [part[name].combine_chunks() if alike else part.text(name) for part in parts]
+        columns[name] = pa.chunked_array(cells)
+
+    def locate(row: int, name: str | None) -> str:
+        part = int(starts.searchsorted(row, "right")) - 1
+        return parts[part].at(row - starts[part], name)
+
+    return replace(parts[0], place=str(folder), cells=pa.table(columns), line=int, locate=locate)
 
 
 def _read_one(table: Table, path: Path, reading: Reading) -> Dataset:
@@ -72,7 +96,7 @@ def _read_one(table: Table, path: Path, reading: Reading) -> Dataset:
         require_column(table, str(reading.options.steps), "--steps")
     long = find_long(table, reading)
     if long is None and (steps := steps_column(table, reading)):
-        return read_wide(gather_steps(table, steps, reading), reading)
+        return _read_recordings(table, steps, reading)
     if long is None:
         return read_wide(upright(table, [], reading), reading)
     samples, views = pivot(table, long, reading)

@@ -32,7 +32,7 @@ class SignalView(Recording):
     columns_hold: Literal["channels", "steps"] | None = None
     """What each of `features` is, if the training table had the signal in several columns."""
     zeros_pad: bool = False
-    """Whether steps at either end in which every channel is 0 are padding, and no readings."""
+    """Whether last steps in which every channel is 0 are padding, and no readings."""
 
     dtype: ClassVar[str] = "float64"
     cell_type: ClassVar[str] = "lists"
@@ -118,7 +118,7 @@ class SignalView(Recording):
         if (samples := read_signal(value, self.missing)) is None:
             return None
         self._check_channels(*samples.shape)
-        samples = without_zero_ends(samples) if self.zeros_pad else samples
+        samples = without_zero_end(samples) if self.zeros_pad else samples
         if samples.shape[1] > self.steps:
             raise InputError(
                 f"expected at most {self.steps:,} steps, got {samples.shape[1]:,}: cut the "
@@ -162,10 +162,10 @@ def read_signal(value: Any, missing: tuple[str, ...] = ()) -> Array | None:
     return samples[:, used[0] : used[-1] + 1] if len(used) else None
 
 
-def without_zero_ends(samples: Array) -> Array:
+def without_zero_end(samples: Array) -> Array:
     """A recording of nothing but zeros stays, as that of a dead sensor."""
     used = np.flatnonzero((np.abs(samples) > 0).any(axis=0))
-    return samples[:, used[0] : used[-1] + 1] if len(used) else samples
+    return samples[:, : used[-1] + 1] if len(used) else samples
 
 
 def join_channels(channels: Sequence[Array | None]) -> Array:
@@ -204,9 +204,9 @@ def as_samples(value: Any) -> Array:
     value = value if array is None else array.tolist()
     if not isinstance(value, list | tuple):
         raise InputError(f"expected {_FORM}, got {type(value).__name__}", code="wrong_type")
-    nested = any(isinstance(own, list | tuple | np.ndarray) for own in value[: MOST_CHANNELS + 1])
+    nested = any(map(_is_channel, value[: MOST_CHANNELS + 1]))
     channels = value if nested else [value]
-    sizes = {len(own) if isinstance(own, list | tuple | np.ndarray) else None for own in channels}
+    sizes = {len(own) if _is_channel(own) else None for own in channels}
     if len(sizes) > 1 or None in sizes:
         raise _unequal_channels()
     check_size(len(channels), len(channels[0]))
@@ -218,6 +218,10 @@ def as_samples(value: Any) -> Array:
         return np.array(channels, dtype=np.float64)
     except OverflowError:
         raise too_large() from None
+
+
+def _is_channel(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _unequal_channels() -> InputError:

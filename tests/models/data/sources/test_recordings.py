@@ -100,6 +100,44 @@ def test_time_steps_are_never_learnt_row_by_row_unasked(tmp_path, suffix, key):
     assert len(read_dataset(path, ReadOptions(steps="none", id=key))) == len(STEPS)
 
 
+TRIALS = STEPS.rename(columns={"id": "trial"}).assign(subject=lambda f: f.trial.str.len())
+CLOCK = np.arange(len(STEPS)) * 0.02
+SLOW = pd.DataFrame({"x": np.sin(CLOCK * 9), "z": np.cos(CLOCK * 7), "label": CLOCK // 2 % 2})
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (
+            TRIALS.assign(t=CLOCK, **SLOW[["x", "z"]].to_dict("list"))
+            .drop(columns="y")
+            .sample(frac=1, random_state=0),
+            {},
+        ),
+        (TRIALS.assign(**SLOW[["x", "z"]].to_dict("list")).drop(columns=["t", "y"]), {}),
+        (TRIALS, {"group": "subject"}),
+        (SLOW.assign(t=CLOCK, subject=CLOCK // 4), {"group": "subject"}),
+        (SLOW, {}),
+    ],
+    ids=["shuffled", "no clock", "grouped", "grouped stream", "bare"],
+)
+def test_steps_are_recognised_however_they_are_saved(tmp_path, frame, options):
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.raises(DataError, match="looks like time steps"):
+        read_dataset(tmp_path / "a.csv", ReadOptions(**options))
+
+
+def test_a_recording_may_span_parts_number_its_rows_and_come_in_bursts(tmp_path):
+    bursts = np.arange(len(STEPS)) // 3 * 0.06 + np.arange(len(STEPS)) % 3 * 0.001
+    frame = STEPS.rename(columns={"id": "series"}).assign(id=range(len(STEPS)), t=bursts)
+    for number, part in enumerate((frame[:75], frame[75:])):
+        part.to_parquet(tmp_path / f"part-{number}.parquet", index=False)
+    found = read_dataset(tmp_path, ReadOptions(steps="t"))
+    assert (list(found.views), found.columns.id) == (["signal"], "series")
+    for own, expected in zip(found.views["signal"].values, SIGNALS, strict=True):
+        np.testing.assert_array_equal(own, expected)
+
+
 def test_a_stream_with_no_ids_is_asked_about(tmp_path):
     times = np.arange(600)
     frame = pd.DataFrame({"t": times / 50, "x": np.sin(times / 5), "label": times // 100 % 2})
@@ -144,6 +182,7 @@ def test_steps_that_contradict_each_other_are_refused(tmp_path, frame, words):
         ((3, 50), 1, {}, "--signal v, --image v"),
         ((5, 50), 1, {"image": "v"}, "image"),
         ((50, 3), 7.5, {}, "swap the last two axes"),
+        ((50, 3), 1, {}, "swap the last two axes"),
         ((50,), 1, {}, "vector"),
         ((50,), 1, {"signal": "v"}, "signal"),
     ],
