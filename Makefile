@@ -19,7 +19,7 @@ test: $(VENV)/has-dev
 
 # Some of every package. Keep it under two minutes on two cores.
 QUICK := $(addprefix tests/, models service/v1 service/v2 service/telemetry \
-	training/evaluation training/fusion training/mgp/closed_form cli/test_predict_command.py \
+	evaluation training/fusion training/experts/gp/closed_form cli/test_predict_command.py \
 	deploy/test_deploy_files.py docs/test_pages.py test_layout.py) \
 	--ignore=tests/models/scoring --ignore-glob='*end_to_end*' --ignore-glob='*one_way_in*'
 

@@ -18,7 +18,7 @@ from benchmarks.markdown import table
 from benchmarks.real_data import models
 from benchmarks.stored import kept
 from viewfuse.data import read_dataset
-from viewfuse_training.evaluation.metrics import measure
+from viewfuse_evaluation.metrics import measure
 
 RESULTS = Path("benchmarks/results/plain_tables")
 DEPTHS, LEAF_ROWS, MOST_TREES = (2, 3, 5), (5, 20), 400

@@ -28,7 +28,7 @@ from tests.support.server import serving
 from viewfuse.batch import Batch
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse_training.evaluation.damage import faults, recordings
+from viewfuse_evaluation.damage import faults, recordings
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

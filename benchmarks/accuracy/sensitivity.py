@@ -11,7 +11,7 @@ from benchmarks.accuracy import sets
 from benchmarks.accuracy.methods import settings_of
 from benchmarks.accuracy.trials import train_ours
 from benchmarks.stored import kept
-from viewfuse_training.evaluation.metrics import measure
+from viewfuse_evaluation.metrics import measure
 
 SWEEPS = {
     "alpha_epsilon": ("α_ε", (1e-9, 1e-7, 1e-5, 1e-3, 1e-1)),

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.accuracy.sets import UNSEEN
 from benchmarks.decisions import trials as decisions
-from viewfuse_training.evaluation.protocols import Protocols, Strangeness
+from viewfuse_evaluation.protocols import Protocols, Strangeness
 
 REPEATS = 5
 """The missing-view and conflict protocols are drawn this often, since the test sets are small."""

@@ -39,7 +39,7 @@ def try_ours(fitted, test):
 
 def try_mapie(training, test, seed):
     """Learn then Test, on the five-fold answers of a logistic regression for the training rows."""
-    from viewfuse_training.evaluation.validation.baseline import logistic_probabilities
+    from viewfuse_evaluation.validation.baseline import logistic_probabilities
 
     rows, count = Dataset.join([training, test]), len(training)
     classes, truth = np.unique(rows.labels, return_inverse=True)

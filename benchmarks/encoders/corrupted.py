@@ -17,9 +17,9 @@ from benchmarks.markdown import table
 from benchmarks.stored import kept
 from viewfuse.batch import Batch
 from viewfuse.data.dataset import Dataset, ViewData
+from viewfuse_evaluation.metrics import measure
+from viewfuse_evaluation.ranking import auroc
 from viewfuse_training.encoders.stems import build_stem, describe_media
-from viewfuse_training.evaluation.metrics import measure
-from viewfuse_training.evaluation.ranking import auroc
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

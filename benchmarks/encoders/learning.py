@@ -21,7 +21,7 @@ from benchmarks.fashion.images import read_fashion
 from benchmarks.markdown import table
 from benchmarks.stored import kept
 from viewfuse.data.dataset import Dataset, ViewData
-from viewfuse_training.evaluation.metrics import measure
+from viewfuse_evaluation.metrics import measure
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

@@ -13,7 +13,7 @@ from benchmarks.fashion import measure, report
 from benchmarks.fashion.images import read_digits, read_fashion
 from benchmarks.fashion.methods import KINDS, prepare_images, trained_networks
 from benchmarks.page import rewrite
-from viewfuse_training.progress import ConsoleProgress
+from viewfuse.progress import ConsoleProgress
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from viewfuse_training.etp.dirichlet import divergence, evidential_loss
-from viewfuse_training.etp.memory import RETENTION, SPREAD
-from viewfuse_training.etp.network import CONTEXT_ROWS, Networks, Noise
+from viewfuse_training.experts.etp.dirichlet import divergence, evidential_loss
+from viewfuse_training.experts.etp.memory import RETENTION, SPREAD
+from viewfuse_training.experts.etp.network import CONTEXT_ROWS, Networks, Noise
 
 
 class BNN(Networks):

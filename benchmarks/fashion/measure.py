@@ -6,10 +6,10 @@ from scipy import optimize, special
 
 from benchmarks.fashion.images import CORRUPTIONS, SEVERITIES, corrupt
 from viewfuse.batch import Batch
+from viewfuse_evaluation.metrics import measure
+from viewfuse_evaluation.ranking import auroc
 from viewfuse_training.calibration.fit import calibrate
-from viewfuse_training.etp.fit import assemble
-from viewfuse_training.evaluation.metrics import measure
-from viewfuse_training.evaluation.ranking import auroc
+from viewfuse_training.experts.etp.fit import assemble
 from viewfuse_training.export.package import package
 
 DRAWS = 32

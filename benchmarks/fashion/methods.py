@@ -11,10 +11,10 @@ from benchmarks.fashion.baselines import BNN, EDL, ENP
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.source import Source
 from viewfuse_training.encoders.settings import EncoderSettings
-from viewfuse_training.etp.fit import build_networks
-from viewfuse_training.etp.network import Networks
-from viewfuse_training.etp.optimise import optimise
-from viewfuse_training.etp.settings import ETPSettings
+from viewfuse_training.experts.etp.fit import build_networks
+from viewfuse_training.experts.etp.network import Networks
+from viewfuse_training.experts.etp.optimise import optimise
+from viewfuse_training.experts.etp.settings import ETPSettings
 from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import Settings
 

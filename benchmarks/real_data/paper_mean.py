@@ -3,7 +3,7 @@
 from benchmarks.accuracy import sets
 from benchmarks.accuracy.methods import settings_of
 from benchmarks.real_data import models
-from viewfuse_training.evaluation.protocols import Protocols
+from viewfuse_evaluation.protocols import Protocols
 
 METHODS = {"mgp": "The paper's fitter with the mean"}
 RUNS = 5

@@ -6,8 +6,8 @@ from sklearn.model_selection import train_test_split
 from benchmarks.real_data import models
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.data.labels import class_positions
-from viewfuse_training.evaluation.protocols import Protocols
-from viewfuse_training.evaluation.report.tables import FAULT_TITLES
+from viewfuse_evaluation.protocols import Protocols
+from viewfuse_evaluation.report.tables import FAULT_TITLES
 
 FILE = "dsads.parquet"
 ROTATIONS = 4

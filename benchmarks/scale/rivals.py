@@ -27,7 +27,7 @@ def svgp(features, labels):
     import torch
     from torch.nn import functional
 
-    from viewfuse_training.mgp.sparse_gp import SparseGP, dirichlet_targets
+    from viewfuse_training.experts.gp.sparse_gp import SparseGP, dirichlet_targets
 
     torch.manual_seed(0)
     features, labels = torch.from_numpy(features), torch.from_numpy(labels)

@@ -4,7 +4,7 @@ import gpytorch
 import torch
 from torch.nn import functional
 
-from viewfuse_training.mgp.sparse_gp import SparseGP
+from viewfuse_training.experts.gp.sparse_gp import SparseGP
 
 DRAWS = 100
 

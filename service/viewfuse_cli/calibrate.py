@@ -35,7 +35,7 @@ def calibrate(
     check_destination(out)
     check_parent(out, parent)
 
-    from viewfuse_training.progress import ConsoleProgress
+    from viewfuse.progress import ConsoleProgress
     from viewfuse_training.recalibration import recalibrate
     from viewfuse_training.settings import read_settings
 

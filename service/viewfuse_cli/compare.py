@@ -26,9 +26,9 @@ def compare(
     read_options: ReadOptions,
 ) -> None:
     """Compare two models on the same labelled rows, and say whether the new one is better."""
-    from viewfuse_training.evaluation import compare as comparison
-    from viewfuse_training.evaluation.report.comparison import summarise_comparison
-    from viewfuse_training.progress import ConsoleProgress
+    from viewfuse.progress import ConsoleProgress
+    from viewfuse_evaluation import compare as comparison
+    from viewfuse_evaluation.report.comparison import summarise_comparison
 
     models = [reporting.open_model(path, data, read_options, device.value) for path in (old, new)]
     found = comparison.compare(models[0], models[1], ConsoleProgress())

@@ -61,9 +61,9 @@ def _train(out: Path, models: dict[str, str]) -> None:
     import numpy as np
 
     from viewfuse.data import open_source
+    from viewfuse.progress import ConsoleProgress
     from viewfuse_training.digits import digit_arrays
     from viewfuse_training.pipeline import train
-    from viewfuse_training.progress import ConsoleProgress
     from viewfuse_training.settings import parse_settings
 
     staged = out / f".{DATA}"

@@ -31,9 +31,9 @@ def evaluate(
     read_options: ReadOptions,
 ) -> None:
     """Measure a model on labelled rows, and say whether it keeps its promises."""
-    from viewfuse_training.evaluation.assess import assess
-    from viewfuse_training.evaluation.slices import read_slices
-    from viewfuse_training.progress import ConsoleProgress
+    from viewfuse.progress import ConsoleProgress
+    from viewfuse_evaluation.assess import assess
+    from viewfuse_evaluation.slices import read_slices
 
     reporting.check_report(report)
     predictor, source, learnt = reporting.open_model(artifact, data, read_options, device.value)

@@ -11,9 +11,9 @@ import typer
 from viewfuse.data import ReadOptions
 
 if TYPE_CHECKING:
-    from viewfuse_training.evaluation.compare import Contender
-    from viewfuse_training.evaluation.findings import Evaluation
-    from viewfuse_training.evaluation.report.cells import TextTable
+    from viewfuse_evaluation.compare import Contender
+    from viewfuse_evaluation.findings import Evaluation
+    from viewfuse_evaluation.report.cells import TextTable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")]
 ReportOption = Annotated[
@@ -40,10 +40,10 @@ _COLOURS = {"broken": "bold red", "unclear": "yellow"}
 def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Contender":
     """A model, and the data as read for it. Rows are grouped by the column that training was."""
     from viewfuse import Predictor
+    from viewfuse.artifact.digests import read_digests
     from viewfuse.artifact.store import Artifact
     from viewfuse.data import open_source
-    from viewfuse_training.evaluation.compare import Contender
-    from viewfuse_training.learnt import read_digests
+    from viewfuse_evaluation.compare import Contender
 
     artifact = Artifact.open(path)
     manifest = artifact.manifest
@@ -55,19 +55,19 @@ def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Co
 
 def check_report(report: Path | None) -> None:
     if report is not None:
-        from viewfuse_training.evaluation.report.page import check_destination
+        from viewfuse_evaluation.report.page import check_destination
 
         check_destination(report)
 
 
 def show(found: "Evaluation", title: str, as_json: bool, report: Path | None, strict: bool) -> None:
-    from viewfuse_training.evaluation.report.tables import summarise
+    from viewfuse_evaluation.report.tables import summarise
 
     print_notes(found.notes)
     # The report comes first, so that a reader such as `head` cannot cut it off.
     try:
         if report is not None:
-            from viewfuse_training.evaluation.report.page import render, write_report
+            from viewfuse_evaluation.report.page import render, write_report
 
             write_report(report, render(found, title))
             print(f"wrote {report}", file=sys.stderr)
@@ -78,7 +78,7 @@ def show(found: "Evaluation", title: str, as_json: bool, report: Path | None, st
 
 
 def print_notes(notes: list[str]) -> None:
-    from viewfuse_training.evaluation.report.cells import printable
+    from viewfuse_evaluation.report.cells import printable
 
     for note in notes:
         print(f"note: {printable(note)}", file=sys.stderr)

@@ -77,8 +77,8 @@ def train(
         sys.stderr.writelines(f"note: {note}\n" for note in first.notes)
         return
 
+    from viewfuse.progress import ConsoleProgress
     from viewfuse_training import pipeline
-    from viewfuse_training.progress import ConsoleProgress
 
     trained = pipeline.train(
         source, settings, device=device.value, progress=ConsoleProgress(), scheduler=scheduler

@@ -29,8 +29,8 @@ def update(
     check_destination(out)
     check_parent(out, parent)
 
+    from viewfuse.progress import ConsoleProgress
     from viewfuse_training import pipeline
-    from viewfuse_training.progress import ConsoleProgress
 
     pipeline.check_updatable(parent)
     views, columns = parent.manifest.views, parent.manifest.columns

@@ -35,8 +35,8 @@ def validate(
     read_options: ReadOptions,
 ) -> None:
     """Cross-validate training on labelled rows, beside a logistic regression."""
-    from viewfuse_training.evaluation.slices import read_slices
-    from viewfuse_training.progress import ConsoleProgress
+    from viewfuse.progress import ConsoleProgress
+    from viewfuse_evaluation.slices import read_slices
 
     settings = training_settings(config, method, seed=seed, keep_state=False)
     reporting.check_report(report)
@@ -44,7 +44,7 @@ def validate(
     rows = read_dataset(data, read_options, purpose="train")
     slices = read_slices(data, by, read_options, "train") if by else None
 
-    from viewfuse_training.evaluation.validation import run
+    from viewfuse_evaluation.validation import run
 
     found, answers, judged = run.validate(
         rows,

@@ -19,9 +19,9 @@ from viewfuse.data.source import Source
 from viewfuse.data.sources.python import dataset_from_python
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.views.signal import SignalView
+from viewfuse_evaluation.assess import assess
 from viewfuse_service.v1.paste import parse
 from viewfuse_training import ETPClassifier
-from viewfuse_training.evaluation.assess import assess
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 

@@ -9,8 +9,8 @@ import pytest
 from tests.support.synthetic import blobs
 from viewfuse import Predictor
 from viewfuse.data.source import Source
-from viewfuse_training.evaluation.assess import assess
-from viewfuse_training.evaluation.report.page import render
+from viewfuse_evaluation.assess import assess
+from viewfuse_evaluation.report.page import render
 
 SMALLEST_PRINT = 10
 

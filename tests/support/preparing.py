@@ -2,8 +2,8 @@
 
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
+from viewfuse.progress import Progress
 from viewfuse_training.prepare.job import prepare
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import parse_settings
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from viewfuse_training.evaluation.answers import ScoredRows
+from viewfuse_evaluation.answers import ScoredRows
 
 
 def scored_rows(count, random, *, classes=3, coverage=0.95, flags=0.05, **columns):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.synthetic import dataset_of
 from viewfuse.errors import DataError
 from viewfuse_cli.summary import saved_line
-from viewfuse_training.evaluation.validation.run import validate
+from viewfuse_evaluation.validation.run import validate
 from viewfuse_training.later import periods
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import Settings

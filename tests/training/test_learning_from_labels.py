@@ -10,9 +10,9 @@ from viewfuse import Predictor, ViewfuseError
 from viewfuse.artifact.store import Artifact
 from viewfuse.data import read_dataset
 from viewfuse.data.dataset import Dataset
+from viewfuse.progress import Progress
 from viewfuse_training.pipeline import update
 from viewfuse_training.prepare.twins import warn_of_twins
-from viewfuse_training.progress import Progress
 
 
 def scattered(rows, seed):

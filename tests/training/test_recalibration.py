@@ -13,8 +13,8 @@ from viewfuse import Predictor
 from viewfuse.artifact.store import Artifact, write_artifact
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.progress import Progress
 from viewfuse_training.pipeline import train, update
-from viewfuse_training.progress import Progress
 from viewfuse_training.recalibration import recalibrate
 from viewfuse_training.settings import Settings
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from viewfuse.errors import DeviceError, SettingsError, TrainingError
-from viewfuse_training.progress import Progress
+from viewfuse.progress import Progress
 
 _OUT_OF_MEMORY = ("can't allocate memory", "bad_alloc", "Failed to allocate memory")
 """torch and onnxruntime have no class of error for this on a CPU."""

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from viewfuse.batch import Array
+from viewfuse.progress import Progress
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.scoring.runner import Runner
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 

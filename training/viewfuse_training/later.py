@@ -11,9 +11,8 @@ from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.errors import DataError, ViewfuseError
+from viewfuse.progress import Progress
 from viewfuse.scoring.chunks import decode_chunks
-from viewfuse_training.evaluation.answers import true_class_chance
-from viewfuse_training.progress import Progress
 
 PERIODS = 5
 """The printed figures are those of the last of this many periods."""
@@ -56,7 +55,7 @@ def later_figures(
     )
     truth = class_positions(later.labels, model.classes)
     # A class that came later has the position −1, and so the added chance of 0.
-    chance = true_class_chance(np.pad(chances, ((0, 0), (0, 1))), truth % (chances.shape[1] + 1))
+    chance = np.pad(chances, ((0, 0), (0, 1)))[np.arange(len(truth)), truth].clip(1e-12)
     return {
         "held_out_accuracy": round(float((labels == truth).mean()), 4),
         "held_out_nll": round(float(-np.log(chance).mean()), 4),

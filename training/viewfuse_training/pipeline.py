@@ -17,20 +17,20 @@ from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.errors import ArtifactError, TrainingError
+from viewfuse.progress import Progress, Silent
 from viewfuse.scoring.runner import open_runner
 from viewfuse_training.calibration.fit import calibrate
-from viewfuse_training.calibration.policy import Wishes
+from viewfuse_training.calibration.policy import DecisionTargets
 from viewfuse_training.devices import within_memory
+from viewfuse_training.experts.gp.closed_form.fit import fit_mgp
+from viewfuse_training.experts.gp.closed_form.update import update_mgp
 from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.later import later_figures
 from viewfuse_training.method import Fit
-from viewfuse_training.mgp.closed_form.fit import fit_mgp
-from viewfuse_training.mgp.closed_form.update import update_mgp
 from viewfuse_training.prepare.job import Known, Prepared, prepare
 from viewfuse_training.prepare.scaler import gap_places
 from viewfuse_training.prepare.twins import warn_of_twins
-from viewfuse_training.progress import Progress, Silent
 from viewfuse_training.settings import Settings, parse_settings
 from viewfuse_training.term_views import fit_with_terms, term_views
 
@@ -89,7 +89,9 @@ def fit_model(
             prepared.job.progress.note(f"new classes: {', '.join(map(str, new))}")
             warn_of_twins(parent, prepared.drawn, new, prepared.job.progress)
         # A misspelt class in the settings is refused now, and not after the fit.
-        Wishes.of(settings, prepared.preprocessor.classes, prepared.job.sample.labels.bincount())
+        DecisionTargets.of(
+            settings, prepared.preprocessor.classes, prepared.job.sample.labels.bincount()
+        )
         started = time.perf_counter()
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
     return Fitted(prepared, fit, parent, time.perf_counter() - started)
@@ -154,11 +156,11 @@ def seeded(seed: int) -> Iterator[None]:
 def _fitter(settings: Settings) -> Callable[[Job], Fit]:
     # Each fitter is imported when it is needed: GPyTorch alone takes seconds to load.
     if settings.method == "etp":
-        from viewfuse_training.etp.fit import fit_etp
+        from viewfuse_training.experts.etp.fit import fit_etp
 
         return fit_etp
     if settings.mgp.fitter == "paper":
-        from viewfuse_training.mgp.paper.fit import fit_paper
+        from viewfuse_training.experts.gp.paper.fit import fit_paper
 
         return fit_paper
     return fit_mgp

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from viewfuse import Predictor
+from viewfuse.artifact.digests import read_digests, row_digests
 from viewfuse.artifact.manifest import FORMAT, Manifest
 from viewfuse.artifact.migrations.graph import with_fills
 from viewfuse.artifact.store import GRAPH, Artifact, seal
@@ -17,6 +18,7 @@ from viewfuse.data.labels import class_positions
 from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.progress import Progress
 from viewfuse.runtime.session import Session
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
@@ -29,12 +31,10 @@ from viewfuse_training.export.graph import with_head
 from viewfuse_training.export.package import held_out_figures
 from viewfuse_training.export.rehead import without_head
 from viewfuse_training.job import Rows
-from viewfuse_training.learnt import read_digests, row_digests
 from viewfuse_training.prepare.duplicates import equal_by_chance, find_duplicates
 from viewfuse_training.prepare.groups import group_sample, named_keys
 from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.scaler import vector_stem
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings, parse_settings
 
 CHANGEABLE = (

@@ -10,8 +10,8 @@ from pydantic import Field, ValidationError, field_validator
 from viewfuse.data.read.encoding import decode
 from viewfuse.errors import DataError, SettingsError
 from viewfuse_training.encoders.settings import EncoderSettings
-from viewfuse_training.etp.settings import ETPSettings
-from viewfuse_training.mgp.settings import MGPSettings
+from viewfuse_training.experts.etp.settings import ETPSettings
+from viewfuse_training.experts.gp.settings import MGPSettings
 from viewfuse_training.options import Options
 
 

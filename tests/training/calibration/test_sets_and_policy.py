@@ -6,8 +6,9 @@ import torch
 from scipy.stats import binomtest
 
 from viewfuse.errors import SettingsError
+from viewfuse.progress import Progress
 from viewfuse_training.calibration.policy import (
-    Wishes,
+    DecisionTargets,
     decide,
     design_effect,
     referral,
@@ -15,7 +16,6 @@ from viewfuse_training.calibration.policy import (
 )
 from viewfuse_training.calibration.promises import report_decisions
 from viewfuse_training.calibration.sets import distinct_counts, set_floors
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 
@@ -31,7 +31,7 @@ def draw(rows, priors=(0.0, -3.0, 0.0), spread=3.0):
 
 
 def decided(chances, labels, **settings):
-    wishes = Wishes.of(Settings(**settings), ("a", "b", "c"), labels.bincount())
+    wishes = DecisionTargets.of(Settings(**settings), ("a", "b", "c"), labels.bincount())
     rows = torch.arange(len(labels))
     return decide(chances, labels, rows, rows < 0, wishes)
 
@@ -143,13 +143,13 @@ def test_costs_give_bayes_rule_and_an_unknown_class_is_refused():
 
 @pytest.mark.parametrize(("name", "classes"), [("true", ("False", "True")), (1.0, (0, 1))])
 def test_a_class_in_the_settings_may_be_spelled_as_in_a_file(name, classes):
-    assert Wishes.of(Settings(min_recall={name: 0.9}), classes, torch.ones(2)).min_recall == {
-        1: 0.9
-    }
+    assert DecisionTargets.of(
+        Settings(min_recall={name: 0.9}), classes, torch.ones(2)
+    ).min_recall == {1: 0.9}
 
 
 def test_a_wish_that_only_the_few_rows_with_every_view_miss_is_said_to_be_theirs():
     present = torch.stack([torch.ones(2000), (torch.arange(2000) < 25).float()], dim=1)
     decisions = [decided(*draw(rows), max_error=0.05) for rows in (2000, 25, 25)]
     with pytest.warns(UserWarning, match=r"with every view \(25 of 2,000\), .* every such row"):
-        report_decisions(decisions, Wishes(None, {}, 0.05), present, "abc", Progress())
+        report_decisions(decisions, DecisionTargets(None, {}, 0.05), present, "abc", Progress())

@@ -9,14 +9,14 @@ from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.media import captions, pictures
 from viewfuse.errors import TrainingError
+from viewfuse.progress import Progress
 from viewfuse.schema.views.text import TextView
 from viewfuse.schema.views.vector import VectorView
 from viewfuse_training.encoders.convolutional import Pixels
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.tokens import learn_tokenizer
 from viewfuse_training.encoders.trainable import TRAINABLE, build_encoder
-from viewfuse_training.mgp.deep_kernel import train_deep_kernel
-from viewfuse_training.progress import Progress
+from viewfuse_training.experts.gp.deep_kernel import train_deep_kernel
 from viewfuse_training.settings import Settings
 
 

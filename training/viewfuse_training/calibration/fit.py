@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from viewfuse.artifact.manifest import Calibration
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
 from viewfuse_training.calibration.head import Head, Thresholds
 from viewfuse_training.calibration.patterns import Patterns
-from viewfuse_training.calibration.policy import NEVER, Wishes, decide
+from viewfuse_training.calibration.policy import NEVER, DecisionTargets, decide
 from viewfuse_training.calibration.promises import report_decisions, report_rates
 from viewfuse_training.calibration.sets import BELOW_TIES, rows_for_rates, set_floors
 from viewfuse_training.calibration.signals import NAMING_ODDS, Measures, Signals
 from viewfuse_training.calibration.tails import fit_tail, tail_score
 from viewfuse_training.method import HeldOut
 from viewfuse_training.prepare.groups import once_each
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 PRIOR_ROWS = 10
@@ -60,7 +60,7 @@ def fit_head(
     sample: CalibrationRows, classes: Sequence[Label], settings: Settings, progress: Progress
 ) -> Head:
     patterns = Patterns(sample.view_weights)
-    wishes = Wishes.of(settings, classes, sample.class_counts)
+    targets = DecisionTargets.of(settings, classes, sample.class_counts)
     whole = sample.measure(sample.present)
     # Copies share their signals. Counted one by one, a few odd sets of them would fill a tail.
     once = once_each(sample.groups)
@@ -94,13 +94,13 @@ def fit_head(
         conflict, limits = _conflict_thresholds(found.take(distinct), bool(alone), settings)
         floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by)
         flagged = tail_score(excess, *ood) > -math.log10(settings.ood_rate)
-        decisions.append(decide(chances, labels, groups, flagged, wishes))
+        decisions.append(decide(chances, labels, groups, flagged, targets))
         starts, slopes, rises = torch.stack([ood, conflict, *view_tails], dim=1)
         rule = decisions[-1].class_weights, decisions[-1].least_chance
         tables.append(Thresholds(starts, slopes, rises, usual[pattern], limits, floors, *rule))
 
     report_rates(whole.probabilities, *sample[2:4], classes, thin, settings, progress)
-    report_decisions(decisions, wishes, sample.present, classes, progress)
+    report_decisions(decisions, targets, sample.present, classes, progress)
     promises = Calibration(
         rows=len(sample.labels),
         min_recall={str(classes[c]): share for c, share in decisions[-1].recalls.items()},
@@ -111,7 +111,7 @@ def fit_head(
     untrusted = tables[-1]._replace(
         usual=usual[0], floors=torch.zeros(len(classes)), least_chance=torch.tensor(NEVER)
     )
-    return Head(patterns.code, [untrusted, *tables], promises, wishes.costs is not None)
+    return Head(patterns.code, [untrusted, *tables], promises, targets.costs is not None)
 
 
 def class_levels(signal: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
-"""Turn wishes for errors, recalls and costs into a rule for the label and for referring a row.
+"""Turn targets for errors, recalls and costs into a rule for the label and for referring a row.
 
-Each wish is kept with a chance of `CONFIDENCE` over the draw of the calibration rows. The bounds
+Each target is kept with a chance of `CONFIDENCE` over the draw of the calibration rows. The bounds
 are Clopper and Pearson's, with the rows discounted by the design effect of their groups (Korn and
 Graubard, 1998).
 """
@@ -25,7 +25,7 @@ NEVER = 2.0
 """A least probability that no label reaches."""
 STEPS = 50
 """Thresholds are tested at this many shares of the rows. Closer ones would stop at chance runs."""
-PESSIMISM = 1.5
+ERROR_INFLATION = 1.5
 """The tests begin where they would pass best, were errors this much commoner than predicted."""
 MOST_ROUNDS = 20
 LARGEST_BOOST = 1e6
@@ -34,14 +34,14 @@ _MARGIN = 1 + 1e-4
 """Carries a threshold past the row that set it, by more than float32 rounds."""
 
 
-class Wishes(NamedTuple):
+class DecisionTargets(NamedTuple):
     costs: Tensor | None
     """C: the cost of missing each class, or None if the label is always the likeliest class."""
     min_recall: dict[int, float]
     max_error: float | None
 
     @classmethod
-    def of(cls, settings: Settings, classes: Sequence[Label], counts: Tensor) -> "Wishes":
+    def of(cls, settings: Settings, classes: Sequence[Label], counts: Tensor) -> "DecisionTargets":
         """`counts` are the training rows of each class: the prior that "balanced" undoes."""
         recalls = by_position("min_recall", settings.min_recall or {}, classes)
         if settings.costs == "balanced":
@@ -58,7 +58,7 @@ class Decision(NamedTuple):
     class_weights: Tensor
     least_chance: Tensor
     recalls: dict[int, float]
-    """For each class with a wish: that, or the most that can be promised."""
+    """For each class with a target: that, or the most that can be promised."""
     answered: float
     """The share of the calibration rows that are not referred."""
     best_error: float
@@ -66,24 +66,24 @@ class Decision(NamedTuple):
 
 
 def decide(
-    probabilities: Tensor, labels: Tensor, groups: Tensor, flagged: Tensor, wishes: Wishes
+    probabilities: Tensor, labels: Tensor, groups: Tensor, flagged: Tensor, targets: DecisionTargets
 ) -> Decision:
     """From held-out answers. The rows `flagged` as OOD are referred in any case."""
     weights, recalls = torch.ones(probabilities.shape[1]), dict[int, float]()
-    if wishes.costs is not None:
+    if targets.costs is not None:
         weights, sure = class_weights(
-            probabilities, labels, groups, wishes.costs, wishes.min_recall
+            probabilities, labels, groups, targets.costs, targets.min_recall
         )
         recalls = {
             c: w if sure[c] >= w else math.floor(1000 * sure[c]) / 1000
-            for c, w in wishes.min_recall.items()
+            for c, w in targets.min_recall.items()
         }
-    if wishes.max_error is None:
+    if targets.max_error is None:
         return Decision(weights, torch.zeros(()), recalls, 1.0, 0.0)
     chosen = (probabilities * weights).argmax(1)
     chances = probabilities.gather(1, chosen[:, None])[~flagged, 0]
     least, best = referral(
-        chances, (chosen != labels)[~flagged], groups[~flagged], wishes.max_error
+        chances, (chosen != labels)[~flagged], groups[~flagged], targets.max_error
     )
     answered = float((chances >= least).sum() / len(labels))
     return Decision(weights, torch.tensor(least), recalls, answered, best)
@@ -134,22 +134,22 @@ def class_weights(
     labels: Tensor,
     groups: Tensor,
     costs: Tensor,
-    wished: Mapping[int, float],
+    wanted_recalls: Mapping[int, float],
 ) -> tuple[Tensor, dict[int, float]]:
-    """Weights for label = argmax(weight·p), and the recall that each class of `wished` is sure of.
+    """Weights for label = argmax(weight·p), and the recall that each class of `wanted_recalls` is sure of.
 
     They start at the costs. A class that falls short is boosted just enough. If the classes then
-    take rows from one another without end, every wish is eased alike until they can all be met.
+    take rows from one another without end, every target is eased alike until they can all be met.
     """
-    own = {c: labels == c for c in wished}
+    own = {c: labels == c for c in wanted_recalls}
     bounds, allowed = {}, {}
     for c, rows in own.items():
         count = int(rows.sum())
-        # Misses are judged at the wished rate, as that is where the threshold will lie.
+        # Misses are judged at the target rate, as that is where the threshold will lie.
         order = probabilities[rows, c].argsort().argsort()
-        effect = design_effect(order < math.ceil((1 - wished[c]) * count), groups[rows])
+        effect = design_effect(order < math.ceil((1 - wanted_recalls[c]) * count), groups[rows])
         bounds[c] = upper_bound(np.arange(count + 1), count, effect)
-        allowed[c] = max(int((bounds[c] <= 1 - wished[c]).sum()) - 1, 0)
+        allowed[c] = max(int((bounds[c] <= 1 - wanted_recalls[c]).sum()) - 1, 0)
     log_p = probabilities.double().clamp(min=1e-30).log()
     while (weights := _boosted(log_p, own, costs.double().log(), allowed)) is None:
         allowed = {c: allowed[c] + max(len(bounds[c]) // STEPS, 1) for c in own}
@@ -191,7 +191,7 @@ def referral(
     sizes = torch.searchsorted(-ordered, -ordered[wanted - 1], right=True).unique()
     counts, effect = sizes.numpy(), design_effect(wrong, groups)
     bounds = upper_bound(wrong[order].cumsum(0)[sizes - 1].numpy(), counts, effect)
-    predicted = PESSIMISM * (1 - ordered).cumsum(0)[sizes - 1].numpy()
+    predicted = ERROR_INFLATION * (1 - ordered).cumsum(0)[sizes - 1].numpy()
     first = int(upper_bound(predicted, counts, effect).argmin())
     passed = int(np.cumprod(bounds[first:] <= max_error).sum())
     if not passed:

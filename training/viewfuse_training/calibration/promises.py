@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
-from viewfuse_training.calibration.policy import CONFIDENCE, Decision, Wishes
+from viewfuse_training.calibration.policy import CONFIDENCE, Decision, DecisionTargets
 from viewfuse_training.calibration.sets import (
     distinct_counts,
     rows_for_rates,
@@ -13,7 +14,6 @@ from viewfuse_training.calibration.sets import (
     set_floors,
 )
 from viewfuse_training.prepare.groups import once_each
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 STEADY = 5
@@ -62,7 +62,7 @@ def report_rates(
 
 def report_decisions(
     decisions: Sequence[Decision],
-    wishes: Wishes,
+    targets: DecisionTargets,
     present: Tensor,
     classes: Sequence[Label],
     progress: Progress,
@@ -71,21 +71,21 @@ def report_decisions(
     full, sure = decisions[-1], f"with {CONFIDENCE:.0%} confidence"
     whole, rows = int(present.all(1).sum()), len(present)
     scope = "" if whole == rows else f"for rows with every view ({whole:,} of {rows:,}), "
-    for position, wish in wishes.min_recall.items():
-        if full.recalls[position] < wish:
+    for position, target in targets.min_recall.items():
+        if full.recalls[position] < target:
             progress.warn(
-                f"{scope}min_recall of {wish:g} for {classes[position]!r} cannot be met: its "
-                f"calibration rows, and the other wishes, allow {full.recalls[position]:g} {sure}. "
+                f"{scope}min_recall of {target:g} for {classes[position]!r} cannot be met: its "
+                f"calibration rows, and the other targets, allow {full.recalls[position]:g} {sure}. "
                 "The model keeps that: label more rows of this class, or ask less of the others"
             )
-    if wishes.max_error is not None and full.answered:
+    if targets.max_error is not None and full.answered:
         progress.note(
-            f"{scope}max_error of {wishes.max_error:g} refers {1 - full.answered:.1%} of ordinary "
+            f"{scope}max_error of {targets.max_error:g} refers {1 - full.answered:.1%} of ordinary "
             "rows"
         )
-    elif wishes.max_error is not None:
+    elif targets.max_error is not None:
         progress.warn(
-            f"{scope}max_error of {wishes.max_error:g} cannot be met, so every "
+            f"{scope}max_error of {targets.max_error:g} cannot be met, so every "
             f"{'such ' if scope else ''}row is referred. The lowest that these calibration rows "
             f"can back {sure} is {full.best_error:g}: ask for that, or label more rows (of more "
             "groups, if they come in groups)"

@@ -18,7 +18,7 @@ ordinary rows never show any. To set it aside spares the row's `ood`, so that ta
 LONE_DISSENT = 10.0
 """A view is set aside if its odds of conflict are this many times those of all the others, which
 then agree. In a row of a new class they seldom do."""
-BLAME = 0.3
+SPILLOVER = 0.3
 """A broken view also spoils the "rest" that each healthy one is compared with. So this share of
 the others' odds is taken off a view's own before it is named."""
 LEAST_SPREAD = 0.1
@@ -33,7 +33,7 @@ class Measures(NamedTuple):
     signals: Tensor
     """B × (2 + V), rising with strangeness: OOD, conflict, and each view's own."""
     conflict_odds: Tensor
-    """B × V: each view's odds of conflict, less `BLAME` for the others'."""
+    """B × V: each view's odds of conflict, less `SPILLOVER` for the others'."""
     favourites: Tensor
     """B × V: the position of the class that each view alone favours."""
     given: Tensor
@@ -76,7 +76,7 @@ class Signals(nn.Module):
         odds = fused.conflict_odds
         conflict = (odds.sum(1, keepdim=True) + LEAST_ODDS).log()
         signals = torch.cat([ood, conflict, distance], dim=1)
-        net, lone = (odds @ (1 - (1 + share) * self.others) for share in (BLAME, LONE_DISSENT))
+        net, lone = (odds @ (1 - (1 + share) * self.others) for share in (SPILLOVER, LONE_DISSENT))
         trusted = (fused.near > CLOSED_GATE) & (lone < SET_ASIDE_ODDS)
         favourites = fused.view_logits.argmax(2)[:, : self.views]
         return Measures(fused.probabilities, signals, net, favourites, present, trusted.float())

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from viewfuse.batch import Batch
 from viewfuse.predictions import FIELDS
+from viewfuse.progress import Progress
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.skipping import trace_skipping
 from viewfuse_training.export.tracing import append, trace
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.scaler import Scaler, VectorStem
-from viewfuse_training.progress import Progress
 
 HEAD = "head/"
 """The names of the head's nodes and tables begin with this."""

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from viewfuse import Predictor
+from viewfuse.artifact.digests import LEARNT, record_rows
 from viewfuse.artifact.manifest import Manifest, Probe
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse.explain.explainer import class_prior
+from viewfuse.progress import Progress
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.sets import distinct_counts
 from viewfuse_training.calibration.signals import Measures, Signals
@@ -20,10 +22,8 @@ from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ExportedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
 from viewfuse_training.job import Job
-from viewfuse_training.learnt import LEARNT, record_rows
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
-from viewfuse_training.progress import Progress
 
 _LIBRARIES = ("viewfuse", "torch", "gpytorch", "onnx", "numpy")
 USELESS_NLL_SHARE = 0.98

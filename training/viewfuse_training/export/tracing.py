@@ -9,7 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.progress import Progress
+from viewfuse.progress import Progress
 
 OPSET = 18
 IR_VERSION = 8

@@ -16,12 +16,12 @@ from torch import Tensor
 from viewfuse.batch import Array
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
 from viewfuse_training.folds import first_with
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import equal_by_chance, first_equal
 from viewfuse_training.prepare.near_copies import find_near_copies
-from viewfuse_training.progress import Progress
 
 NAMED = 1 << 62
 """The keys of named groups start here. Smaller ones count up through a model's updates."""

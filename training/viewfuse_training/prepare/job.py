@@ -13,6 +13,7 @@ from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions, normalise_labels
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
@@ -25,7 +26,6 @@ from viewfuse_training.prepare.groups import check_groups, group_sample
 from viewfuse_training.prepare.rows import Preprocessor
 from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.specs import infer_specs, report_scaling
-from viewfuse_training.progress import Progress
 from viewfuse_training.settings import Settings
 
 FEWEST_SAMPLED = 20

@@ -17,6 +17,7 @@ from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.source import Part
 from viewfuse.errors import DataError
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
 from viewfuse.scoring.chunks import Decoded, decode_chunks, piece_rows
 from viewfuse_training.encoders.stems import build_stem
@@ -24,7 +25,6 @@ from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import row_keys
 from viewfuse_training.prepare.groups import named_keys
 from viewfuse_training.prepare.scaler import VectorStem
-from viewfuse_training.progress import Progress
 
 MEDIA_ROWS = 64
 """Images and texts pass their stem this many at a time."""

@@ -8,6 +8,7 @@ from viewfuse.batch import Array
 from viewfuse.data.dataset import Dataset, ViewData
 from viewfuse.data.messages import listed
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.progress import Progress
 from viewfuse.schema.columns.number import LARGEST
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.vector import VectorView
@@ -16,7 +17,6 @@ from viewfuse_training.encoders.stems import describe_media
 from viewfuse_training.prepare.dates import find_cycles
 from viewfuse_training.prepare.gaps import count_categories, learnt_gaps
 from viewfuse_training.prepare.sparse import sparse_scale
-from viewfuse_training.progress import Progress
 
 OUTER_SHARE = 0.02
 """A feature's bulk is its distinct values without this share at each end."""

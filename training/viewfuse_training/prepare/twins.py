@@ -12,8 +12,8 @@ from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
 from viewfuse.data.names import bare
+from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
-from viewfuse_training.progress import Progress
 
 ALIKE_SPELLING = 0.85
 """About one letter in seven may differ, as in "sparrow" and "sparow"."""

@@ -1,0 +1,74 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.support.synthetic import CLASSES, arrays, blobs
+from viewfuse import Predictor
+from viewfuse.data.source import Source
+from viewfuse.errors import DataError
+from viewfuse_evaluation.compare import Contender, compare
+from viewfuse_evaluation.report.comparison import summarise_comparison
+
+ROWS = replace(blobs(300, seed=1), ids=np.array([f"r{row}" for row in range(300)]))
+
+
+def contender(artifact, classes=CLASSES, rows=ROWS):
+    """With other `classes`, the same model gives other labels."""
+    predictor = Predictor.load(artifact, device="cpu", threads=1)
+    predictor.manifest = predictor.manifest.model_copy(update={"classes": classes})
+    return Contender(predictor, Source.of(rows))
+
+
+def test_two_sound_models_are_not_told_apart_and_the_figures_are_their_own(
+    mgp_artifact, etp_artifact
+):
+    models = contender(mgp_artifact), contender(etp_artifact)
+    found = compare(*models)
+    old, new = (model.predictor.predict(arrays(ROWS)) for model in models)
+    assert (found.verdict, found.changed.rows) == ("unclear", (old.label != new.label).sum())
+    assert found.figures["accuracy"].new == (new.label == ROWS.labels).mean()
+    assert found.figures["ood_rate"].difference == pytest.approx(new.ood.mean() - old.ood.mean())
+
+
+def test_swapped_classes_are_worse_and_their_rows_are_listed(mgp_artifact):
+    sound, swapped = contender(mgp_artifact), contender(mgp_artifact, ("gull", "wren", "tern"))
+    found = compare(sound, swapped)
+    assert (found.verdict, compare(swapped, sound).verdict) == ("worse", "better")
+    assert [own.label for own in found.by_class if own.recall.difference == 0] == ["gull"]
+    assert found.by_class[-1].label == "gull"
+    first = found.changed.examples[0]
+    assert (first.id, first.label) == (ROWS.ids[first.row - 1], ROWS.labels[first.row - 1])
+    assert first.label == first.old != first.new
+    assert 190 < found.changed.spoilt <= found.changed.rows
+    assert "clearly worse" in summarise_comparison(found)[0].title
+
+
+def test_a_lost_class_outweighs_a_gain_in_accuracy(mgp_artifact):
+    rows = ROWS.take((ROWS.labels != "gull") | (np.arange(300) < 60))
+    old = contender(mgp_artifact, ("gull", "tern", "other"), rows)
+    found = compare(old, contender(mgp_artifact, ("other", "tern", "wren"), rows))
+    assert found.figures["accuracy"].interval[0] > 0
+    assert (found.verdict, found.reasons) == ("worse", ["Its recall of 'gull' is lower."])
+    assert found.figures["nll"].difference == 0
+    assert "the old model has no class 'wren'" in found.notes[0]
+
+
+def test_a_recall_on_few_rows_cannot_change_by_more_than_all_of_it(mgp_artifact):
+    model = contender(mgp_artifact, rows=ROWS.take(np.arange(6)))
+    assert {own.recall.interval for own in compare(model, model).by_class} == {(-1, 1)}
+
+
+def test_groups_count_whichever_model_was_trained_with_them(mgp_artifact):
+    def interval(old_rows, new_rows):
+        swapped = contender(mgp_artifact, ("gull", "wren", "tern"), new_rows)
+        return compare(contender(mgp_artifact, rows=old_rows), swapped).figures["accuracy"].interval
+
+    grouped = replace(ROWS, groups=ROWS.labels)
+    assert interval(grouped, ROWS) == interval(ROWS, grouped) != interval(ROWS, ROWS)
+
+
+def test_labels_that_neither_model_knows_are_refused(mgp_artifact):
+    model = contender(mgp_artifact, rows=replace(ROWS, labels=np.arange(300)))
+    with pytest.raises(DataError, match="no label is a class of either model"):
+        compare(model, model)
