@@ -61,6 +61,7 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "/opt
 CMD ["serve", "/models"]
 
 FROM runtime AS train
+COPY --from=build --chown=10001:10001 /opt/empty /state
 COPY --from=train-libraries /opt/venv /opt/venv
 COPY --from=package /opt/package /opt/venv
 CMD ["demo", "--out", "/models", "--no-serve"]

@@ -14,6 +14,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/has-train
 	@$(BIN)/viewfuse demo $(ARGS)
 
+# glibc keeps freed memory for reuse. In a virtual machine, asking for it again is slow.
+test: export MALLOC_MMAP_THRESHOLD_ := 2000000000
+test: export MALLOC_TRIM_THRESHOLD_ := 4000000000
 test: $(VENV)/has-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 

@@ -19,8 +19,11 @@ services:
       args:
         TORCH_INDEX: ${TORCH_INDEX:-}
         EXTRAS: ${TRAIN_EXTRAS:-}
+    environment:
+      VIEWFUSE_STATE_DIR: /state
     volumes:
       - models:/models
+      - state:/state
 
   viewfuse:
     <<: *confined
@@ -86,5 +89,6 @@ services:
 
 volumes:
   models:
+  state:
   prometheus:
   grafana:

@@ -9,7 +9,8 @@ from viewfuse.batch import Batch
 from viewfuse_evaluation.metrics import measure
 from viewfuse_evaluation.ranking import auroc
 from viewfuse_training.calibration.fit import calibrate
-from viewfuse_training.experts.etp.fit import assemble
+from viewfuse_training.experts.base import assemble
+from viewfuse_training.experts.etp.fit import Evidential
 from viewfuse_training.export.package import package
 
 DRAWS = 32
@@ -34,7 +35,7 @@ def served_model(prepared, networks, folds, figures):
     """The rest of `viewfuse train`, and then the exported graph."""
     job = prepared.job
     torch.manual_seed(job.settings.seed)
-    fit = assemble(networks, folds, job, figures)
+    fit = assemble(Evidential(networks, folds, job, figures), job)
     stages = calibrate(fit.held_out, prepared.preprocessor.classes, job.settings, job.progress)
     predictor = package(prepared, fit, *stages, fit_seconds=0).predictor()
     return lambda images: predictor.run(Batch((images,), np.ones((len(images), 1), bool)))

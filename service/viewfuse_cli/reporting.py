@@ -40,7 +40,7 @@ _COLOURS = {"broken": "bold red", "unclear": "yellow"}
 def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Contender":
     """A model, and the data as read for it. Rows are grouped by the column that training was."""
     from viewfuse import Predictor
-    from viewfuse.artifact.digests import read_digests
+    from viewfuse.artifact.digests import met_digests
     from viewfuse.artifact.store import Artifact
     from viewfuse.data import open_source
     from viewfuse_evaluation.compare import Contender
@@ -50,7 +50,7 @@ def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Co
     predictor = Predictor.load(f"{artifact.path}@{manifest.version}", device=device)
     views, columns = manifest.views, manifest.columns
     source = open_source(data, options, purpose="evaluate", views=views, columns=columns)
-    return Contender(predictor, source, read_digests(artifact))
+    return Contender(predictor, source, met_digests(artifact))
 
 
 def check_report(report: Path | None) -> None:

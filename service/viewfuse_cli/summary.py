@@ -39,11 +39,21 @@ def summary(artifact: Artifact) -> str:
             f"{'each class' if rates.coverage_by == 'class' else 'all rows'}",
         ),
         *(("decision", text) for text in _decision(manifest)),
-        ("update", "possible; its state holds training rows" if STATE in manifest.files else "no"),
+        ("update", _update(artifact)),
         *(("file", f"{file.name}, {file.size:,} bytes") for file in manifest.files.values()),
         ("libraries", ", ".join(f"{name} {v}" for name, v in manifest.libraries.items())),
     ]
     return "\n".join(f"{key:<10}{text}" for key, text in lines)
+
+
+def _update(artifact: Artifact) -> str:
+    if STATE not in artifact.manifest.files:
+        return "no"
+    return (
+        "possible; its state holds training rows"
+        if artifact.has(STATE)
+        else "its state is not here"
+    )
 
 
 def _decision(manifest: Manifest) -> Iterator[str]:

@@ -81,6 +81,7 @@ def test_inspect_names_what_is_no_artifact(data, tmp_path):
 
 def test_a_running_server_picks_up_an_update(mgp_artifact, tmp_path):
     model = shutil.copytree(mgp_artifact, tmp_path / "birds")
+    shutil.copytree(f"{mgp_artifact}.state", tmp_path / "birds.state")
     rows = blobs(120, classes=("gull", "tern", "wren", "auk"))
     new = save_npz(tmp_path / "new.npz", rows.take(rows.labels == "auk"))
     with serving(model) as server:

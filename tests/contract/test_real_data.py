@@ -40,12 +40,12 @@ def check_on_new_subjects(trained):
 @both_methods
 @pytest.mark.parametrize("sample_rows", [8192, 400], ids=["in memory", "streamed"])
 def test_with_groups_the_promises_hold_for_new_groups(method, sample_rows):
-    settings = Settings(method=method, sample_rows=sample_rows, near_copies=False)
+    settings = Settings(method=method, sample_rows=sample_rows)
     check_on_new_subjects(train(subjects(40, seed=0), settings, device="cpu"))
 
 
 def test_an_update_still_leaves_groups_out(tmp_path):
-    settings = Settings(sample_rows=500, near_copies=False)
+    settings = Settings(sample_rows=500)
     parent = train(subjects(20, seed=0), settings, device="cpu").save(tmp_path)
     check_on_new_subjects(update(parent, subjects(20, seed=1), device="cpu"))
 

@@ -28,9 +28,9 @@ def load(name):
     return yaml.safe_load((ROOT / name).read_text())
 
 
-def test_every_variable_is_a_setting_of_the_server():
+def test_every_variable_is_a_setting():
     used = {name.lower() for name in re.findall(r"VIEWFUSE_([A-Z_]+)", TEXT)}
-    assert {"host", "port", "api_key"} <= used <= set(ServerSettings.model_fields)
+    assert {"host", "port", "api_key"} <= used <= {*ServerSettings.model_fields, "state_dir"}
 
 
 def test_image_tags_carry_the_package_version():

@@ -12,11 +12,12 @@ from sklearn import metrics as reference
 
 from tests.support.synthetic import CLASSES, arrays, blobs, dataset_of
 from viewfuse import Predictor
-from viewfuse.artifact.digests import read_digests
-from viewfuse.artifact.store import Artifact
+from viewfuse.artifact.digests import met_digests, read_digests
+from viewfuse.artifact.store import Artifact, write_artifact
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError, SettingsError
+from viewfuse.progress import Progress
 from viewfuse_evaluation import scan
 from viewfuse_evaluation.assess import assess
 from viewfuse_evaluation.figures import SliceFindings
@@ -25,6 +26,9 @@ from viewfuse_evaluation.promises import calibration_counts
 from viewfuse_evaluation.report.page import check_destination, render, write_report
 from viewfuse_evaluation.report.tables import summarise
 from viewfuse_evaluation.slices import Slices
+from viewfuse_training.pipeline import train
+from viewfuse_training.recalibration import recalibrate
+from viewfuse_training.settings import parse_settings
 
 
 @pytest.fixture(scope="module")
@@ -217,6 +221,16 @@ def test_rows_that_the_model_has_learnt_are_counted_and_prove_no_promise(artifac
             count
         )
         assert any(promise.verdict == "kept" for promise in found.promises) != bool(count)
+
+
+def test_no_promise_is_kept_on_a_large_training_set_or_on_the_rows_of_calibrate(tmp_path):
+    old, site = blobs(3000), blobs(600, seed=1)
+    parent = train(old, parse_settings({"sample_rows": 200}), device="cpu").save(tmp_path)
+    child = write_artifact(tmp_path, *recalibrate(parent, Source.of(site), {}, "cpu", Progress()))
+    predictor, met = Predictor.load(tmp_path, device="cpu"), met_digests(child)
+    for rows, is_new in ((old, False), (site, False), (blobs(800, seed=2), True)):
+        found = assess(predictor, Source.of(rows), learnt=met, sample_rows=0)
+        assert any(promise.verdict == "kept" for promise in found.promises) == is_new
 
 
 def test_rows_that_were_kept_for_their_flag_do_not_count_as_ordinary_ones(predictor):

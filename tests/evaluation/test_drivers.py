@@ -12,7 +12,7 @@ from viewfuse_evaluation.report.tables import details
 
 
 def test_the_report_ranks_the_features_of_its_rows_words_included():
-    predictor = Predictor.load(Path(__file__).parents[2] / "formats/2/etp", device="cpu", threads=1)
+    predictor = Predictor.load(Path(__file__).parents[1] / "formats/2/etp", device="cpu", threads=1)
     data = rows("etp", 10, seed=5)
     found = assess(predictor, Source.of(data))
     expected = FeatureRanking(predictor.explain(arrays(data), top=99)).summary(15)

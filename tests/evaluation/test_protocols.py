@@ -127,7 +127,9 @@ def test_conflict_replaces_one_view_of_two_rows_in_five(present):
     assert damaged.untouched.sum() > 0.5 * able.sum()
 
 
-@pytest.mark.parametrize(("views", "choices", "possible"), [(1, 1, 1), (3, 3, 3), (12, 20, 924)])
+@pytest.mark.parametrize(
+    ("views", "choices", "possible"), [(1, 1, 1), (3, 3, 3), (6, 20, 20), (12, 10, 924)]
+)
 def test_noise_hits_half_the_views_and_each_equally_often(views, choices, possible):
     specs, batch, labels = one_hot_rows(views)
     seen = []

@@ -70,7 +70,8 @@ def test_the_lowest_recall_that_any_fold_can_back_is_judged(mgp_artifact, monkey
     monkeypatch.setattr("viewfuse_training.pipeline.train", train)
     found, *_ = validate(blobs(60, seed=1), Settings(min_recall={"gull": 0.9}), 2, sample_rows=0)
     assert [p.promised for p in found.promises if p.kind == "min_recall"] == [0.7]
-    assert f"likeliest class has an accuracy of {found.clean.accuracy:.2%}" in found.notes[-1]
+    said = f"likeliest class has an accuracy of {found.clean.accuracy:.2%}"
+    assert any(said in note for note in found.notes)
 
 
 @pytest.mark.parametrize("kind", ["number", "category", "text"])

@@ -2,11 +2,13 @@
 
 import json
 import tempfile
+from base64 import b64encode
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from tests.support.recordings import recorded, values_of
 from tests.support.schema import categories
 from tests.support.synthetic import CLASSES, blobs
 from viewfuse.artifact.manifest import FORMAT
@@ -27,7 +29,7 @@ SETTINGS = {
 
 
 def rows(method, count, seed):
-    """Between them, the two methods have every kind of view, and a column of categories."""
+    """Between them, the two methods have vectors, categories, images and text."""
     data, random = blobs(count, seed=seed, classes=(*CLASSES, "auk")), np.random.default_rng(seed)
     views = dict(data.views)
     if method == "mgp":
@@ -85,10 +87,23 @@ def record_table(folder):
     (folder / "table.json").write_text(text + "\n")
 
 
+def record_recordings(folder):
+    trained = train(recorded(36), parse_settings({"keep_state": False}), device="cpu")
+    trained.save(folder / "recordings")
+    instances = [
+        {"motion": motion.tolist(), "clip": {"b64": b64encode(clip).decode()}}
+        for motion, clip in zip(*values_of(recorded(3, seed=1)).values(), strict=True)
+    ]
+    records = trained.predictor().predict(instances).to_records()
+    text = json.dumps({"instances": instances, "predictions": records})
+    (folder / "recordings.json").write_text(text + "\n")
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / str(FORMAT)
     folder.mkdir()
     record_table(folder)
+    record_recordings(folder)
     for method, fields in SETTINGS.items():
         data = rows(method, 400, seed=0)
         data.views["caption"].values[::50, 0] = -9999  # So that a feature is compressed.

@@ -14,7 +14,7 @@ from viewfuse_training.pipeline import update
 
 HERE = Path(__file__).parent
 STORED = [f"{number}/{method}" for number in range(1, FORMAT + 1) for method in ("mgp", "etp")]
-STORED += [f"{number}/table" for number in range(3, FORMAT + 1)]
+STORED += [f"{n}/{name}" for n in range(3, FORMAT + 1) for name in ("table", "recordings")]
 
 
 def answers(predictor, instances):

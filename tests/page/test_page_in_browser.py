@@ -140,6 +140,7 @@ def test_pasted_rows(page, server):
     page.get_by_role("group", name="sound").get_by_text("Edit values").click()
     page.get_by_role("group", name="sound").get_by_label("feature 1").fill("55%")
     page.keyboard.press("Tab")
+    expect(page.locator("#request")).to_contain_text("0.55")
     assert settled(page) == {"sound": [2831, 0.55, row["sound"][2]]}
 
 

@@ -11,6 +11,8 @@ def local_cluster(workers=2):
     """Pass `cluster.scheduler_address` as `--scheduler`."""
     from distributed import LocalCluster
 
+    # Dask sets OMP_NUM_THREADS=1 in this process too, and later commands would inherit it.
+    before = dict(os.environ)
     with LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -20,6 +22,8 @@ def local_cluster(workers=2):
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         memory_limit=0,
     ) as cluster:
+        os.environ.clear()
+        os.environ.update(before)
         yield cluster
 
 

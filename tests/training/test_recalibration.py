@@ -64,7 +64,8 @@ def test_a_decision_can_be_set_and_changed_without_the_graph_growing(model, tmp_
     assert answer.prediction_set[answer.label[:, None] == np.array(CLASSES)].all()
     lax = calibrated(strict, rows, tmp_path / "b", max_error=0.9)  # Any one view meets this.
     answer = Predictor.load(lax.path).predict(arrays(test))
-    assert (answer.refer == answer.ood).all()
+    trusted = ~answer.prediction_set.all(1)  # A row with no trusted view is referred in any case.
+    assert (answer.refer == answer.ood)[trusted].all()
     assert len(lax.read("graph.onnx")) == len(strict.read("graph.onnx"))
     plain = calibrated(lax, rows, tmp_path / "c", max_error=False).manifest.calibration
     assert (plain.max_error, plain.min_recall) == (None, {"tern": 0.95})
@@ -118,6 +119,12 @@ def test_balanced_costs_do_not_favour_a_class_that_the_new_rows_lack(model, tmp_
         child = calibrated(model, rows.take(rows.labels != "wren"), tmp_path, costs="balanced")
     before, after = (Predictor.load(a.path).predict(arrays(rows)) for a in (model, child))
     assert (after.label == before.label).all()
+
+
+def test_an_update_keeps_the_rates_of_a_site(tmp_path):
+    site = calibrated(train(HOME, device="cpu").save(tmp_path), new_site(1000, 1), tmp_path)
+    updated = update(site, blobs(9, seed=3), device="cpu").predictor()
+    assert 0.03 < updated.predict(arrays(new_site(3000, 2))).ood.mean() < 0.075
 
 
 def test_the_printed_accuracy_is_that_of_the_labels_that_costs_give(model, tmp_path):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.support.gaps import answers, view_of
 from tests.support.synthetic import arrays, blobs, dataset_of, nll
 from viewfuse import ViewfuseError
+from viewfuse.artifact.folder import state_folder
 from viewfuse.artifact.store import STATE, Artifact
 from viewfuse.artifact.versions import keep_versions
 from viewfuse.data.dataset import Dataset
@@ -61,7 +63,45 @@ def test_the_state_stays_bounded_over_many_updates_in_place(tmp_path):
     assert artifact.manifest.figures["rows"] == 1400
     assert artifact.manifest.figures["held_out_accuracy"] > 0.95
     keep_versions(tmp_path, 1)
-    assert len(list(tmp_path.glob("state-*"))) == 1
+    assert len(list(state_folder(tmp_path).glob("state-*"))) == 1
+
+
+@pytest.mark.parametrize("fields", [{}, STREAMED], ids=["small", "large"])
+@pytest.mark.parametrize("factor", [1e3, 1e30])
+def test_far_outliers_do_not_spoil_an_update(tmp_path, fields, factor):
+    parent = fitted(blobs(500), tmp_path, **fields)
+    new, test = blobs(40, seed=2), blobs(500, seed=1)
+    new.views["sound"].values[:3, 0] *= factor
+    assert (answer(update(parent, new, device="cpu"), test).label == test.labels).mean() > 0.96
+
+
+@pytest.mark.parametrize("fields", [{}, STREAMED], ids=["small", "large"])
+def test_a_new_category_is_learnt(tmp_path, fields):
+    def sales(towns, rows, seed):
+        random = np.random.default_rng(seed)
+        town = random.choice(towns, rows)
+        view = view_of([town, random.normal(size=rows)])
+        return Dataset({"sale": view}, np.isin(town, ["Ayr", "Rye"]))
+
+    parent = fitted(sales(["Ayr", "Bath", "Ely"], 500, 0), tmp_path, **fields)
+    test = sales(["Ayr", "Bath", "Ely", "Rye", "Wem"], 400, 2)
+    found = answers(update(parent, sales(["Rye", "Wem"], 120, 1), device="cpu").predictor(), test)
+    assert (found.label == test.labels).all()
+    assert not any(found.filled)
+
+
+@pytest.mark.parametrize("label", ["wren.", "\uff57ren"])
+def test_a_label_that_is_almost_a_known_one_makes_no_new_class(mgp_artifact, label):
+    new = blobs(9, seed=2)
+    new = dataset_of(arrays(new), [label if own == "wren" else own for own in new.labels])
+    assert len(update(Artifact.open(mgp_artifact), new, device="cpu").manifest.classes) == 3
+
+
+def test_a_rare_class_is_counted_and_not_estimated():
+    data = blobs(1500, classes=BIRDS)
+    data = data.take((data.labels != "auk") | (np.cumsum(data.labels == "auk") <= 17))
+    manifest = train(data, parse_settings(STREAMED), device="cpu").manifest
+    assert manifest.figures["class_counts"] == [(data.labels == c).sum() for c in manifest.classes]
 
 
 def test_one_row_with_one_view_is_an_update(mgp_artifact):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse_evaluation.metrics import SMALLEST_PROBABILITY, Outputs
+from viewfuse_evaluation.metrics import Outputs
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,3 @@ class ScoredRows:
 
     def take(self, rows: Array) -> "ScoredRows":
         return ScoredRows(**{name: values[rows] for name, values in self.columns.items()})
-
-
-def true_class_chance(probabilities: Array, truth: Array) -> Array:
-    chance = probabilities[np.arange(len(truth)), truth].astype(np.float64)
-    return np.maximum(chance, SMALLEST_PROBABILITY)

@@ -63,7 +63,7 @@ def assess(
     progress, manifest = progress or Progress(), predictor.manifest
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
     scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), StrangeRows(seed)
-    notes, leakage = list[str](), Leakage(source, learnt, manifest.figures["rows"])
+    notes, leakage = list[str](), Leakage(source, learnt, manifest)
     drivers, start = Drivers(predictor, sample_rows, seed), 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
         places, start = np.arange(start, start + len(rows)), start + len(rows)

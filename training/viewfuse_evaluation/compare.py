@@ -13,8 +13,8 @@ from viewfuse.data.source import Source
 from viewfuse.errors import DataError
 from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
-from viewfuse_evaluation.answers import true_class_chance
 from viewfuse_evaluation.intervals import Change, Jackknife
+from viewfuse_evaluation.metrics import row_scores
 from viewfuse_evaluation.scan import labels_of, read_pieces, some
 
 COMPARE_LEVEL = 0.99
@@ -138,7 +138,7 @@ def _score(model: Contender, title: str, progress: Progress, notes: list[str]) -
             "answer": outputs["label"],
             "several_views": batch.present.sum(axis=1) > 1,
             "accuracy": outputs["label"] == truth,
-            "nll": -np.log(true_class_chance(outputs["probabilities"], truth)),
+            "nll": row_scores(outputs["probabilities"], truth).nll,
             "set_coverage": sets[np.arange(len(truth)), truth] & (truth >= 0),
             "set_size": sets.sum(axis=1),
             **{f"{flag}_rate": outputs[flag] for flag in ("ood", "conflict", "refer")},

@@ -12,9 +12,9 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.schema.record import Label
-from viewfuse_evaluation.answers import ScoredRows, true_class_chance
+from viewfuse_evaluation.answers import ScoredRows
 from viewfuse_evaluation.intervals import Estimate, Figures, Jackknife, ratio
-from viewfuse_evaluation.metrics import BINS, Outputs, confidence_bins
+from viewfuse_evaluation.metrics import BINS, Outputs, RowScores, confidence_bins, row_scores
 
 CURVE_POINTS = 60
 """Enough for a smooth plot, and few enough for the JSON of a model with many classes."""
@@ -54,17 +54,16 @@ class SliceFindings:
 
 
 def overall_figures(rows: ScoredRows, jackknife: Jackknife) -> Figures:
-    chance, right = true_class_chance(rows.probabilities, rows.truth), rows.right
-    brier = np.square(rows.probabilities).sum(axis=1, dtype=np.float64) - 2 * chance + 1
+    scores, right = row_scores(rows.probabilities, rows.truth), rows.right
     hits, true, answered = _class_counts(rows, jackknife)
     recalls, f1 = ratio(hits, true), ratio(2 * hits, true + answered)
     return {
         "accuracy": jackknife.share(right),
         "balanced_accuracy": _class_mean(recalls, true[0], jackknife),
         "f1": _class_mean(f1, (true + answered)[0], jackknife),
-        "nll": _not_negative(jackknife.mean(-np.log(chance))),
-        "brier": _not_negative(jackknife.mean(brier)),
-        "ece": _not_negative(_ece(rows, jackknife)),
+        "nll": _not_negative(jackknife.mean(scores.nll)),
+        "brier": _not_negative(jackknife.mean(scores.brier)),
+        "ece": _not_negative(_ece(scores, jackknife)),
         "ood_rate": jackknife.share(rows.ood),
         "conflict_rate": jackknife.share(rows.conflict, rows.several_views),
         "set_coverage": jackknife.share(rows.covered),
@@ -177,11 +176,9 @@ def _class_mean(replicates: Array, counts: Array, jackknife: Jackknife) -> Estim
     return jackknife.proportion(means, min(round(rows), len(jackknife.units)))
 
 
-def _ece(rows: ScoredRows, jackknife: Jackknife) -> Estimate:
-    confidence = rows.probabilities.max(axis=1).astype(np.float64)
-    bins = confidence_bins(confidence)
-    hits = rows.probabilities.argmax(axis=1) == rows.truth
-    gaps = np.abs(jackknife.sums(bins, BINS, hits - confidence)).sum(axis=1)
+def _ece(scores: RowScores, jackknife: Jackknife) -> Estimate:
+    bins = confidence_bins(scores.confidence)
+    gaps = np.abs(jackknife.sums(bins, BINS, scores.likeliest - scores.confidence)).sum(axis=1)
     return jackknife.number(ratio(gaps, jackknife.sums(bins, BINS).sum(axis=1)))
 
 

@@ -5,7 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from viewfuse.artifact.digests import row_digests
+from viewfuse.artifact.digests import MOST_DIGESTS, row_digests
+from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
@@ -19,10 +20,19 @@ FEWEST_DRAWN = 30
 
 
 class Leakage:
-    """`learnt` holds the digests of the rows that the model was `trained_on`, if it keeps them."""
+    """`learnt` holds the digests of the rows that the model has met, if it keeps them."""
 
-    def __init__(self, source: Source, learnt: Array | None = None, trained_on: int = 0) -> None:
-        self._learnt, self._trained_on = learnt, trained_on
+    def __init__(
+        self, source: Source, learnt: Array | None = None, manifest: Manifest | None = None
+    ) -> None:
+        self._learnt, self._stands_for = learnt, 1.0
+        """The training rows for each digest. Of large data, only the sample has them."""
+        if manifest and learnt is not None and len(learnt):
+            rows, most = (
+                manifest.figures["rows"],
+                manifest.settings.get("sample_rows", MOST_DIGESTS),
+            )
+            self._stands_for = max(rows / len(learnt), 1) if rows > min(most, MOST_DIGESTS) else 1
         self._total = self._drawn = source.rows
         if any(chunk.sampled is not None for chunk in islice(source.chunks(), 1)):
             self._drawn = sum(map(_count_drawn, source.chunks()))
@@ -43,12 +53,12 @@ class Leakage:
         """The findings, with a note on such rows, and without the verdicts that they spoil."""
         notes, promises = list(found.notes), found.promises
         if self._learnt is not None and self._learnt_rows:
-            at_least = "at least " * (len(self._learnt) < self._trained_on)
+            at_least = "at least " * (self._stands_for > 1)
             notes.append(
                 f"the model has learnt {at_least}{self._learnt_rows:,} of these {self._rows:,} "
                 "rows, which makes every figure look better than it will on new rows"
             )
-        if self._learnt_rows > LEARNT_SHARE * self._rows:
+        if self._learnt_rows * self._stands_for > LEARNT_SHARE * self._rows:
             advice = "Evaluate on rows that the model has not learnt."
             promises = doubt(promises, ("kept", "unclear"), advice)
         if flagged := self._total - self._drawn:

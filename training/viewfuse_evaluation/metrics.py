@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,26 @@ class AnswerMetrics:
     figures: Figures = field(default_factory=dict)
 
 
+class RowScores(NamedTuple):
+    """Each row's term of the figures that `Tally` defines."""
+
+    nll: Array
+    brier: Array
+    confidence: Array
+    likeliest: Array
+    """Whether the true class is the likeliest."""
+
+
+def row_scores(probabilities: Array, truth: Array) -> RowScores:
+    p = np.asarray(probabilities, dtype=np.float64)
+    chance = p[np.arange(len(truth)), truth]
+    nll, brier = (
+        -np.log(chance.clip(SMALLEST_PROBABILITY)),
+        np.square(p).sum(axis=1) - 2 * chance + 1,
+    )
+    return RowScores(nll, brier, p.max(axis=1), p.argmax(axis=1) == truth)
+
+
 class Tally:
     """Sums over rows with true class y, probabilities p and confidence c = max p.
 
@@ -64,13 +85,12 @@ class Tally:
 
     def add(self, outputs: Outputs, labels: Array, present: Array | None = None) -> None:
         """Count rows whose `labels` are positions in the model's classes."""
-        p = np.asarray(outputs["probabilities"], dtype=np.float64)
-        truth = np.arange(len(labels)), labels
+        truth, own = (np.arange(len(labels)), labels), row_scores(outputs["probabilities"], labels)
         hit = answers(outputs) == labels
-        self._add_bins(p.max(axis=1), p.argmax(axis=1) == labels)
+        self._add_bins(own.confidence, own.likeliest)
         self._count("accuracy", hit)
-        self._count("nll", -np.log(np.maximum(p[truth], SMALLEST_PROBABILITY)))
-        self._count("brier", np.square(p).sum(axis=1) - 2 * p[truth] + 1)
+        self._count("nll", own.nll)
+        self._count("brier", own.brier)
         if "ood" in outputs:
             self._count("ood", outputs["ood"])
         if "conflict" in outputs:

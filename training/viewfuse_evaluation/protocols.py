@@ -24,6 +24,8 @@ NOISE_LEVELS = tuple(np.logspace(-2, 1, 10).tolist())
 """The MGP paper's levels, in training ranges."""
 MOST_CHOICES = 20
 """Enough for every choice of three noisy views among six."""
+CHOICES_BY_VIEWS = 120
+"""The most choices × views. Each run costs in step with the views, so more views get fewer."""
 FAR_NOISE = 1.0
 """Noise as wide as the training range leaves little of a row."""
 _NOISE_STREAM, _MISSING_STREAM, _CONFLICT_STREAM, _FAR_STREAM, _FAULT_STREAM = range(5)
@@ -166,6 +168,7 @@ class Protocols:
         random = self._random(_NOISE_STREAM)
         used = np.asarray(self.batch.present.any(axis=0))
         count = max(int(used.sum()) // 2, 1)
+        most_choices = min(most_choices, max(CHOICES_BY_VIEWS // len(used), 3))
         masks = list(self._choices(used, count, most_choices, random))
         accuracy, hits = np.zeros(len(levels)), np.zeros((len(levels), len(self.labels)))
         weight, weighed = np.zeros((2, len(levels), len(used)))

@@ -48,19 +48,23 @@ class Rows(NamedTuple):
         by_view = [torch.cat(tensors) for tensors in zip(*features, strict=True)]
         return cls(by_view, *map(torch.cat, columns))
 
-    def to_arrays(self) -> dict[str, Array]:
+    def to_arrays(self, prefix: str = "") -> dict[str, Array]:
         """For a state. Gaps are few, and are stored as their places."""
         features = [f if f.is_floating_point() else f.int() for f in self.features]
         tensors = {f"features.{view}": values for view, values in enumerate(features)}
         tensors |= dict(
             zip(self._fields[1:], (*self[1:-1], self.gaps.nonzero().int()), strict=True)
         )
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
+        return {
+            prefix + name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()
+        }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], views: int, gaps: int) -> "Rows":
-        features = [torch.tensor(arrays[f"features.{view}"]) for view in range(views)]
-        *columns, places = (torch.tensor(arrays[name]) for name in cls._fields[1:])
+    def from_arrays(
+        cls, arrays: Mapping[str, Array], views: int, gaps: int, prefix: str = ""
+    ) -> "Rows":
+        features = [torch.tensor(arrays[f"{prefix}features.{view}"]) for view in range(views)]
+        *columns, places = (torch.tensor(arrays[prefix + name]) for name in cls._fields[1:])
         marks = torch.zeros(len(columns[0]), gaps, dtype=torch.bool)
         marks[places[:, 0], places[:, 1]] = True
         features = [f if f.is_floating_point() else f.long() for f in features]

@@ -13,6 +13,7 @@ import torch
 from viewfuse import Predictor
 from viewfuse.artifact.migrations.state import migrate
 from viewfuse.artifact.store import STATE, Artifact
+from viewfuse.batch import Array
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.source import Source
@@ -28,9 +29,11 @@ from viewfuse_training.export.package import Trained, package
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.later import later_figures
 from viewfuse_training.method import Fit
-from viewfuse_training.prepare.job import Known, Prepared, prepare
+from viewfuse_training.prepare.growth import Known
+from viewfuse_training.prepare.job import Prepared, prepare
 from viewfuse_training.prepare.scaler import gap_places
 from viewfuse_training.prepare.twins import warn_of_twins
+from viewfuse_training.recalibration import recalibrate_as_before
 from viewfuse_training.settings import Settings, parse_settings
 from viewfuse_training.term_views import fit_with_terms, term_views
 
@@ -80,7 +83,7 @@ def fit_model(
     parent: Artifact | None = None,
 ) -> Fitted:
     source = Source.of(data) if isinstance(data, Dataset) else data
-    fitter, known = _resume(parent) if parent else (_fitter(settings), None)
+    arrays, known = _resume(parent) if parent else ({}, None)
     with open_runner(scheduler) as runner, seeded(settings.seed):
         prepared = prepare(
             source, settings, device=device, progress=progress, runner=runner, known=known
@@ -93,13 +96,17 @@ def fit_model(
             settings, prepared.preprocessor.classes, prepared.job.sample.labels.bincount()
         )
         started = time.perf_counter()
+        known, fitter = prepared.known, _fitter(settings)
+        if parent and known and not term_views(parent.manifest.views):
+            rows = parent.manifest.figures["rows"]
+            fitter = partial(update_mgp, arrays=arrays, known=known, old_rows=rows)
         fit = fit_with_terms(fitter, prepared.job, known.sample if known else None)
     return Fitted(prepared, fit, parent, time.perf_counter() - started)
 
 
 @within_memory()
 def finish(fitted: Fitted, settings: Settings) -> Trained:
-    """Calibrate and export. One fit can be finished with several rates, or several wishes."""
+    """Calibrate and export. One fit can be finished with several rates, or decision targets."""
     prepared, fit, parent, seconds = fitted
     prepared = replace(prepared, job=replace(prepared.job, settings=settings))
     with seeded(settings.seed):
@@ -121,14 +128,15 @@ def update(
     """A new version of an MGP, with the same settings, that has also learnt `data`."""
     check_updatable(parent)
     settings = parse_settings(parent.manifest.settings, f"the manifest of {parent.path}")
-    return train(
+    trained = train(
         data, settings, device=device, progress=progress, scheduler=scheduler, parent=parent
     )
+    return recalibrate_as_before(trained, parent, device, progress or Progress())
 
 
 def check_updatable(parent: Artifact) -> None:
     if STATE in parent.manifest.files:
-        return
+        return parent.require(STATE)
     if parent.manifest.method != "mgp":
         reason = f"it is an {parent.manifest.method.upper()}, and only an MGP can be updated"
     else:
@@ -166,13 +174,11 @@ def _fitter(settings: Settings) -> Callable[[Job], Fit]:
     return fit_mgp
 
 
-def _resume(parent: Artifact) -> tuple[Callable[[Job], Fit], Known]:
-    """The fitter that goes on from the parent's state, and what preparing takes over from it."""
+def _resume(parent: Artifact) -> tuple[dict[str, Array], Known]:
+    """The parent's state, and what preparing takes over from it."""
     manifest = parent.manifest
     arrays = migrate(safetensors.numpy.load(parent.read(STATE)))
     decoder = Decoder(manifest.views, parent.served_files())
     gaps = max((place.stop for _, place in gap_places(manifest.views).values()), default=0)
     sample = Rows.from_arrays(arrays, len(manifest.views), gaps)
-    fitter = partial(update_mgp, arrays=arrays, sample=sample, old_rows=manifest.figures["rows"])
-    known = Known(decoder, manifest.classes, sample)
-    return fit_mgp if term_views(manifest.views) else fitter, known
+    return arrays, Known(decoder, manifest.classes, sample)

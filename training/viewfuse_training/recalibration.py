@@ -1,17 +1,25 @@
 """Fit a stored model's thresholds again, on new labelled rows. Its probabilities do not change."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.numpy import load
 from torch import Tensor
 
 from viewfuse import Predictor
-from viewfuse.artifact.digests import read_digests, row_digests
+from viewfuse.artifact.digests import (
+    pack_site,
+    parse_digests,
+    read_digests,
+    row_digests,
+    unpack_site,
+)
 from viewfuse.artifact.manifest import FORMAT, Manifest
 from viewfuse.artifact.migrations.graph import with_fills
-from viewfuse.artifact.store import GRAPH, Artifact, seal
+from viewfuse.artifact.store import GRAPH, LEARNT, SITE, STATE, Artifact, seal
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.labels import class_positions
@@ -28,7 +36,7 @@ from viewfuse_training.calibration.fit import CalibrationRows, fit_head
 from viewfuse_training.calibration.sets import rows_for_rates
 from viewfuse_training.calibration.signals import Measures
 from viewfuse_training.export.graph import with_head
-from viewfuse_training.export.package import held_out_figures
+from viewfuse_training.export.package import Trained, held_out_figures
 from viewfuse_training.export.rehead import without_head
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import equal_by_chance, find_duplicates
@@ -45,6 +53,8 @@ STEP_ROWS = 64
 """Through the graph at once: an image or text encoder can need megabytes for each row."""
 MOST_LEARNT = 0.5
 """A smaller share of learnt rows may be chance, and gets only a warning."""
+ROUNDING = 0.05
+"""A row this much nearer to one training row than to the next is a copy of it."""
 FAMILIAR_SCORE = 0.05
 """A view scores less than this on a ninth of new rows, and on most rows that it has learnt."""
 
@@ -55,7 +65,9 @@ def recalibrate(
     """The manifest and files of a child of `parent`, with `changes` to its settings."""
     manifest = parent.manifest
     settings = _changed_settings(parent, changes)
-    files = {role: parent.read(role) for role in manifest.files}
+    files = {role: parent.read(role) for role in manifest.files if parent.has(role)}
+    if STATE in manifest.files and STATE not in files:
+        progress.warn(f"the state of {parent.path} cannot be read, so the result cannot be updated")
     old = Predictor(manifest, files, device=device)
     batch, rows = _read_rows(source, old.decoder, manifest, settings, progress)
     _check_unlearnt(parent, old, batch, rows, progress)
@@ -68,7 +80,51 @@ def recalibrate(
             f"too few of these rows have the views {listed(names)}, so no flag, set or decision "
             "keeps its promise in a row that has one of them: add such rows, or send none"
         )
-    body = without_head(files[GRAPH], manifest)
+    if settings.keep_state:
+        files[SITE] = pack_site(batch, labels.numpy(), groups.numpy())
+    child = manifest.model_copy(update={"format": FORMAT, "parent": manifest.version})
+    return _with_new_head(child, files, batch, labels, groups, settings, device, progress)
+
+
+def recalibrate_as_before(
+    trained: Trained, parent: Artifact, device: str, progress: Progress
+) -> Trained:
+    """Set an update's thresholds on the rows that `calibrate` gave its parent, if there are any."""
+    if SITE not in parent.manifest.files:
+        return trained
+    batch, labels, groups = unpack_site(parent.read(SITE))
+    settings = parse_settings(trained.manifest.settings)
+    unlearnt = ~np.isin(row_digests(batch), parse_digests(trained.files[LEARNT]))
+    # Rows of few possible values equal learnt ones by chance, as they did before the update.
+    if (earlier := read_digests(parent)) is not None:
+        unlearnt |= np.isin(row_digests(batch), earlier)
+    if unlearnt.sum() < rows_for_rates(settings):
+        progress.warn(
+            "this update has learnt the rows that `calibrate` was given, so the thresholds are now "
+            "those of all training rows: calibrate again on other rows of that site"
+        )
+        return trained
+    progress.note(f"setting the thresholds on {unlearnt.sum():,} rows that `calibrate` was given")
+    batch, labels, groups = batch.take(unlearnt), labels[unlearnt], groups[unlearnt]
+    files = trained.files | {SITE: pack_site(batch, labels, groups)}
+    keys = torch.tensor(labels), torch.tensor(groups)
+    manifest, files = _with_new_head(
+        trained.manifest, files, batch, *keys, settings, device, progress
+    )
+    return replace(trained, manifest=manifest, files=files)
+
+
+def _with_new_head(
+    manifest: Manifest,
+    files: dict[str, bytes],
+    batch: Batch,
+    labels: Tensor,
+    groups: Tensor,
+    settings: Settings,
+    device: str,
+    progress: Progress,
+) -> tuple[Manifest, dict[str, bytes]]:
+    present, body = torch.tensor(batch.present).float(), without_head(files[GRAPH], manifest)
     session = Session(body.SerializeToString(), device)
 
     def measure(mask: Tensor) -> Measures:
@@ -85,8 +141,6 @@ def recalibrate(
     figures = {name: value for name, value in manifest.figures.items() if name != "later_rows"}
     child = manifest.model_copy(
         update={
-            "format": FORMAT,
-            "parent": manifest.version,
             "calibration": head.promises,
             "settings": settings.model_dump(mode="json", exclude_none=True),
             "figures": figures | held_out_figures(head, whole, labels, groups),
@@ -178,6 +232,17 @@ def _need_rows(count: int, settings: Settings) -> None:
         )
 
 
+def _share_in_state(parent: Artifact, rows: Rows, telling: Array) -> float:
+    """Of the vectors that `telling` marks, those within rounding of one that the state holds."""
+    state, near = load(parent.read(STATE)) if parent.has(STATE) else {}, [torch.zeros(0)]
+    for view, spec in enumerate(parent.manifest.views):
+        if state and isinstance(spec, VectorView):
+            own, known = rows.features[view][telling[:, view]][:500], state[f"features.{view}"]
+            nearest = torch.cdist(own.double(), torch.tensor(known).double()).topk(2, largest=False)
+            near.append((nearest.values[:, 0] < ROUNDING * nearest.values[:, 1]).float())
+    return float(torch.cat(near).mean().nan_to_num())
+
+
 def _check_unlearnt(
     parent: Artifact, predictor: Predictor, batch: Batch, rows: Rows, progress: Progress
 ) -> None:
@@ -198,7 +263,7 @@ def _check_unlearnt(
             "the new settings",
             code="learnt_rows",
         )
-    if familiar > MOST_LEARNT:
+    if max(familiar, _share_in_state(parent, rows, telling)) > MOST_LEARNT:
         progress.warn(
             "most of these rows lie far closer to the training rows than new rows do. If they are "
             "those rows, rounded or saved again, the flags will now fire on most new rows: "

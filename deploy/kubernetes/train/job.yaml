@@ -29,6 +29,8 @@ spec:
         - name: train
           image: viewfuse
           args: [demo, --out, /models, --no-serve]
+          env:
+            - {name: VIEWFUSE_STATE_DIR, value: /state}
           resources:
             requests: {cpu: "2", memory: 2Gi}
             limits: {cpu: "2", memory: 4Gi}
@@ -39,9 +41,12 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: models, mountPath: /models}
+            - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: viewfuse-models}
+        - name: state
+          persistentVolumeClaim: {claimName: viewfuse-state}
         - name: tmp
           emptyDir: {}

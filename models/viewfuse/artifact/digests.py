@@ -1,17 +1,16 @@
-"""Digests of the rows that a model has learnt, so that `evaluate` can tell when it meets them."""
+"""The rows that a model has met, so that `evaluate` can tell when it meets them again."""
 
 import hashlib
+import io
 
 import numpy as np
 
-from viewfuse.artifact.store import Artifact
+from viewfuse.artifact.store import LEARNT, SITE, Artifact
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.dataset import Dataset
 from viewfuse.scoring.chunks import decode_chunks
 
-LEARNT = "learnt.bin"
-"""The role of the artifact's file that holds the digests, in ascending order."""
 MOST_DIGESTS = 2**17
 """A megabyte, so that the file does not grow without end over many updates."""
 _STEP = 128
@@ -26,11 +25,33 @@ def row_digests(batch: Batch) -> Array:
     return np.frombuffer(b"".join(digests), _DIGEST)
 
 
+def parse_digests(content: bytes) -> Array:
+    return np.frombuffer(content, _DIGEST)
+
+
 def read_digests(artifact: Artifact) -> Array | None:
-    """None if the artifact keeps none."""
-    if LEARNT not in artifact.manifest.files:
-        return None
-    return np.frombuffer(artifact.read(LEARNT), _DIGEST)
+    """Those of the training rows. None if the artifact keeps none, or its state is elsewhere."""
+    return parse_digests(artifact.read(LEARNT)) if artifact.has(LEARNT) else None
+
+
+def met_digests(artifact: Artifact) -> Array | None:
+    """As `read_digests`, with the rows that `calibrate` was given."""
+    learnt = read_digests(artifact)
+    if not artifact.has(SITE):
+        return learnt
+    site = row_digests(unpack_site(artifact.read(SITE))[0])
+    return site if learnt is None else np.union1d(learnt, site)
+
+
+def pack_site(batch: Batch, labels: Array, groups: Array) -> bytes:
+    file = io.BytesIO()
+    np.savez_compressed(file, batch.present, labels, groups, *batch.inputs)
+    return file.getvalue()
+
+
+def unpack_site(content: bytes) -> tuple[Batch, Array, Array]:
+    present, labels, groups, *inputs = np.load(io.BytesIO(content), allow_pickle=False).values()
+    return Batch(tuple(inputs), present), labels, groups
 
 
 def record_rows(rows: Dataset, decoder: Decoder, parent: Artifact | None) -> bytes:

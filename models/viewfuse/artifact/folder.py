@@ -21,11 +21,38 @@ MANIFEST = "manifest.json"
 LOCK = ".viewfuse-lock"
 STAGING = ".viewfuse-staging-"
 HASHED_NAME = re.compile(
-    r"(graph|state|learnt|(tokenizer|encoder)\w*)-[0-9a-f]{16}\.(onnx|safetensors|json|bin)"
+    r"(graph|state|learnt|site|(tokenizer|encoder)\w*)-[0-9a-f]{16}"
+    r"\.(onnx|safetensors|json|bin|npz)"
 )
+UNREAD = "manifest-unread-"
+"""Begins the name of a manifest that a rollback replaced and could not read. Its files stay."""
+STATE_ROOT = "VIEWFUSE_STATE_DIR"
 
 _LOCK_SECONDS = 600
 """A writer holds the lock only while it copies files, and loses it if it dies."""
+
+
+def state_folder(folder: Path) -> Path:
+    """`NAME.state` beside the artifact, or that whole path below the folder in `STATE_ROOT`."""
+    whole = folder.resolve()
+    beside = whole.parent / f"{whole.name}.state"
+    root = os.environ.get(STATE_ROOT)
+    return Path(root, *beside.parts[1:]) if root else beside
+
+
+def store_state(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Only the owner can read these. They go first, so that no manifest names a file too early."""
+    own = state_folder(folder)
+    try:
+        own.mkdir(0o700, parents=True, exist_ok=True)
+        own.chmod(0o700)
+        _sync_names(own.parent)
+        _place(own, files, 0o600)
+    except OSError as error:
+        raise ArtifactError(
+            f"cannot write the state to {own}: {error.strerror}. Set {STATE_ROOT} to a folder "
+            "that can be written, or train with --no-state"
+        ) from error
 
 
 @contextmanager
@@ -71,35 +98,42 @@ def commit(folder: Path, history: History, manifest: bytes, files: Mapping[str, 
     before the next, and the last before anything is deleted.
     """
     contents = dict(files)
-    outgoing = history.find(current_version(folder))
+    current = current_version(folder)
+    outgoing = history.find(current)
+    leaving = read_bytes(folder / MANIFEST) if (folder / MANIFEST).exists() else b""
     if outgoing and outgoing is not history.entries[0]:
-        contents[kept_manifest(folder, outgoing.version).name] = read_bytes(folder / MANIFEST)
+        contents[kept_manifest(folder, outgoing.version).name] = leaving
+    elif leaving and current is None:
+        contents[f"{UNREAD}{hashlib.sha256(leaving).hexdigest()[:8]}.json"] = leaving
     contents |= {HISTORY: history.model_dump_json(indent=1).encode(), MANIFEST: manifest}
-    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
-        for name, content in contents.items():
-            _write_durably(Path(staging, name), content)
-        for name in contents:
-            Path(staging, name).replace(folder / name)
-            _sync_names(folder)
+    _place(folder, contents)
     # The new version is whole by now, so a file that will not go is no reason to fail.
     with suppress(OSError):
-        remove_outdated(folder, history)
+        remove_outdated(folder, history, leaving)
 
 
-def remove_outdated(folder: Path, history: History) -> None:
-    """Delete the versions that are not in `history`, and the files that only they used."""
-    manifests = [folder / MANIFEST]
+def remove_outdated(folder: Path, history: History, leaving: bytes | None = None) -> None:
+    """Delete the versions that are not in `history`, and the files that only they used.
+
+    Given the manifest that is `leaving`, states that no version here names are spared: they may be
+    those of an artifact that had this name, and was moved.
+    """
+    manifests, removed = [folder / MANIFEST, *folder.glob(f"{UNREAD}*")], leaving or b""
     for version, path in kept_manifests(folder).items():
         if history.find(version):
             manifests.append(path)
         else:
+            removed += path.read_bytes()
             path.unlink()
     # A search of the text also spares the files of a manifest that is damaged or too new.
-    texts = b"".join(path.read_bytes() for path in manifests)
-    for entry in folder.iterdir():
+    texts, own = b"".join(path.read_bytes() for path in manifests), state_folder(folder)
+    states = list(own.iterdir()) if own.is_dir() else []
+    for entry in (*folder.iterdir(), *states):
+        name = entry.name.encode()
+        foreign = entry in states and leaving is not None and name not in removed
         if entry.name.startswith(STAGING):
             shutil.rmtree(entry)
-        elif HASHED_NAME.fullmatch(entry.name) and entry.name.encode() not in texts:
+        elif HASHED_NAME.fullmatch(entry.name) and name not in texts and not foreign:
             entry.unlink()
 
 
@@ -151,6 +185,17 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ArtifactError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _place(folder: Path, contents: Mapping[str, bytes], mode: int = 0o666) -> None:
+    """Write all files whole, and then rename them in order."""
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as staging:
+        for name, content in contents.items():
+            Path(staging, name).touch(mode)
+            _write_durably(Path(staging, name), content)
+        for name in contents:
+            Path(staging, name).replace(folder / name)
+            _sync_names(folder)
 
 
 def _write_durably(path: Path, content: bytes) -> None:

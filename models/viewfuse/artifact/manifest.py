@@ -21,7 +21,7 @@ class Calibration(Record):
     coverage_by: Literal["class", "all"] = "all"
     max_error: float | None = None
     min_recall: dict[str, float] = Field(default_factory=dict)
-    """With `max_error`, the wishes that the calibration rows can back. Classes are keys as text."""
+    """With `max_error`, the targets that the calibration rows can back, by class as text."""
 
 
 class Probe(Record):
@@ -57,4 +57,4 @@ class Manifest(Record):
     probes: tuple[Probe, ...] = Field(min_length=1)
     """The first has every view, and serves as the model's example request."""
     files: dict[str, StoredFile] = Field(default_factory=dict)
-    """By role: `graph.onnx`, and where there are any, tokenizers and `state.safetensors`."""
+    """By role: `graph.onnx`, the views' files, and those of the state."""

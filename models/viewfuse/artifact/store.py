@@ -22,6 +22,8 @@ from viewfuse.artifact.folder import (
     parse_manifest,
     read_bytes,
     read_history,
+    state_folder,
+    store_state,
     version_of,
 )
 from viewfuse.artifact.history import HISTORY, Entry, kept_manifest, kept_manifests
@@ -29,7 +31,9 @@ from viewfuse.artifact.manifest import Manifest, StoredFile
 from viewfuse.errors import ArtifactError
 
 GRAPH = "graph.onnx"
-STATE = "state.safetensors"
+STATE, LEARNT, SITE = PRIVATE = ("state.safetensors", "learnt.bin", "site.npz")
+"""What `update` needs, the digests of the training rows, and the rows that `calibrate` was given.
+These files are training data, and lie in the artifact's `state_folder`."""
 
 
 class _OpenFiles:
@@ -76,7 +80,7 @@ class Artifact:
         while True:
             before = _identity(folder / MANIFEST)
             manifest = _find_manifest(folder, version)
-            held = _OpenFiles({role: folder / file.name for role, file in manifest.files.items()})
+            held = _OpenFiles({role: _path_of(folder, manifest, role) for role in manifest.files})
             # A file that went while a writer swapped the manifest was outdated, not lost.
             if len(held.files) == len(manifest.files) or before == _identity(folder / MANIFEST):
                 return cls(folder, manifest, held)
@@ -86,11 +90,24 @@ class Artifact:
         roles = [GRAPH, *(role for view in self.manifest.views for role in view.files)]
         return {role: self.read(role) for role in roles}
 
+    def has(self, role: str) -> bool:
+        """Whether the file can be read. A copy of an artifact lacks its state."""
+        return role in self._held.files
+
+    def require(self, role: str) -> None:
+        if not self.has(role):
+            raise ArtifactError(
+                f"cannot read the state of {self.path}, which lies apart from it: expected "
+                f"{_path_of(self.path, self.manifest, role)}. Copy that folder too, and run this "
+                "as its owner",
+                code="not_updatable",
+            )
+
     def read(self, role: str) -> bytes:
         stored = self.manifest.files.get(role)
         if stored is None:
             raise ArtifactError(f"{self.path / MANIFEST} lists no {role}")
-        path = self.path / stored.name
+        path = _path_of(self.path, self.manifest, role)
         try:
             content = read_bytes(path)
         except ArtifactError:
@@ -104,6 +121,12 @@ class Artifact:
         if hashlib.sha256(content).hexdigest() != stored.sha256:
             raise ArtifactError(f"{path} is damaged: its SHA-256 checksum is not the manifest's")
         return content
+
+
+def _path_of(folder: Path, manifest: Manifest, role: str) -> Path:
+    """Formats 1 and 2 hold their own state."""
+    apart = role in PRIVATE and manifest.format > 2
+    return (state_folder(folder) if apart else folder) / manifest.files[role].name
 
 
 def split_version(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -161,6 +184,15 @@ def check_destination(path: str | os.PathLike[str]) -> None:
             f"{folder} is not empty and is no artifact (it holds {min(foreign)}): "
             "choose a new or empty folder"
         )
+    if MANIFEST in names:
+        try:
+            parse_manifest(folder / MANIFEST)
+        except ArtifactError as error:
+            raise ArtifactError(
+                f"nothing was saved, since the version in {folder} would be lost: {error}. Choose "
+                "another folder, or go back with `viewfuse rollback`",
+                code=error.code,
+            ) from error
 
 
 def check_parent(path: str | os.PathLike[str], parent: Artifact) -> None:
@@ -189,6 +221,9 @@ def write_artifact(
     check_destination(folder)
     manifest = seal(manifest, files)
     contents = {manifest.files[role].name: content for role, content in files.items()}
+    state = {
+        name: contents.pop(name) for r in PRIVATE if r in files for name in [manifest.files[r].name]
+    }
     created = not folder.exists()
     try:
         with locked(folder):
@@ -198,6 +233,8 @@ def write_artifact(
             if current != manifest.version:
                 now = datetime.now(UTC)
                 history.make_current(Entry(version=manifest.version, time=now, replaced=current))
+            if state:
+                store_state(folder, state)
             commit(folder, history, manifest.model_dump_json(indent=1).encode(), contents)
             return Artifact.open(folder)
     except ArtifactError:

@@ -16,7 +16,7 @@ from viewfuse.artifact.folder import (
     remove_outdated,
 )
 from viewfuse.artifact.history import History, kept_manifest, kept_manifests
-from viewfuse.artifact.store import STATE, Artifact, split_version
+from viewfuse.artifact.store import PRIVATE, Artifact, split_version
 from viewfuse.errors import ArtifactError, SettingsError
 
 
@@ -49,7 +49,7 @@ def roll_back(path: str | os.PathLike[str], to: str | None = None) -> Artifact:
         if version is None:
             version = _earlier(folder, history, current)
         target = Artifact.open(_at(folder, version))
-        for role in target.manifest.files.keys() - {STATE}:
+        for role in target.manifest.files.keys() - PRIVATE:
             target.read(role)
         if version != current and (entry := history.find(version)):
             history.make_current(entry)

@@ -123,8 +123,7 @@ class Registry:
         artifact, current = Artifact.open(folder), self.models.get(name)
         if current is None or current.predictor.version != artifact.manifest.version:
             return self._load(name, folder)
-        for role in artifact.manifest.files:  # Damage should be known before the next restart.
-            artifact.read(role)
+        artifact.served_files()  # Damage should be known before the next restart.
         return None
 
     def _pinned(self, folder: Path) -> Path:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
-from viewfuse.artifact.folder import MANIFEST
+from viewfuse.artifact.folder import MANIFEST, state_folder
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, write_artifact
 from viewfuse.artifact.versions import keep_versions
 
@@ -33,7 +33,7 @@ write_artifact(sys.argv[2], new.manifest, files)
 
 @pytest.fixture
 def folder(mgp_artifact, tmp_path):
-    return shutil.copytree(mgp_artifact, tmp_path / "model")
+    return write_artifact(tmp_path / "model", *content(mgp_artifact)).path
 
 
 def stored(folder, role):
@@ -90,7 +90,7 @@ def test_a_graph_that_answers_otherwise_fails_the_probes(folder, etp_artifact):
 
 
 def test_predicting_needs_neither_the_state_nor_torch(folder):
-    stored(folder, STATE).unlink()
+    shutil.rmtree(state_folder(folder))
     program = (
         "import sys, viewfuse; print(viewfuse.Predictor.load(sys.argv[1], device='cpu')"
         ".predict({'sound': [[0, 0, 0]]}).probabilities.shape, 'torch' in sys.modules)"
@@ -112,6 +112,31 @@ def test_a_folder_with_other_files_is_left_alone(mgp_artifact, tmp_path, name):
     with pytest.raises(ViewfuseError, match="not empty and is no artifact"):
         write_artifact(tmp_path, *content(mgp_artifact))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("change", [{"format": 99}, {"classes": ["tern", "gull", "wren"]}])
+def test_a_version_that_cannot_be_read_is_not_saved_over(folder, etp_artifact, change):
+    fields = json.loads((folder / MANIFEST).read_text())
+    (folder / MANIFEST).write_text(json.dumps(fields | change))
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(ViewfuseError, match="nothing was saved"):
+        write_artifact(folder, *content(etp_artifact))
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_the_state_lies_apart_and_only_its_owner_can_read_it(folder):
+    assert {path.name.split("-")[0] for path in folder.glob("*-*.*")} == {"graph"}
+    state = folder.with_name("model.state")
+    assert {path.name.split("-")[0] for path in state.iterdir()} == {"state", "learnt"}
+    assert not any(path.stat().st_mode & 0o077 for path in (state, *state.iterdir()))
+
+
+def test_a_variable_moves_the_state(mgp_artifact, tmp_path, monkeypatch):
+    manifest, files = content(mgp_artifact)
+    monkeypatch.setenv("VIEWFUSE_STATE_DIR", str(tmp_path / "private"))
+    saved = write_artifact(tmp_path / "served" / "model", manifest, files)
+    assert saved.read(STATE) == files[STATE]
+    assert not list((tmp_path / "served").rglob("*state*"))
 
 
 def test_purging_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifact):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
@@ -14,6 +15,7 @@ from tests.support.exported import assert_exports
 from tests.support.media import illustrated, save_tiny_model
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import MissingExtraError, SettingsError
+from viewfuse_training.encoders.checkpoint import PREPROCESSOR, ModelFiles
 from viewfuse_training.encoders.settings import EncoderSettings
 from viewfuse_training.encoders.stems import build_stem, describe_media
 
@@ -87,6 +89,26 @@ def test_a_view_of_format_1_keeps_the_mean_that_it_was_trained_with(tmp_path):
     spec, ids = prepare("caption", with_pooling(tmp_path, {"pooling_mode": "max"}))
     old, mean = (spec.model_copy(update={"pooling": modes}) for modes in (None, ("mean",)))
     assert torch.equal(build_stem(old)(ids), build_stem(mean)(ids))
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_only_a_404_means_that_a_model_lacks_a_file(status, tmp_path, monkeypatch):
+    folder = with_pooling(tmp_path, {"pooling_mode": "cls"})
+
+    def download(_, role, revision):
+        if role.startswith("1_Pooling") and status == 503:
+            raise LocalEntryNotFoundError("503 Service Unavailable")
+        if not Path(folder, role).exists():
+            raise EntryNotFoundError("404")
+        return f"{folder}/{role}"
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    if status == 404:
+        assert ModelFiles("v", "birds/tiny").json(PREPROCESSOR) == {}
+    else:
+        with pytest.raises(SettingsError, match="no answer for 1_Pooling"):
+            ModelFiles("v", "birds/tiny")
 
 
 def test_a_revision_is_honoured_and_its_commit_outlives_the_branch(tmp_path, monkeypatch):

@@ -27,9 +27,9 @@ def encoder_for(name, example):
 
 def rows_for(name, count):
     draws, labels = np.random.default_rng(0), np.arange(count) % 3
-    if TRAINABLE[name].kind == "image":
+    if "image" in TRAINABLE[name].kinds:
         values = pictures(labels, draws, side=6)
-    elif TRAINABLE[name].kind == "text":
+    elif "text" in TRAINABLE[name].kinds:
         texts = captions(labels, draws)
         spec = TextView(name="v", width=12, tokenizer="t")
         values = spec.decoder({"t": learn_tokenizer(texts)})(texts)[0]

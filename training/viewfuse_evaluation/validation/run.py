@@ -14,11 +14,11 @@ from viewfuse.data.source import Source
 from viewfuse.predictions import FIELDS, LABELS
 from viewfuse.progress import Progress
 from viewfuse.schema.record import Label
-from viewfuse_evaluation.answers import true_class_chance
 from viewfuse_evaluation.assess import conclude, default_sample
 from viewfuse_evaluation.findings import CrossValidation, Evaluation
 from viewfuse_evaluation.intervals import Change, Jackknife
 from viewfuse_evaluation.leakage import Leakage
+from viewfuse_evaluation.metrics import row_scores
 from viewfuse_evaluation.protocols import Protocols
 from viewfuse_evaluation.scan import Scan, labels_of, read_pieces, some
 from viewfuse_evaluation.slices import Slices
@@ -179,7 +179,7 @@ def _against(
     values = {
         "accuracy": right,
         "balanced_accuracy": [weights * hits for hits in right],
-        "nll": [-np.log(true_class_chance(p, truth)) for p in (baseline, outputs["probabilities"])],
+        "nll": [row_scores(p, truth).nll for p in (baseline, outputs["probabilities"])],
     }
     change = jackknife.take(fair).change
     return {name: c for name, (old, new) in values.items() if (c := change(old[fair], new[fair]))}

@@ -58,8 +58,9 @@ class Head(nn.Module):
         ood_score, conflict_score, view_score = scores[:, 0], scores[:, 1], scores[:, 2:] * given
         ood_limit = -math.log10(self.promises.ood_rate)
         ood = ood_score > ood_limit
-        in_set = probabilities >= probabilities.amax(1, keepdim=True) * table.floors[sound]
-        # A broken view spares the row's `ood`, so the decision must suit the others alone too.
+        # A broken view spares the row's `ood`, so set and label must suit the others alone too.
+        floors = table.floors[pattern].minimum(table.floors[sound])
+        in_set = probabilities >= probabilities.amax(1, keepdim=True) * floors
         merits = probabilities
         if self.weighted:
             merits = merits * table.class_weights[pattern].maximum(table.class_weights[sound])

@@ -136,7 +136,7 @@ def class_weights(
     costs: Tensor,
     wanted_recalls: Mapping[int, float],
 ) -> tuple[Tensor, dict[int, float]]:
-    """Weights for label = argmax(weight·p), and the recall that each class of `wanted_recalls` is sure of.
+    """Weights for label = argmax(weight·p), and the recall that each wanted class is sure of.
 
     They start at the costs. A class that falls short is boosted just enough. If the classes then
     take rows from one another without end, every target is eased alike until they can all be met.

@@ -75,7 +75,7 @@ def report_decisions(
         if full.recalls[position] < target:
             progress.warn(
                 f"{scope}min_recall of {target:g} for {classes[position]!r} cannot be met: its "
-                f"calibration rows, and the other targets, allow {full.recalls[position]:g} {sure}. "
+                f"calibration rows, and the other wishes, allow {full.recalls[position]:g} {sure}. "
                 "The model keeps that: label more rows of this class, or ask less of the others"
             )
     if targets.max_error is not None and full.answered:

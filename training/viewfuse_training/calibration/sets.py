@@ -8,9 +8,12 @@ from torch import Tensor
 from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.settings import Settings
 
-RIVAL = 0.5
-"""A class at least this likely, relative to the top one, is in the set whatever the threshold.
-Otherwise an accurate model would give a set of one for a row that it knows nothing about."""
+RIVAL, RIVAL_ROWS = 0.5, 0.01
+"""An accurate model needs no second class for its coverage, and would give a set of one for a row
+that it knows nothing about. So the 1% of rows whose two likeliest classes are nearest keep both,
+unless the second is under half as likely."""
+FITTED_ROWS = 0.5
+"""The gates were fitted on the same rows, which hides about this many of a class's misses."""
 BELOW_TIES = 1 - 1e-3
 """Equal rows have equal ratios. A threshold stays just below them, out of rounding's reach."""
 
@@ -30,18 +33,20 @@ def set_floors(
 ) -> Tensor:
     """For each class, the least p_c / max p that puts it in the set. 0 always does.
 
-    A class with enough rows takes the lower of its own threshold and the pooled one. Its own rests
-    on fewer rows, or on few groups, and has no margin, so alone it would cover too little.
+    This is split conformal prediction, class by class (Vovk, 2012). A class with too few rows
+    takes the threshold of all rows together.
     """
-    ratios = probabilities.gather(1, labels[:, None])[:, 0] / probabilities.amax(1)
-    rate, needed = _safe_rate(ratios, groups, 1 - coverage), rows_needed(1 - coverage)
+    relative = probabilities / probabilities.amax(1, keepdim=True)
+    ratios, rate = relative.gather(1, labels[:, None])[:, 0], 1 - coverage
+    needed = rows_needed(rate)
     pooled = _threshold(ratios, groups, rate) if once_each(groups).sum() >= needed else 0.0
     floors = torch.full(probabilities.shape[1:], pooled)
-    enough = (labels.bincount() >= needed).nonzero()[:, 0].tolist()
-    for label in enough if coverage_by == "class" else ():
-        own = labels == label
-        floors[label] = min(_threshold(ratios[own], groups[own], 1 - coverage), pooled)
-    return floors * BELOW_TIES
+    counts = distinct_counts(labels, groups, len(floors)) if coverage_by == "class" else []
+    for label in (label for label, count in enumerate(counts) if count >= needed):
+        floors[label] = _threshold(ratios[labels == label], groups[labels == label], rate)
+    seconds = relative.topk(2, dim=1).values[:, 1]
+    closest = float(seconds.quantile(1 - RIVAL_ROWS, interpolation="higher"))
+    return floors.clamp(max=max(closest, RIVAL)) * BELOW_TIES
 
 
 def distinct_counts(labels: Tensor, groups: Tensor, classes: int) -> list[int]:
@@ -52,21 +57,8 @@ def distinct_counts(labels: Tensor, groups: Tensor, classes: int) -> list[int]:
 def _threshold(ratios: Tensor, groups: Tensor, rate: float) -> float:
     """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`.
 
-    A set of copies is one of the n.
+    `FITTED_ROWS` are taken off that rank. A set of copies is one of the n.
     """
     count = int(once_each(groups).sum())
-    below = max(math.floor((count + 1) * rate + 1e-9), 1) - 1
-    return min(float(ratios.kthvalue(1 + below * len(ratios) // count).values), RIVAL)
-
-
-def _safe_rate(ratios: Tensor, groups: Tensor, rate: float) -> float:
-    """`rate` less one standard error of the share of misses.
-
-    The plain rate would keep the promise only on average over training sets, and the kernels and
-    weights were chosen on these same rows. The error is larger where misses cluster in groups.
-    """
-    excess = (ratios < _threshold(ratios, groups, rate)).float()
-    excess -= excess.mean()
-    by_group = torch.zeros_like(excess).index_add(0, groups.unique(return_inverse=True)[1], excess)
-    clustered = float(by_group.square().sum()) / len(ratios) ** 2
-    return rate - math.sqrt(max(clustered, rate * (1 - rate) / int(once_each(groups).sum())))
+    below = max(math.floor((count + 1) * rate - FITTED_ROWS), 1) - 1
+    return float(ratios.kthvalue(1 + below * len(ratios) // count).values)

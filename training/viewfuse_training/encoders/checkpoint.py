@@ -43,23 +43,32 @@ class ModelFiles:
         self._files: dict[str, Path] = {}
         for role in ("config.json", WEIGHTS, PREPROCESSOR, POOLING):
             with self.loading():
-                found = self._transformers.utils.cached_file(
-                    self._source,
-                    role,
-                    revision=self.commit or revision or None,
-                    _raise_exceptions_for_missing_entries=False,
-                    _raise_exceptions_for_connection_errors=False,
-                )
+                found = self._find(role, self.commit or revision or None)
             if found:
                 self._files[role] = Path(found)
                 if not self.commit and not Path(name).is_dir():
                     # The cache has a folder for each commit. The other files must come from it too.
                     self.commit = Path(found).parent.name
             elif role in ("config.json", WEIGHTS):
-                raise self.refusal(
-                    f"cannot be loaded: no {role} was found. Check the name, and for a "
-                    "Hugging Face id its revision and that the Hub can be reached"
-                )
+                raise self.refusal(f"cannot be loaded: no {role} was found")
+
+    def _find(self, role: str, revision: str | None) -> str | None:
+        """None only for a file that the model lacks. A Hub that cannot say is an error."""
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+        if (folder := Path(self._source)).is_dir():
+            return str(folder / role) if (folder / role).is_file() else None
+        try:
+            return hf_hub_download(self._source, role, revision=revision)
+        except errors.LocalEntryNotFoundError as error:
+            # The cache remembers an earlier 404. Set to work offline, it is all that there is.
+            cached = try_to_load_from_cache(self._source, role, revision=revision)
+            if cached is None and not constants.HF_HUB_OFFLINE:
+                problem = f"cannot be loaded: the Hub gave no answer for {role}, nor is it cached"
+                raise self.refusal(problem) from error
+        except errors.EntryNotFoundError:
+            pass
+        return None
 
     def json(self, role: str) -> dict[str, Any]:
         """The content of a JSON file, or nothing if the model has no such file."""

@@ -18,7 +18,7 @@ ROWS_PER_STATISTIC = 4
 """With fewer, how the statistics go together would be mostly chance."""
 
 
-class Limits(nn.Module):
+class StatisticLimits(nn.Module):
     """(features − centre)·gain + excess·direction, for a fixed direction of ±1."""
 
     centre: Tensor

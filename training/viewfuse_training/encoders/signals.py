@@ -21,7 +21,7 @@ from viewfuse.schema.views.signal import (
     without_zero_end,
 )
 from viewfuse_training.encoders.checkpoint import ModelFiles
-from viewfuse_training.encoders.limits import Limits, fit_limits
+from viewfuse_training.encoders.limits import StatisticLimits, fit_limits
 from viewfuse_training.encoders.recordings import (
     ROOM,
     fitting_rows,
@@ -132,7 +132,7 @@ class Rocket(nn.Module):
 
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
-        self.samples, self.limits = Samples(arrays), Limits(arrays)
+        self.samples, self.limits = Samples(arrays), StatisticLimits(arrays)
         self.convolutions = Convolutions(arrays)
 
     def forward(self, raw: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from viewfuse.schema.cells import is_missing
 from viewfuse.schema.views.base import ViewSpec
 from viewfuse.schema.views.sound import MOST_SECONDS, SoundView
 from viewfuse_training.encoders.checkpoint import PREPROCESSOR, ModelFiles
-from viewfuse_training.encoders.limits import Limits, fit_limits
+from viewfuse_training.encoders.limits import StatisticLimits, fit_limits
 from viewfuse_training.encoders.recordings import (
     ROOM,
     fitting_rows,
@@ -119,7 +119,7 @@ class Mel(nn.Module):
 
     def __init__(self, rate: int, arrays: Arrays) -> None:
         super().__init__()
-        self.frames, self.limits = LogMel(rate), Limits(arrays)
+        self.frames, self.limits = LogMel(rate), StatisticLimits(arrays)
         self.convolutions = Convolutions(arrays)
         self.register_buffer("cosines", _cosines())
         self.register_buffer("usual", arrays["usual"])

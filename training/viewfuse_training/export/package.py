@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from viewfuse import Predictor
-from viewfuse.artifact.digests import LEARNT, record_rows
+from viewfuse.artifact.digests import record_rows
 from viewfuse.artifact.manifest import Manifest, Probe
-from viewfuse.artifact.store import GRAPH, STATE, Artifact, seal, write_artifact
+from viewfuse.artifact.store import GRAPH, LEARNT, STATE, Artifact, seal, write_artifact
 from viewfuse.errors import TrainingError
 from viewfuse.explain.explainer import class_prior
 from viewfuse.progress import Progress
@@ -21,7 +21,6 @@ from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ExportedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
-from viewfuse_training.job import Job
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
 
@@ -98,7 +97,7 @@ def package(
         libraries={name: version(name) for name in _LIBRARIES},
         figures={
             "rows": job.rows,
-            "class_counts": _class_counts(job, parent),
+            "class_counts": _class_counts(prepared, parent),
             **figures,
             "mean_view_weights": weights,
             **fit.figures,
@@ -114,10 +113,9 @@ def package(
     return trained
 
 
-def _class_counts(job: Job, parent: Artifact | None) -> list[int]:
-    """The rows learnt of each class, a parent's included. A sample stands for all of its rows."""
-    labels = job.sample.labels
-    counts = labels.bincount(minlength=job.classes).numpy() * (job.rows / len(labels))
+def _class_counts(prepared: Prepared, parent: Artifact | None) -> list[int]:
+    """The rows learnt of each class, a parent's included."""
+    counts = prepared.counts.numpy().copy()
     if parent:
         earlier = class_prior(parent.manifest) * parent.manifest.figures["rows"]
         counts[: len(earlier)] += earlier

@@ -23,6 +23,7 @@ from viewfuse_training.devices import training_device
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.prepare.duplicates import find_duplicates
 from viewfuse_training.prepare.groups import check_groups, group_sample
+from viewfuse_training.prepare.growth import Known
 from viewfuse_training.prepare.rows import Preprocessor
 from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.specs import infer_specs, report_scaling
@@ -40,15 +41,9 @@ class Prepared:
     """The sample as it was read."""
     kept: Tensor
     """The position in `drawn` of each row of `job.sample`."""
-
-
-@dataclass(frozen=True)
-class Known:
-    """What an update takes over from its parent."""
-
-    decoder: Decoder
-    classes: tuple[Label, ...]
-    sample: Rows
+    counts: Tensor
+    """The rows of each class in the whole source, with copies once."""
+    known: Known | None
 
 
 def prepare(
@@ -66,6 +61,7 @@ def prepare(
     for note in draw.sample.notes:
         progress.repaired(note)
     classes = _classes(list(draw.counts), known)
+    known = known and known.with_categories(draw.sample, progress)
     decoder = known.decoder if known else _decoder(draw.sample, settings)
     progress.note(_summary(source.rows, decoder.views, draw.counts))
     preprocessor = Preprocessor(decoder, classes, target)
@@ -89,12 +85,15 @@ def prepare(
             report_scaling(spec, draw.sample.views[spec.name], progress)
 
     old = known.sample if known else None
+    places = torch.tensor(class_positions(normalise_labels(list(draw.counts)), classes))
+    counts = places.bincount(torch.tensor([*draw.counts.values()]).double(), len(classes))
     duplicates, keys = find_duplicates(sample, old)
     if duplicates.all():
         raise DataError("the model has already learnt every one of these rows")
     if repeated := int(duplicates.sum()):
         among = f", in a sample of {len(duplicates):,} rows" if streamed else ""
         progress.repaired(f"{repeated:,} rows repeat others exactly, and count once{among}")
+        counts -= sample.labels[duplicates].bincount(minlength=len(classes))
         sample = sample.take(~duplicates)
     sample = sample._replace(groups=group_sample(sample, old, settings.near_copies, progress))
     sample = _with_enough_sampled(sample, old, progress)
@@ -111,7 +110,7 @@ def prepare(
     job = Job(
         decoder.views, len(classes), sample, rest, rows, settings, target, progress, runner, grouped
     )
-    return Prepared(job, preprocessor, draw.sample, (~duplicates).nonzero()[:, 0])
+    return Prepared(job, preprocessor, draw.sample, (~duplicates).nonzero()[:, 0], counts, known)
 
 
 def _with_enough_sampled(sample: Rows, old: Rows | None, progress: Progress) -> Rows:

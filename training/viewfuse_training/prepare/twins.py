@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from viewfuse import Predictor
-from viewfuse.artifact.store import STATE, Artifact
+from viewfuse.artifact.store import Artifact
 from viewfuse.data.apply.datasets import align
 from viewfuse.data.dataset import Dataset
 from viewfuse.data.labels import class_positions
@@ -25,8 +25,7 @@ ALIKE_ROWS = 2 / 3
 def warn_of_twins(
     parent: Artifact, rows: Dataset, new: Sequence[Label], progress: Progress
 ) -> None:
-    files = {role: parent.read(role) for role in parent.manifest.files if role != STATE}
-    model = Predictor(parent.manifest, files, device="cpu")
+    model = Predictor(parent.manifest, parent.served_files(), device="cpu")
     if twins := [f"{a!r} and {b!r} {why}" for a, b, why in _twins(model, rows, new)]:
         progress.warn(
             f"new classes look like old ones: {'; '.join(twins)}. If they are the same, mend the "

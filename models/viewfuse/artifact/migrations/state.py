@@ -37,4 +37,9 @@ def migrate(arrays: Mapping[str, Array]) -> dict[str, Array]:
         state["gates.prior_power"] = np.zeros(1, np.float32)
         # Format 1 knew no groups, so each of its rows stands alone.
         state["groups"], state["grouped"] = -1 - np.arange(rows), np.zeros(1, bool)
+    if "points" in state:  # The basis points were the leading rows, each a blend of itself alone.
+        count = int(state.pop("points")[0])
+        own = [n for n in state if n.startswith("features.")] + ["present", "labels", "sampled"]
+        state |= {f"points.{name}": state[name][:count] for name in own}
+        state |= {"points.groups": state["groups"][:count, None], "points.gaps": state["gaps"][:0]}
     return state

@@ -136,7 +136,7 @@ def fuse(log_alpha, distance, present, log_prior=None):
     if log_prior is not None:
         gates.log_prior.copy_(log_prior)
     model = ETP(torch.nn.Identity(), torch.ones(views), gates, draws)
-    return model.combine(model.draws(Dirichlets(log_alpha, distance)), present)
+    return model.combine(*model.read(Dirichlets(log_alpha, distance)), present)
 
 
 def test_parts_add_up_whatever_the_views_say():

@@ -24,12 +24,12 @@ class Distance(nn.Module):
         self.width = anchors.shape[1]
 
     def forward(self, features: Tensor, barred: Tensor | None = None) -> Tensor:
-        """`barred` is a B × A mask of anchors that a row may not use, such as itself."""
+        """`barred` is a B × A mask of anchors that a row may not use, such as blends of itself."""
         if self.whitening is not None:
             features = features @ self.whitening
         partial = features @ self.anchors + self.lengths
         if barred is not None:
-            partial = partial.masked_fill(barred, torch.inf)
+            partial = partial.masked_fill(barred & ~barred.all(1, keepdim=True), torch.inf)
         squared = partial.amin(1) + (features * features).sum(1)
         # The floor is well above the rounding of this difference, so a duplicate row is stable.
         return (squared.relu() / self.width + 1e-2).log()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from viewfuse.errors import TrainingError
 from viewfuse_training.encoders.encoder import Encoder
 from viewfuse_training.encoders.trainable import build_encoder
+from viewfuse_training.experts.base import Family, Model, assemble
 from viewfuse_training.experts.etp.conditioning import Conditioner, Standardise
 from viewfuse_training.experts.etp.distance import Distance, choose_anchors, mahalanobis
 from viewfuse_training.experts.etp.members import Ensemble, cross_fit, hold_out
@@ -18,11 +19,11 @@ from viewfuse_training.experts.etp.network import Networks
 from viewfuse_training.experts.etp.optimise import CHUNK_ROWS, optimise
 from viewfuse_training.folds import positions_by_key
 from viewfuse_training.fusion.faintness import Faintness
-from viewfuse_training.fusion.fit import fit_gates, smoothed_nll
-from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
-from viewfuse_training.fusion.gates import Opinions, log_prior
+from viewfuse_training.fusion.fit import smoothed_nll
+from viewfuse_training.fusion.gates import Gates, Opinions, log_prior
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit
+from viewfuse_training.prepare.blends import blend_view
 from viewfuse_training.prepare.unseen import unseen_rows
 
 MOST_CROSS_FITTED = 2500
@@ -37,7 +38,7 @@ def fit_etp(job: Job) -> Fit:
         torch.manual_seed(job.settings.seed)
         networks, members = build_networks(job)
         figures = optimise(networks, members, job)
-        return assemble(networks, members, job, figures)
+        return assemble(Evidential(networks, members, job, figures), job)
 
 
 def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks, Ensemble]:
@@ -51,34 +52,38 @@ def build_networks(job: Job, kind: type[Networks] = Networks) -> tuple[Networks,
     return networks.to(job.device), members
 
 
-def assemble(networks: Networks, members: Ensemble, job: Job, figures: dict[str, Any]) -> Fit:
-    """Freeze trained networks, and give them distances, fixed draws and a fitted fusion."""
-    networks.eval().requires_grad_(False).zero_grad()
-    fitted = [
-        _distance(job, view, encoder, members) for view, encoder in enumerate(networks.encoders)
-    ]
-    distances, anchors = zip(*fitted, strict=True)
-    draws, faintness = fixed_draws(networks), Faintness(job.views, job.sample).to(job.device)
-    each = [
-        ViewNetworks(networks.member(m), distances, faintness, draws)
-        for m in range(len(members.barred))
-    ]
-    rows = unseen_rows(job.sample, job.views).take(members.held_out)
-    held_out = partial(_held_out, each, members.judge, rows.groups, anchors, job.device)
-    clean = held_out(rows.features, torch.arange(len(rows.labels)))
-    prior = log_prior(rows.labels, job.classes)
-    temperatures = _temperatures(clean, prior, rows)
+class Evidential(Family):
+    def __init__(
+        self, networks: Networks, members: Ensemble, job: Job, figures: dict[str, Any]
+    ) -> None:
+        """Freeze trained networks, and give them distances, fixed draws and temperatures."""
+        networks.eval().requires_grad_(False).zero_grad()
+        fitted = [_distance(job, view, own, members) for view, own in enumerate(networks.encoders)]
+        distances, anchors = zip(*fitted, strict=True)
+        draws, faintness = fixed_draws(networks), Faintness(job.views, job.sample).to(job.device)
+        each = [
+            ViewNetworks(networks.member(m), distances, faintness, draws)
+            for m in range(len(members.barred))
+        ]
+        self.rows = rows = unseen_rows(job.sample, job.views).take(members.held_out)
+        self._held_out = partial(_held_out, each, members.judge, rows.groups, anchors, job.device)
+        found = self._held_out(rows.features, torch.arange(len(rows.labels)))
+        prior = log_prior(rows.labels, job.classes)
+        self._scales = _temperatures(found, prior, rows), prior
+        self.folds, self.clean, self.spread = (
+            members.judge,
+            found.opinions(*self._scales),
+            found.spread(),
+        )
+        self.figures = {**figures, "cross_fitted": len(each) > 1}
+        self._served, self._draws = each[0], job.settings.etp.draws
 
-    def ask(features: list[Tensor], picks: Tensor) -> Opinions:
-        return held_out(features, picks).opinions(temperatures, prior)
+    def ask(self, features: list[Tensor], picks: Tensor) -> Opinions:
+        return self._held_out(features, picks).opinions(*self._scales)
 
-    opinions = clean.opinions(temperatures, prior)
-    gaps, kept = fit_gaps(job, rows, opinions, ask)
-    gates = fit_gates(rows, members.judge, opinions, ask, job.settings.seed, kept=kept)
-    caution = 1 / (1 + SELECTION_ROWS / len(rows.labels))
-    model = ETP(each[0], temperatures, gates, job.settings.etp.draws, caution).cpu().eval()
-    answers = held_out_with(gaps, partial(model.combine, model.draws(clean)), rows)
-    return Fit(model, gaps, answers, {**figures, "cross_fitted": len(each) > 1})
+    def model(self, gates: Gates, clean: Opinions) -> Model:
+        caution = 1 / (1 + SELECTION_ROWS / len(self.rows.labels))
+        return ETP(self._served, self._scales[0], gates, self._draws, caution)
 
 
 def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:
@@ -131,16 +136,16 @@ def _members(job: Job, encoders: Sequence[Encoder]) -> Ensemble:
 def _distance(
     job: Job, view: int, encoder: nn.Module, members: Ensemble
 ) -> tuple[Distance, Tensor | None]:
-    """The view's distance, and its anchors' groups, since no row is measured against its own."""
+    """The view's distance, and each anchor's groups, since no row is measured against its own."""
     features, labels = job.sample.features[view], job.sample.labels
     rows = _rows_with(job.sample, view)
     learnt = rows[members.learns(job.sample.groups[rows])[0] > 0]
     rows = learnt if len(learnt) else rows
     if isinstance(encoder, Standardise):
-        anchors = choose_anchors(rows, labels)
-        groups = job.sample.groups[anchors]
-        distance = Distance(encoder(features[anchors].to(job.device)))
-        return distance, groups if len(groups.unique()) > 1 else None
+        own = job.sample.take(rows)
+        mapped = encoder(own.features[view].to(job.device)).cpu()
+        anchors = blend_view(own, view, mapped, choose_anchors(torch.arange(len(rows)), own.labels))
+        return Distance(encoder(anchors.features[0].to(job.device))), anchors.groups
     rows = rows[torch.randperm(len(rows))[:COVARIANCE_ROWS]]
     encoded = [encoder(features[chunk].to(job.device)).cpu() for chunk in rows.split(CHUNK_ROWS)]
     return mahalanobis(torch.cat(encoded), labels[rows]).to(job.device), None
@@ -159,8 +164,8 @@ def _held_out(
     steps = [step for same in positions_by_key(judge[picks]) for step in same.split(CHUNK_ROWS)]
     pieces = []
     for step in steps:
-        own = groups[picks[step], None]
-        barred = [None if keys is None else (own == keys).to(device) for keys in anchors]
+        own = groups[picks[step], None, None]
+        barred = [None if keys is None else (own == keys).any(2).to(device) for keys in anchors]
         member = each[int(judge[picks[step[0]]])]
         pieces.append(member([values[step].to(device) for values in features], barred))
     back = torch.cat(steps).argsort()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from viewfuse_training.experts.base import Model, Spread
 from viewfuse_training.experts.etp.dirichlet import split_variance
 from viewfuse_training.experts.etp.distance import Distance
 from viewfuse_training.experts.etp.network import Networks, Noise
@@ -29,6 +30,11 @@ class Dirichlets(NamedTuple):
         evidence = self.log_alpha.mean(2) - log_prior
         scores = (evidence - evidence.mean(2, keepdim=True)) / temperatures[:, None] + log_prior
         return Opinions(scores, self.distance, self.distance * 0 + 1)
+
+    def spread(self) -> Spread:
+        """B × V × S × C: each draw's scores, less their mean. And B × V × S: log α₀."""
+        scatter = self.log_alpha - self.log_alpha.mean(2, keepdim=True)
+        return scatter, self.log_alpha.exp().sum(3).log()
 
 
 class ViewNetworks(nn.Module):
@@ -57,17 +63,7 @@ class ViewNetworks(nn.Module):
         return Dirichlets(log_alpha.permute(2, 0, 1, 3), distance)
 
 
-class Draws(NamedTuple):
-    """All that the rule needs of `Dirichlets`, whichever views are then present."""
-
-    opinions: Opinions
-    scatter: Tensor
-    """B × V × (S·C): each draw's scores, less their mean."""
-    log_strength: Tensor
-    """B × V × S: log α₀."""
-
-
-class ETP(nn.Module):
+class ETP(Model):
     """For each draw, Dir(α₀·m) with m ∝ Π_v α_v^(γ_v / T_v) and α₀ = n^ĝ·Π_v α₀_v^(s_v·g_v).
 
     γ, the shares s and the distance gates g are those of `Gates`, which also counts the classes'
@@ -92,29 +88,25 @@ class ETP(nn.Module):
         self.classes, self.count = gates.classes, count
         self.register_buffer("temperatures", temperatures)
 
-    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
-        return self.combine(self.draws(self.networks(features)), present, *costs)
+    def read(self, features: Sequence[Tensor]) -> tuple[Opinions, Spread]:
+        found = self.networks(features)
+        return found.opinions(self.temperatures, self.gates.log_prior), found.spread()
 
-    def draws(self, found: Dirichlets) -> Draws:
-        scatter = found.log_alpha - found.log_alpha.mean(2, keepdim=True)
-        return Draws(
-            found.opinions(self.temperatures, self.gates.log_prior),
-            scatter.reshape(-1, self.gates.views, self.count * self.classes),
-            found.log_alpha.exp().sum(3).log(),
-        )
-
-    def combine(self, draws: Draws, present: Tensor, *costs: Tensor | None) -> Fused:
-        weights = self.gates(draws.opinions, present, *costs)
-        scatter = (weights.exponents / self.temperatures).unsqueeze(1) @ draws.scatter
+    def combine(
+        self, opinions: Opinions, spread: Spread, present: Tensor, *costs: Tensor | None
+    ) -> Fused:
+        weights = self.gates(opinions, present, *costs)
+        scatter = spread[0].reshape(-1, self.gates.views, self.count * self.classes)
+        scatter = (weights.exponents / self.temperatures).unsqueeze(1) @ scatter
         logits = weights.logits.unsqueeze(1) + scatter.view(-1, self.count, self.classes)
         near = weights.near.clamp(min=LEAST_GATE)
         best = near.amax(1, keepdim=True)
         views = (near.sum(1, keepdim=True) / best) ** best
-        log_strength = ((weights.shares * near).unsqueeze(2) * draws.log_strength).sum(1)
+        log_strength = ((weights.shares * near).unsqueeze(2) * spread[1]).sum(1)
         strength = (views * log_strength.exp()).unsqueeze(2)
         mean, *parts = split_variance((logits * self.caution).softmax(2), strength)
         summed = torch.stack([part.sum(1) for part in parts], dim=1)
-        return weights.fused(draws.opinions, mean, parts[0] + parts[1], summed)
+        return weights.fused(opinions, mean, parts[0] + parts[1], summed)
 
 
 def fixed_draws(networks: Networks) -> Noise:

@@ -41,6 +41,8 @@ class MGPSettings(Options):
     """The most points behind each expert's mean. A prediction's cost grows in proportion."""
     variance_points: int = Field(192, ge=1)
     """The most points behind each expert's variance. Its cost grows as their square."""
+    trees: bool = True
+    """Whether trees may join the experts that read plain columns, if held-out rows favour them."""
     draws: int = Field(64, ge=2, le=100_000)
     """Draws for E[π] and V[π], with the paper's fitter. The default one needs none."""
     paper: PaperSettings = PaperSettings()

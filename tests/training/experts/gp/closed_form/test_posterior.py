@@ -11,11 +11,11 @@ from viewfuse_training.experts.gp.closed_form.experts import Experts
 from viewfuse_training.experts.gp.closed_form.posterior import (
     JITTER,
     MEAN_JITTER,
+    Fold,
     Sums,
-    exact_posterior,
     gram,
     held_out_variances,
-    sparse_posterior,
+    solve_posterior,
     variance_factor,
 )
 from viewfuse_training.experts.gp.expert import Basis
@@ -31,6 +31,15 @@ def rbf(left, right):
     return (-torch.cdist(left, right).square()).exp()
 
 
+def solve(rows, points, targets, folds=(), others=None):
+    return solve_posterior(rbf(rows, points), rbf(points, points), targets, NOISE, folds, others)
+
+
+def variances(at, rows, points):
+    factor = variance_factor(rbf(rows, points), rbf(points, points), NOISE)
+    return 1 - (rbf(at, points) @ factor).square().sum(1)
+
+
 def gpytorch_kernel():
     covariance = gpytorch.kernels.RBFKernel().double()
     covariance.lengthscale = 0.5**0.5
@@ -41,21 +50,23 @@ def frozen(posterior, points):
     """The served expert's mean and variance at `NEW`."""
     metric, factor = (
         Metric(torch.zeros(3), torch.ones(3)),
-        variance_factor(rbf(ROWS, points), NOISE),
+        variance_factor(rbf(ROWS, points), rbf(points, points), NOISE),
     )
     design, basis = Design([metric], ["rbf"], [NOISE], None), Basis(metric, points.float())
     found = Experts(design, [basis], posterior.weights[None], [factor])([NEW.float()])
     return found.means[:, 0].double(), found.variances[:, 0].double()
 
 
-def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp():
+def test_with_every_row_in_the_basis_it_is_gpytorchs_exact_gp(monkeypatch):
+    monkeypatch.setattr(f"{solve_posterior.__module__}.MEAN_JITTER", 0)
+
     class Exact(gpytorch.models.ExactGP):
         def forward(self, x):
             return gpytorch.distributions.MultivariateNormal(0 * x[:, 0], gpytorch_kernel()(x))
 
     likelihood = gpytorch.likelihoods.GaussianLikelihood().double()
     likelihood.noise = NOISE
-    mean, variance = frozen(exact_posterior(rbf(ROWS, ROWS), TARGETS, NOISE, []), ROWS)
+    mean, variance = frozen(solve(ROWS, ROWS, TARGETS), ROWS)
     for column, targets in enumerate(TARGETS.T):
         expected = Exact(ROWS, targets, likelihood).eval()(NEW)
         assert_close(mean[:, column], expected.mean, atol=1e-5, rtol=0)
@@ -84,7 +95,7 @@ def test_with_few_points_it_is_where_gpytorchs_elbo_peaks(jitter):
     ).backward()
     gpytorch.optim.NGD(gp.variational_parameters(), len(ROWS), lr=1.0).step()
     expected = gp.eval()(NEW)
-    posterior = sparse_posterior(rbf(ROWS, ROWS[:POINTS]), TARGETS, NOISE, [])
+    posterior = solve(ROWS, ROWS[:POINTS], TARGETS)
     mean, variance = frozen(posterior, ROWS[:POINTS])
     if jitter == MEAN_JITTER:
         assert_close(mean, expected.mean.T, atol=1e-5, rtol=0)
@@ -93,30 +104,32 @@ def test_with_few_points_it_is_where_gpytorchs_elbo_peaks(jitter):
 
 
 @pytest.mark.parametrize("fold", [[0], [40], [3, 7, 40, 41], list(range(5, 35))], ids=str)
-@pytest.mark.parametrize("points", [POINTS, len(ROWS)])
-def test_leaving_a_fold_out_equals_a_fit_without_it(fold, points):
-    solve, fold = exact_posterior if points == len(ROWS) else sparse_posterior, torch.tensor(fold)
-    similar, kept = rbf(ROWS, ROWS[:points]), ~torch.isin(torch.arange(len(ROWS)), fold)
-    fewer, basis = similar[kept][:, kept[:points]], ROWS[:points][kept[:points]]
-    whole, places = solve(similar, TARGETS, NOISE, [fold]), torch.cat([ROWS[fold], NEW])
-    mean = rbf(places, ROWS[:points]).float() @ whole.held_out[0]
-    expected = rbf(places, basis).float() @ solve(fewer, TARGETS[kept], NOISE, []).weights
-    assert_close(mean, expected, atol=1e-5, rtol=0)
+@pytest.mark.parametrize("struck", [[], [0], [2, 3, 11]], ids=str)
+def test_leaving_a_fold_out_equals_a_fit_without_its_rows_and_points(fold, struck):
+    points = (ROWS[:POINTS] + ROWS[-POINTS:]) / 2
+    fold = Fold(torch.tensor(fold), torch.tensor(struck, dtype=torch.long))
+    kept = ~torch.isin(torch.arange(len(ROWS)), fold.rows)
+    basis = points[~torch.isin(torch.arange(POINTS), fold.points)]
+    whole, places = solve(ROWS, points, TARGETS, [fold]), torch.cat([ROWS[fold.rows], NEW])
+    expected = rbf(places, basis).float() @ solve(ROWS[kept], basis, TARGETS[kept]).weights
+    assert_close(rbf(places, points).float() @ whole.held_out[0], expected, atol=1e-5, rtol=0)
 
-    expected = 1 - (rbf(ROWS[fold], basis) @ variance_factor(fewer, NOISE)).square().sum(1)
-    if points == len(ROWS):
-        assert_close(NOISE * whole.ratios[fold], expected, atol=5e-4, rtol=0)
-    moved = ROWS + 0.1
-    expected = 1 - (rbf(moved[fold], basis) @ variance_factor(fewer, NOISE)).square().sum(1)
-    found = held_out_variances(similar, rbf(moved, ROWS[:points]), 1.0, NOISE, [fold])
-    assert_close(found[fold], expected, atol=1e-6, rtol=0)
+    prior = rbf(basis, basis) + MEAN_JITTER * torch.eye(len(basis))
+    seen, asked = rbf(ROWS[kept], basis), rbf(ROWS[fold.rows], basis)
+    leverages = asked @ torch.linalg.solve(NOISE * prior + seen.T @ seen, asked.T)
+    assert_close(whole.ratios[fold.rows], leverages.diagonal(), atol=1e-6, rtol=0)
+
+    moved, similar = ROWS + 0.1, rbf(ROWS, points)
+    found = held_out_variances(similar, rbf(points, points), rbf(moved, points), NOISE, [fold])
+    expected = variances(moved[fold.rows], ROWS[kept], basis)
+    assert_close(found[fold.rows], expected, atol=1e-6, rtol=0)
 
 
 def test_rows_given_as_sums_count_like_rows_given_whole():
     similar = rbf(ROWS, ROWS[:POINTS])
     others = Sums(similar[30:].T @ similar[30:], similar[30:].T @ TARGETS[30:])
-    split = sparse_posterior(similar[:30], TARGETS[:30], NOISE, [], others)
-    assert_close(split.weights, sparse_posterior(similar, TARGETS, NOISE, []).weights)
+    split = solve(ROWS[:30], ROWS[:POINTS], TARGETS[:30], [], others)
+    assert_close(split.weights, solve(ROWS, ROWS[:POINTS], TARGETS).weights)
 
 
 def test_the_blocked_gram_matrix_is_the_plain_one():

@@ -14,6 +14,7 @@ from viewfuse_training.experts.gp.paper.expert import Expert
 from viewfuse_training.experts.gp.paper.fit import PaperMGP
 from viewfuse_training.experts.gp.paper.svgp import negative_elbo
 from viewfuse_training.experts.gp.sparse_gp import SparseGP, dirichlet_targets
+from viewfuse_training.fusion.gates import Opinions
 
 
 def stirred(points=12, width=4):
@@ -58,11 +59,15 @@ def test_the_frozen_expert_is_gpytorchs_posterior_also_at_the_inducing_points():
     )
 
 
+def fuse(model, means, variances, present):
+    return model.combine(Opinions(means, 0 * present, present), (means, variances), present)
+
+
 @pytest.mark.parametrize(("rule", "shares"), [("entropy", (8, 1)), ("product", (4, 1))])
 def test_fusion_weighs_by_precision_and_by_the_softmax_of_minus_the_entropy(rule, shares):
     model = PaperMGP([], [], torch.ones(2), SoftmaxMoments(8, 2, 0), rule)
     variances = torch.tensor([[[1.0, 1.0], [4.0, 4.0]]])
-    fused = model.fuse(torch.zeros(1, 2, 2), variances, torch.zeros(1, 2), torch.ones(1, 2))
+    fused = fuse(model, torch.zeros(1, 2, 2), variances, torch.ones(1, 2))
     assert_close(fused.view_weights[0], torch.tensor(shares) / sum(shares))
 
 
@@ -70,9 +75,7 @@ def test_the_mean_rule_averages_the_means_and_variances_of_the_views_that_are_pr
     torch.manual_seed(0)
     means, variances = torch.randn(2, 3, 4), torch.rand(2, 3, 4) + 0.1
     present, moments = torch.tensor([[1.0, 1, 1], [1, 0, 1]]), SoftmaxMoments(64, 4, 0)
-    fused = PaperMGP([], [], torch.ones(3), moments, "mean").fuse(
-        means, variances, torch.zeros(2, 3), present
-    )
+    fused = fuse(PaperMGP([], [], torch.ones(3), moments, "mean"), means, variances, present)
     mean, variance = (torch.stack([x[0].mean(0), x[1, ::2].mean(0)]) for x in (means, variances))
     assert_close((fused.probabilities, fused.variance), moments(mean, variance.sqrt()))
     assert_close(fused.view_weights, present / present.sum(1, keepdim=True))

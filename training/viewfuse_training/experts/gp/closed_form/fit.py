@@ -1,13 +1,14 @@
-"""Fit the default MGP: kernels by held-out NLL, the posteriors in closed form, then the gates."""
+"""Fit the default MGP: kernels by held-out NLL, and then the posteriors in closed form."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.experts.gp.closed_form.basis import basis_size, covering_order
+from viewfuse.batch import Array
+from viewfuse_training.experts.base import Family, Model, assemble
+from viewfuse_training.experts.gp.closed_form.basis import basis_size, choose_points, covering_order
 from viewfuse_training.experts.gp.closed_form.design.choice import choose_design
 from viewfuse_training.experts.gp.closed_form.design.narrow import refine_narrow
 from viewfuse_training.experts.gp.closed_form.model import MGP, Interpreter
@@ -17,9 +18,7 @@ from viewfuse_training.experts.gp.closed_form.state import State
 from viewfuse_training.experts.gp.closed_form.sums import Kernels, sum_rest
 from viewfuse_training.experts.gp.encoding import encode
 from viewfuse_training.fusion.faintness import Faintness
-from viewfuse_training.fusion.fit import fit_gates
-from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
-from viewfuse_training.fusion.gates import Opinions
+from viewfuse_training.fusion.gates import Gates, Opinions
 from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.unseen import unseen_rows
@@ -31,65 +30,63 @@ FEWEST_CALIBRATION_ROWS = 1000
 
 def fit_mgp(job: Job) -> Fit:
     encoded = encode(job)
-    job, shuffled = encoded.job, encoded.job.sample.to(job.device)
+    job, sample = encoded.job, encoded.job.sample.to(job.device)
     with torch.no_grad():
         # A view that the unseen rows lack has only the encoder's own rows to go by.
-        lacking = shuffled.present[encoded.unseen].sum(0) == 0
-        judged = encoded.unseen.to(job.device) | shuffled.present[:, lacking].any(1)
-        compared = shuffled.take(judged)
+        lacking = sample.present[encoded.unseen].sum(0) == 0
+        judged = encoded.unseen.to(job.device) | sample.present[:, lacking].any(1)
+        compared = sample.take(judged)
         design = refine_narrow(choose_design(compared, job.views, job.progress), compared)
-        order = covering_order(shuffled)
-        sample = shuffled.take(order)
-        points = basis_size(job.rows, len(order), len(design.shapes), job.settings.mgp.basis_points)
-        kernels = Kernels.of(design, sample.take(slice(points)))
+        count = basis_size(design, sample, job.rows, job.settings.mgp.basis_points)
+        kernels = Kernels.of(design, choose_points(design, sample, covering_order(sample), count))
         others = sum_rest(kernels, job, job.rest)
-    inputs = {view: values[order.cpu()] for view, values in encoded.inputs.items()}
-    fit = finish(job, encoded.encoders, inputs, kernels, sample, others, order.argsort()[judged])
+        rows = judged.nonzero()[:, 0]
+        family = ClosedForm(job, kernels, sample, others, rows, encoded.encoders, encoded.inputs)
+    fit = assemble(family, job)
     # A deep kernel's encoder cannot be rebuilt from the state, so it is not updated.
     return replace(fit, state=None) if encoded.is_deep else fit
 
 
-@torch.no_grad()
-def finish(
-    job: Job,
-    encoders: Sequence[nn.Module],
-    inputs: Mapping[int, Tensor],
-    kernels: Kernels,
-    sample: Rows,
-    others: list[Sums] | None,
-    judged: Tensor,
-    start: Mapping[str, Tensor] | None = None,
-) -> Fit:
-    """Solve the posteriors and fit the gates, on the rows `judged`, which are in random order.
+class ClosedForm(Family):
+    def __init__(
+        self,
+        job: Job,
+        kernels: Kernels,
+        sample: Rows,
+        others: list[Sums] | None,
+        judged: Tensor,
+        encoders: Sequence[nn.Module],
+        inputs: Mapping[int, Tensor],
+    ) -> None:
+        """Solve the posteriors. The rows `judged` of `sample` are in random order.
 
-    `inputs` are those of `Encoded`, in the order of `sample`.
-    An update passes its parent's gates as `start`, from which they need only a few steps.
-    """
-    queries = unseen_rows(sample, job.views)
-    design, solution = kernels.design, solve(kernels, sample, queries, others, job)
-    if design.learnt_groups is not None:
-        judged = judged[~torch.isin(sample.groups[judged], design.learnt_groups)]
-    judged = judged[: max(CALIBRATION_CELLS // job.classes, FEWEST_CALIBRATION_ROWS)]
-    rows = queries.take(judged)
-    latents = solution.held_out(rows.features, judged)
-    faintness = Faintness(job.views, sample).to(job.device)
-    interpreter = Interpreter(kernels, faintness, latents, solution.ratios[judged], rows)
-    clean = interpreter(latents, rows.features)
+        `encoders` and `inputs` are those of `Encoded`.
+        """
+        queries, design = unseen_rows(sample, job.views), kernels.design
+        self._solution = solve(kernels, sample, queries, others, job)
+        if design.learnt_groups is not None:
+            judged = judged[~torch.isin(sample.groups[judged], design.learnt_groups)]
+        self._judged = judged[: max(CALIBRATION_CELLS // job.classes, FEWEST_CALIBRATION_ROWS)]
+        self.sample, self.rows = sample, queries.take(self._judged)
+        self.folds, ratios = self._solution.folds[self._judged], self._solution.ratios[self._judged]
+        self._latents = self._solution.held_out(self.rows.features, self._judged)
+        faintness = Faintness(job.views, sample).to(job.device)
+        self._interpreter = Interpreter(kernels, faintness, self._latents, ratios, self.rows)
+        self.clean = self._interpreter(self._latents, self.rows.features)
+        self.spread = (self._latents.variances,)
+        self.reads = None if design.mix is None else (design.mix > 0).float()
+        self.encoded = {v: (encoders[v], own[self._judged.cpu()]) for v, own in inputs.items()}
+        self.figures = {"basis_points": self._solution.experts.points, **design.figures()}
+        self._encoders = encoders
+        self._state = State(design, sample, kernels.points, others, {}, job.grouped)
 
-    def ask(features: list[Tensor], picks: Tensor) -> Opinions:
-        return interpreter(solution.held_out(features, judged[picks]), features)
+    def ask(self, features: list[Tensor], picks: Tensor) -> Opinions:
+        return self._interpreter(self._solution.held_out(features, self._judged[picks]), features)
 
-    reads = None if design.mix is None else (design.mix > 0).float()
-    for _ in job.progress.track([None], "weighing the views"):
-        deep = {view: (encoders[view], values[judged.cpu()]) for view, values in inputs.items()}
-        gaps, kept = fit_gaps(job, rows, clean, ask, reads, deep)
-        folds, seed = solution.folds[judged], job.settings.seed
-        gates = fit_gates(rows, folds, clean, ask, seed, reads, start, kept)
-    points = solution.experts.points
-    state = State(design, sample, points, others, dict(gates.offsets), job.grouped).to_arrays()
-    model = MGP(encoders, solution.experts, interpreter, gates)
-    model.fit_variance(clean, latents.means, rows.present)
-    model.cpu().eval()
-    answer = partial(model.combine, Opinions(*(t.cpu() for t in clean)), latents.variances.cpu())
-    held_out = held_out_with(gaps, answer, rows)
-    return Fit(model, gaps, held_out, {"basis_points": points, **design.figures()}, state)
+    def model(self, gates: Gates, clean: Opinions) -> Model:
+        model = MGP(self._encoders, self._solution.experts, self._interpreter, gates)
+        model.fit_variance(clean, self._latents.means, self.rows.present)
+        return model
+
+    def state(self, gates: Gates) -> dict[str, Array]:
+        return replace(self._state, gates=dict(gates.offsets)).to_arrays()

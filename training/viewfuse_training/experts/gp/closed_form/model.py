@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from viewfuse_training.experts.base import Model, Spread
 from viewfuse_training.experts.gp.closed_form.experts import Experts, Latents
 from viewfuse_training.experts.gp.closed_form.link import fit_link, link
 from viewfuse_training.experts.gp.closed_form.sums import Kernels
@@ -58,7 +59,7 @@ class Interpreter(nn.Module):
         return Opinions(link(means, self.slopes), self.faintness(features, far.log()), informed)
 
 
-class MGP(nn.Module):
+class MGP(Model):
     """E[π] is the softmax of the gates' logits, and V[π] = E[π]·(1 − E[π])·u / (1 + u).
 
     u = Σ shares_e·variance_e / noise_e is the experts' posterior variance in units of one label's
@@ -77,10 +78,10 @@ class MGP(nn.Module):
         self.encoders, self.experts = nn.ModuleList(encoders), experts
         self.interpreter, self.gates = interpreter, gates
 
-    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
+    def read(self, features: Sequence[Tensor]) -> tuple[Opinions, Spread]:
         encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
         latents = self.experts(encoded)
-        return self.combine(self.interpreter(latents, encoded), latents.variances, present, *costs)
+        return self.interpreter(latents, encoded), (latents.variances,)
 
     def fit_variance(self, clean: Opinions, means: Tensor, present: Tensor) -> None:
         """The link and the gates stretch the experts' means into probabilities, errors included.
@@ -93,9 +94,9 @@ class MGP(nn.Module):
         self.interpreter.scales *= stretch.clamp(min=1)
 
     def combine(
-        self, opinions: Opinions, variances: Tensor, present: Tensor, *costs: Tensor | None
+        self, opinions: Opinions, spread: Spread, present: Tensor, *costs: Tensor | None
     ) -> Fused:
         weights = self.gates(opinions, present, *costs)
         mean = weights.logits.softmax(1)
-        ratio = (weights.shares * variances) @ self.interpreter.scales[:, None]
+        ratio = (weights.shares * spread[0]) @ self.interpreter.scales[:, None]
         return weights.fused(opinions, mean, mean * (1 - mean) * (ratio / (1 + ratio)))

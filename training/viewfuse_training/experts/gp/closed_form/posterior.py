@@ -18,8 +18,8 @@ from torch import Tensor
 from viewfuse.errors import TrainingError
 
 JITTER = 1e-4
-MEAN_JITTER = 1e-2
-"""Added to k(Z, Z) for a sparse mean. It removes large weights that cancel and predict nothing."""
+MEAN_JITTER = 1e-3
+"""Added to k(Z, Z) for the mean. It removes large weights that cancel and predict nothing."""
 
 
 class Sums(NamedTuple):
@@ -57,81 +57,73 @@ def mirrored(upper: Tensor) -> Tensor:
     return upper.triu() + upper.triu(1).T
 
 
-def exact_posterior(
-    similar: Tensor, targets: Tensor, noise: float, folds: Sequence[Tensor]
-) -> Posterior:
-    """The case where the rows are the basis: W = A·Y, with A = (K + σ²I)⁻¹.
+class Fold(NamedTuple):
+    """What leaves a fit together. Were its points to stay, its rows would look better predicted
+    than any new row can be."""
 
-    Without the rows F the weights are W − A_{·F}·(A_FF)⁻¹·W_F, and (A_FF)⁻¹ is the covariance of
-    those rows' targets. For one row, that is Rasmussen and Williams, 5.4.2.
-    """
-    inverse = _inverse(_plus_diagonal(similar, noise))
-    weights = inverse @ targets
-    held_out, ratios = weights.new_empty(len(folds), *weights.shape).float(), targets[:, 0] * 0
-    for fold, rows in enumerate(folds):
-        columns = inverse[rows]
-        covariance = torch.linalg.inv(columns[:, rows])
-        held_out[fold] = weights - columns.T @ (covariance @ weights[rows])
-        ratios[rows] = covariance.diagonal() / noise - 1
-    return Posterior(weights.float(), held_out, ratios)
+    rows: Tensor
+    points: Tensor
 
 
-def sparse_posterior(
+def solve_posterior(
     similar: Tensor,
+    among: Tensor,
     targets: Tensor,
     noise: float,
-    folds: Sequence[Tensor],
+    folds: Sequence[Fold],
     others: Sums | None = None,
 ) -> Posterior:
-    """The first M of the n rows of `similar` are the basis; `others` sums further rows.
+    """`similar` is K, `among` is k(Z, Z), and `others` sums further rows.
 
-    A fold leaves the basis as well as the sums. Otherwise its rows would keep points of their
-    own, and look better predicted than any new row can be. Its points go as in `exact_posterior`,
-    and its rows by Woodbury's identity, with the leverages H = K_F·P⁻¹·K_Fᵀ.
+    With A = P⁻¹, striking the points S leaves A′ = A − A_{·S}·(A_SS)⁻¹·A_{S·}. The rows F then go
+    by Woodbury's identity, with the leverages H = K_F·A′·K_Fᵀ.
     """
     moment = similar.T @ targets + (0 if others is None else others.moment)
-    inverse = _inverse(_precision(similar, noise, others, MEAN_JITTER))
-    weights, directions = inverse @ moment, similar @ inverse
+    inverse = _inverse(_precision(similar, among, noise, others, MEAN_JITTER))
+    weights, all_moves = inverse @ moment, similar @ inverse if folds else similar
     held_out, ratios = weights.new_empty(len(folds), *weights.shape).float(), targets[:, 0] * 0
-    for fold, rows in enumerate(folds):
-        points, own, moves = rows[rows < len(inverse)], similar[rows], directions[rows]
-        struck = torch.linalg.inv(inverse[points][:, points]) @ inverse[points]
-        fewer, moves = weights - struck.T @ weights[points], moves - moves[:, points] @ struck
-        covariance = torch.linalg.inv(_plus_diagonal(-moves @ own.T, 1))
-        held_out[fold] = fewer - moves.T @ (covariance @ (targets[rows] - own @ fewer))
+    for fold, (rows, points) in enumerate(folds):
+        own, moves, struck = similar[rows], all_moves[rows], inverse[points]
+        both = torch.cat([weights[points], moves[:, points].T], dim=1)
+        lost, shifts = torch.linalg.solve(struck[:, points], both).split(
+            [len(targets.T), len(rows)], 1
+        )
+        fewer, leverages = weights - struck.T @ lost, moves @ own.T - moves[:, points] @ shifts
+        covariance = torch.linalg.inv(_plus_diagonal(-leverages, 1))
+        errors = covariance @ (targets[rows] - own @ fewer)
+        held_out[fold] = fewer - moves.T @ errors + struck.T @ (shifts @ errors)
         ratios[rows] = covariance.diagonal() - 1
     return Posterior(weights.float(), held_out, ratios)
 
 
-def variance_factor(similar: Tensor, noise: float, others: Sums | None = None) -> Tensor:
-    """B with var(x) = k(x, x) − ‖k(x, Z)·B‖². The first m rows of `similar` are the basis.
+def variance_factor(
+    similar: Tensor, among: Tensor, noise: float, others: Sums | None = None
+) -> Tensor:
+    """B with var(x) = k(x, x) − ‖k(x, Z)·B‖².
 
     BBᵀ = k(Z, Z)⁻¹ − σ²P⁻¹. Whitening first keeps B small enough for float32.
     """
-    points = similar.shape[1]
-    root = torch.linalg.cholesky(_plus_diagonal(similar[:points], JITTER))
-    identity = torch.eye(points, dtype=root.dtype, device=root.device)
+    root = torch.linalg.cholesky(_plus_diagonal(among, JITTER))
+    identity = torch.eye(len(among), dtype=root.dtype, device=root.device)
     whitener = torch.linalg.solve_triangular(root, identity, upper=False).T
-    precision = _precision(similar, noise, others, JITTER)
+    precision = _precision(similar, among, noise, others, JITTER)
     strengths, axes = torch.linalg.eigh(whitener.T @ precision @ whitener / noise)
     return whitener @ axes * (1 - 1 / strengths.clamp(min=1)).sqrt()
 
 
 def held_out_variances(
     similar: Tensor,
+    among: Tensor,
     asked: Tensor,
-    prior: float,
     noise: float,
-    folds: Sequence[Tensor],
+    folds: Sequence[Fold],
     others: Sums | None = None,
 ) -> Tensor:
     """The variance at each row of `asked`, in a fit whose basis and sums lack that row's fold."""
-    points = similar.shape[1]
-    among = _plus_diagonal(similar[:points], JITTER)
-    precision = _precision(similar, noise, others, JITTER)
-    variances = similar.new_empty(len(similar))
-    for rows in folds:
-        kept = ~torch.isin(torch.arange(points, device=rows.device), rows)
+    prior, precision = among[0, 0], _precision(similar, among, noise, others, JITTER)
+    among, variances = _plus_diagonal(among, JITTER), similar.new_empty(len(similar))
+    for rows, points in folds:
+        kept = ~torch.isin(torch.arange(len(among), device=rows.device), points)
         own, query = similar[rows][:, kept], asked[rows][:, kept]
         pair = torch.stack([among[kept][:, kept], precision[kept][:, kept] - own.T @ own])
         solved = torch.linalg.solve_triangular(torch.linalg.cholesky(pair), query.T, upper=False)
@@ -140,8 +132,10 @@ def held_out_variances(
     return variances
 
 
-def _precision(similar: Tensor, noise: float, others: Sums | None, jitter: float) -> Tensor:
-    precision = gram(similar) + noise * _plus_diagonal(similar[: similar.shape[1]], jitter)
+def _precision(
+    similar: Tensor, among: Tensor, noise: float, others: Sums | None, jitter: float
+) -> Tensor:
+    precision = gram(similar) + noise * _plus_diagonal(among, jitter)
     return precision if others is None else precision + others.gram
 
 

@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from viewfuse_training.experts.gp.closed_form.experts import Absence, Experts, Latents
 from viewfuse_training.experts.gp.closed_form.posterior import (
+    Fold,
     Posterior,
     Sums,
-    exact_posterior,
     held_out_variances,
-    sparse_posterior,
+    solve_posterior,
     variance_factor,
 )
 from viewfuse_training.experts.gp.closed_form.sums import Kernels
@@ -38,6 +38,8 @@ class Solution:
     experts: Experts
     folds: Tensor
     """Each row's fold."""
+    touched: Tensor
+    """Folds × M: marks the basis points that a fold's rows are blended into."""
     weights: Tensor
     """Folds × E × M × C."""
     variance_gaps: Tensor
@@ -52,7 +54,7 @@ class Solution:
         pieces = []
         for step in steps:
             fold = self.folds[rows[step[0]]]
-            absence = Absence(self.weights[fold], self.folds[: self.experts.points] == fold)
+            absence = Absence(self.weights[fold], self.touched[fold])
             pieces.append(self.experts([values[step] for values in features], absence))
         back = torch.cat(steps).argsort()
         means, variances, _, nearest = (torch.cat(p)[back] for p in zip(*pieces, strict=True))
@@ -63,7 +65,7 @@ class Solution:
 def solve(
     kernels: Kernels, sample: Rows, queries: Rows, others: list[Sums] | None, job: Job
 ) -> Solution:
-    """The basis is the first rows of `sample`; `others` sums the rows outside the sample.
+    """`others` sums the rows outside the sample.
 
     `queries` are the sample's rows as they will be asked about when they are held out.
     """
@@ -74,31 +76,43 @@ def solve(
     held_out = sample.present.new_zeros(int(folds.max()) + 1, count, points, job.classes)
     weights, factors = torch.zeros_like(held_out[0]), []
     gaps, ratios = sample.present.new_zeros(2, len(folds), count)
-    few = job.settings.mgp.variance_points
-    leading = sample.take(slice(max(int(own[:few].max()) for own in kernels.columns) + 1))
-    pairs = zip(kernels.of_rows(sample), Kernels.of(design, leading).of_rows(queries), strict=True)
-    steps = job.progress.track(enumerate(pairs), "solving", count)
-    for expert, ((has, similar), (_, asked)) in steps:
+    few, members = job.settings.mgp.variance_points, kernels.points.groups
+    touched = torch.stack(
+        [torch.isin(members, sample.groups[folds == f]).any(1) for f in range(len(held_out))]
+    )
+    leading = kernels.points.take(slice(max(int(own[:few].max()) for own in kernels.columns) + 1))
+    each = (
+        kernels.of_rows(sample),
+        kernels.of_rows(kernels.points),
+        Kernels.of(design, leading).of_rows(queries),
+    )
+    steps = job.progress.track(enumerate(zip(*each, strict=True)), "solving", count)
+    for expert, ((has, similar), (_, among), (_, asked)) in steps:
         columns, noise = kernels.columns[expert], design.noises[expert]
         prior, sums = prior_variance(design.shapes[expert]), others[expert] if others else None
-        similar.diagonal().fill_(prior)
-        own = [(folds[has] == fold).nonzero()[:, 0] for fold in range(len(held_out))]
+        among.diagonal().fill_(prior)
+        own = [
+            Fold((folds[has] == fold).nonzero()[:, 0], marks[columns].nonzero()[:, 0])
+            for fold, marks in enumerate(touched)
+        ]
         # The sums hold other rows of the sample's groups, and cannot give them back.
         unseen = None if job.grouped else sums
-        posterior = _steady_posterior(similar, targets[has], noise, own, unseen)
+        posterior = _steady_posterior(similar, among, targets[has], noise, own, unseen)
         held_out[:, expert, columns], ratios[has, expert] = posterior[1], posterior[2].float()
         if unseen is not sums:
-            posterior = _steady_posterior(similar, targets[has], noise, [], sums)
+            posterior = _steady_posterior(similar, among, targets[has], noise, [], sums)
         weights[expert, columns] = posterior.weights
 
         few = min(job.settings.mgp.variance_points, len(columns))
-        near, fewer = similar[:, :few], sums and Sums(sums.gram[:few, :few], sums.moment[:few])
-        factor = variance_factor(near, noise, fewer)
-        without = held_out_variances(near, asked[:, :few], prior, noise, own, unseen and fewer)
-        gaps[has, expert] = (without - prior + (asked[:, :few] @ factor).square().sum(1)).float()
+        near, asked, among = similar[:, :few], asked[:, :few], among[:few, :few]
+        fewer = sums and Sums(sums.gram[:few, :few], sums.moment[:few])
+        factor = variance_factor(near, among, noise, fewer)
+        without = held_out_variances(near, among, asked, noise, own, unseen and fewer)
+        gaps[has, expert] = (without - prior + (asked @ factor).square().sum(1)).float()
         placed = factor.new_zeros(int(columns[few - 1]) + 1, few)
         factors.append(placed.index_copy(0, columns[:few], factor))
-    return Solution(Experts(design, kernels.bases, weights, factors), folds, held_out, gaps, ratios)
+    experts = Experts(design, kernels.bases, weights, factors)
+    return Solution(experts, folds, touched, held_out, gaps, ratios)
 
 
 def _deal_folds(sample: Rows, cells: int) -> Tensor:
@@ -109,14 +123,16 @@ def _deal_folds(sample: Rows, cells: int) -> Tensor:
 
 
 def _steady_posterior(
-    similar: Tensor, targets: Tensor, noise: float, folds: Sequence[Tensor], others: Sums | None
+    similar: Tensor,
+    among: Tensor,
+    targets: Tensor,
+    noise: float,
+    folds: Sequence[Fold],
+    others: Sums | None,
 ) -> Posterior:
     """The posterior, with more noise if its weights would otherwise pass `LARGEST_NORM`."""
     while True:
-        if others is None and similar.shape[0] == similar.shape[1]:
-            posterior = exact_posterior(similar, targets, noise, folds)
-        else:
-            posterior = sparse_posterior(similar, targets, noise, folds, others)
+        posterior = solve_posterior(similar, among, targets, noise, folds, others)
         excess = weight_norm(posterior.weights) / LARGEST_NORM
         if not excess > 1:
             return posterior

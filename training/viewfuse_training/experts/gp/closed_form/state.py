@@ -14,6 +14,8 @@ from viewfuse_training.experts.gp.closed_form.sums import pack, unpack
 from viewfuse_training.experts.gp.kernel import Metric, Pieces, Shape
 from viewfuse_training.job import Rows
 
+POINTS = "points."
+"""What the names of the basis points' arrays begin with."""
 _SHAPES: tuple[Shape, ...] = ("rbf", "matern")
 
 
@@ -21,8 +23,7 @@ _SHAPES: tuple[Shape, ...] = ("rbf", "matern")
 class State:
     design: Design
     sample: Rows
-    points: int
-    """The basis is this many leading rows of the sample."""
+    points: Rows
     others: list[Sums] | None
     """The sums over all rows that are not in the sample."""
     gates: dict[str, Tensor]
@@ -32,7 +33,6 @@ class State:
     def to_arrays(self) -> dict[str, Array]:
         design = self.design
         tensors = {
-            "points": torch.tensor([self.points]),
             "shapes": torch.tensor([_SHAPES.index(shape) for shape in design.shapes]),
             "noises": torch.tensor(design.noises, dtype=torch.float64),
             "roots": torch.tensor([metric.root for metric in design.metrics]),
@@ -48,11 +48,11 @@ class State:
         for expert, sums in enumerate(self.others or ()):
             tensors[f"gram.{expert}"], tensors[f"moment.{expert}"] = pack(sums)
         arrays = {name: np.ascontiguousarray(t.detach().cpu()) for name, t in tensors.items()}
-        return arrays | self.sample.to_arrays()
+        return arrays | self.sample.to_arrays() | self.points.to_arrays(POINTS)
 
     @classmethod
     def from_arrays(
-        cls, arrays: Mapping[str, Array], sample: Rows, device: torch.device
+        cls, arrays: Mapping[str, Array], sample: Rows, points: Rows, device: torch.device
     ) -> "State":
         stored = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
         pieces = {k: Pieces(v) for k, v in stored.items() if k.startswith("pieces.")}
@@ -77,7 +77,7 @@ class State:
                 stored.get("learnt_groups"),
             ),
             sample.to(device),
-            int(stored["points"]),
+            points.to(device),
             others or None,
             {k.removeprefix("gates."): v for k, v in stored.items() if k.startswith("gates.")},
             bool(stored["grouped"]),

@@ -17,16 +17,21 @@ from viewfuse_training.job import Job, RestPart, Rows
 
 STEP_ROWS = 512
 """Few enough for their kernel with the basis to stay in the cache."""
+GRID = 2.0**16
+"""Kernels are rounded to this many steps. Their products then add exactly, in any order, for two
+million rows. Otherwise the last digit depends on the parts, and the gates' fit amplifies it."""
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """A design with its basis rows: all that is needed to compare any row with the basis."""
+    """A design with its basis points: all that is needed to compare any row with the basis."""
 
     design: Design
+    points: Rows
+    """Blends of rows; see `blend_rows`."""
     bases: Sequence[Basis]
     columns: Sequence[Tensor]
-    """For each expert, the basis rows that have its views."""
+    """For each expert, the points that have its views."""
 
     @classmethod
     def of(cls, design: Design, basis: Rows) -> "Kernels":
@@ -37,7 +42,7 @@ class Kernels:
             )
         ]
         columns = [has.nonzero()[:, 0] for has in design.has_experts(basis.present).T]
-        return cls(design, bases, columns)
+        return cls(design, basis, bases, columns)
 
     @cached_property
     def _precise_bases(self) -> list[Basis]:
@@ -76,7 +81,7 @@ def sum_rows(kernels: Kernels, classes: int, chunks: Iterable[Rows]) -> list[Sum
         for start in range(0, len(chunk.labels), STEP_ROWS):
             rows = chunk.take(slice(start, start + STEP_ROWS)).to(device)
             for total, (has, similar) in zip(sums, kernels.of_rows(rows), strict=True):
-                add_upper_gram(total.gram, similar)
+                add_upper_gram(total.gram, similar.mul_(GRID).round_().div_(GRID))
                 total.moment.add_(
                     similar.T @ functional.one_hot(rows.labels[has], classes).double()
                 )

@@ -1,7 +1,6 @@
 """The recipe of Jung et al. (2022): sparse variational GPs trained by minibatch ELBO."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import gpytorch
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from viewfuse.errors import SettingsError, TrainingError
+from viewfuse_training.experts.base import Family, Model, Spread, assemble
 from viewfuse_training.experts.gp.encoding import encode
 from viewfuse_training.experts.gp.paper.draws import SoftmaxMoments
 from viewfuse_training.experts.gp.paper.expert import Expert
@@ -17,16 +17,16 @@ from viewfuse_training.experts.gp.settings import FusionRule, PaperSettings
 from viewfuse_training.experts.gp.sparse_gp import SparseGP, dirichlet_targets
 from viewfuse_training.folds import leading_groups
 from viewfuse_training.fusion.disagreement import disagreement
-from viewfuse_training.fusion.gaps import fit_gaps, held_out_with
-from viewfuse_training.fusion.gates import Opinions, log_prior
-from viewfuse_training.job import Job
+from viewfuse_training.fusion.gates import Gates, Opinions, log_prior
+from viewfuse_training.job import Job, Rows
 from viewfuse_training.method import Fit, Fused
+from viewfuse_training.prepare.blends import blend_view
 from viewfuse_training.prepare.unseen import unseen_rows
 
 CALIBRATION_SHARE = 0.1
 
 
-class PaperMGP(nn.Module):
+class PaperMGP(Model):
     """A weighted product of experts, per class: 1/σ² = Σ γ_v/σ_v², μ = σ²·Σ γ_v·μ_v/σ_v².
 
     The rule sets the weights γ over the views that are present:
@@ -60,28 +60,24 @@ class PaperMGP(nn.Module):
         self.classes = len(moments.draws)
         self.register_buffer("log_prior", prior)
 
-    def forward(self, features: Sequence[Tensor], present: Tensor, *costs: Tensor | None) -> Fused:
-        encoded = [encoder(f) for encoder, f in zip(self.encoders, features, strict=True)]
-        return self.fuse(*self.read(encoded), present, *costs)
+    def read(self, features: Sequence[Tensor]) -> tuple[Opinions, Spread]:
+        return self.read_encoded([own(f) for own, f in zip(self.encoders, features, strict=True)])
 
-    def read(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """Means and variances, B × V × C, and distances, B × V."""
+    def read_encoded(self, features: Sequence[Tensor]) -> tuple[Opinions, Spread]:
+        """The spread is the latent means and variances, each B × V × C."""
         moments = [expert(f) for expert, f in zip(self.experts, features, strict=True)]
         variances = torch.stack([view.variance for view in moments], dim=1)
         nearest = torch.stack([view.squared.amin(1) for view in moments], dim=1)
         distance = (variances.mean(2) * (1 + nearest.relu())).log()
         means = torch.stack([view.mean for view in moments], dim=1)
-        return means, variances * self.amplitudes, distance
+        variances = variances * self.amplitudes
+        scores = (means / (1 + variances / 3).sqrt()).log_softmax(2)
+        return Opinions(scores, distance, distance * 0 + 1), (means, variances)
 
-    def fuse(
-        self,
-        means: Tensor,
-        variances: Tensor,
-        distance: Tensor,
-        present: Tensor,
-        kept: Tensor | None = None,
-        shifts: Tensor | None = None,
+    def combine(
+        self, opinions: Opinions, spread: Spread, present: Tensor, *costs: Tensor | None
     ) -> Fused:
+        (means, variances), (kept, shifts) = spread, (*costs, None, None)[:2]
         gamma = present.unsqueeze(2)
         if kept is not None:
             share = kept.unsqueeze(2)
@@ -102,7 +98,7 @@ class PaperMGP(nn.Module):
             variance,
             shares.mean(2),
             view_logits,
-            distance,
+            opinions.distance,
             disagreement(view_logits * present.unsqueeze(2), self.others, self.classes) * present,
             present,
             (mean.amax(1) - mean.mean(1)).unsqueeze(1),
@@ -110,49 +106,58 @@ class PaperMGP(nn.Module):
 
 
 def fit_paper(job: Job) -> Fit:
-    """A tenth of the rows is set aside to calibrate flags and sets, which the paper lacks."""
     if job.rest:
         raise SettingsError(
             f"the paper's fitter holds every row in memory: set sample_rows to {job.rows} or more"
         )
-    encoded, settings = encode(job), job.settings.mgp.paper
-    sample = encoded.job.sample
-    aside = leading_groups(sample.groups, max(round(CALIBRATION_SHARE * len(sample.labels)), 1))
-    held, used = unseen_rows(sample, job.views).take(aside), sample.take(~aside)
-    experts, amplitudes = [], []
-    for view, spec in enumerate(job.views):
-        rows = used if used.present[:, view].any() else sample
-        has = rows.present[:, view] > 0
-        gp = train_gp(rows.features[view][has], rows.labels[has], job, spec.name)
-        experts.append(Expert(gp))
-        amplitudes.append(gp.covariance.outputscale.item())
-    moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
-    prior, scales = log_prior(sample.labels, job.classes), torch.tensor(amplitudes)
-    model = (
-        PaperMGP(encoded.encoders, experts, scales, moments, settings.fusion, prior).cpu().eval()
-    )
-
-    def ask(features: list[Tensor], _: Tensor | None = None) -> Opinions:
-        fused = model.fuse(*model.read(features), torch.ones(len(features[0]), len(experts)))
-        return Opinions(fused.view_logits, fused.distance, fused.near)
-
-    with torch.no_grad():
-        deep = {view: (encoded.encoders[view], x[aside]) for view, x in encoded.inputs.items()}
-        gaps = fit_gaps(job, held, ask(held.features), ask, deep=deep)[0]
-        fuse = partial(model.fuse, *model.read(held.features))
-    return Fit(model, gaps, held_out_with(gaps, fuse, held))
+    return assemble(Variational(job), job)
 
 
-def train_gp(features: Tensor, labels: Tensor, job: Job, name: str) -> SparseGP:
+class Variational(Family):
+    """A tenth of the rows is set aside to calibrate flags and sets, which the paper lacks."""
+
+    gated = False
+
+    def __init__(self, job: Job) -> None:
+        encoded, settings = encode(job), job.settings.mgp.paper
+        sample = encoded.job.sample
+        aside = leading_groups(sample.groups, max(round(CALIBRATION_SHARE * len(sample.labels)), 1))
+        self.rows, used = unseen_rows(sample, job.views).take(aside), sample.take(~aside)
+        experts, amplitudes = [], []
+        for view, spec in enumerate(job.views):
+            rows = used if used.present[:, view].any() else sample
+            gp = train_gp(rows.take(rows.present[:, view] > 0), view, job, spec.name)
+            experts.append(Expert(gp))
+            amplitudes.append(gp.covariance.outputscale.item())
+        moments = SoftmaxMoments(job.settings.mgp.draws, job.classes, job.settings.seed)
+        prior, scales = log_prior(sample.labels, job.classes), torch.tensor(amplitudes)
+        self._model = PaperMGP(
+            encoded.encoders, experts, scales, moments, settings.fusion, prior
+        ).cpu()
+        with torch.no_grad():
+            self.clean, self.spread = self._model.read_encoded(self.rows.features)
+        self.encoded = {v: (encoded.encoders[v], x[aside]) for v, x in encoded.inputs.items()}
+        self.folds, self.figures = torch.zeros_like(self.rows.labels), {}
+
+    def ask(self, features: list[Tensor], picks: Tensor) -> Opinions:
+        return self._model.read_encoded(features)[0]
+
+    def model(self, gates: Gates, clean: Opinions) -> Model:
+        return self._model
+
+
+def train_gp(sample: Rows, view: int, job: Job, name: str) -> SparseGP:
     """Adam on the ELBO, over lengthscales, amplitude, inducing points and q(u).
 
     As in the authors' program, every batch is full and the rate falls linearly, step by step.
     """
     settings: PaperSettings = job.settings.mgp.paper
-    features = features.to(job.device)
-    member = functional.one_hot(labels, job.classes).to(features)
+    features = sample.features[view].to(job.device)
+    member = functional.one_hot(sample.labels, job.classes).to(features)
     targets, noises = dirichlet_targets(member, settings.alpha_epsilon)
-    inducing = features[torch.randperm(len(features))[: settings.inducing_points]]
+    # Adam may hardly move a point, so none starts at a row.
+    anchors = torch.randperm(len(features))[: settings.inducing_points]
+    inducing = blend_view(sample, view, sample.features[view], anchors).features[0].to(job.device)
     lengthscale = settings.lengthscale or _first_lengthscales(features).cpu()
     gp = SparseGP(inducing, job.classes, lengthscale).to(job.device)
     optimiser = torch.optim.Adam(gp.parameters(), lr=settings.learning_rate, fused=True)
