@@ -41,7 +41,7 @@ def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Co
     """A model, and the data as read for it. Rows are grouped by the column that training was."""
     from viewfuse import Predictor
     from viewfuse.artifact.digests import met_digests
-    from viewfuse.artifact.store import Artifact
+    from viewfuse.artifact.store import LEARNT, Artifact
     from viewfuse.data import open_source
     from viewfuse_evaluation.compare import Contender
 
@@ -50,6 +50,10 @@ def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Co
     predictor = Predictor.load(f"{artifact.path}@{manifest.version}", device=device)
     views, columns = manifest.views, manifest.columns
     source = open_source(data, options, purpose="evaluate", views=views, columns=columns)
+    if LEARNT in manifest.files and not artifact.has(LEARNT):
+        print_notes(
+            [f"the state of {path} is not here, so nothing checks that these rows are new to it"]
+        )
     return Contender(predictor, source, met_digests(artifact))
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from viewfuse.artifact.history import DEFAULT_KEEP
-from viewfuse.artifact.versions import keep_versions, list_versions
+from viewfuse.artifact.versions import keep_versions, list_versions, unpurged
 from viewfuse_cli.shared_options import ArtifactArgument
 
 
@@ -26,6 +26,8 @@ def versions(
     """List the versions that an artifact keeps, newest first."""
     if keep is not None and (removed := keep_versions(artifact, keep)):
         print(f"deleted {', '.join(removed)}", file=sys.stderr)
+    if keep is not None and (problem := unpurged(artifact)):
+        print(f"warning: {problem}", file=sys.stderr)
     found = [
         version._asdict() | {"time": f"{version.time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"}
         for version in list_versions(artifact)

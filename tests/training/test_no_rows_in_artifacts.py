@@ -1,12 +1,14 @@
 """No vector of an artifact is a training row."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 import torch
 from onnx import numpy_helper
 
-from tests.support.synthetic import dataset_of
+from tests.support.synthetic import arrays, dataset_of
 from viewfuse.artifact.store import GRAPH
 from viewfuse_training.job import Rows
 from viewfuse_training.pipeline import train, update
@@ -63,6 +65,14 @@ def test_nor_after_an_update_with_one_row(fields, tmp_path):
     parent = train(old, parse_settings(fields), device="cpu").save(tmp_path)
     updated = update(parent, new.take(slice(1)), device="cpu")
     assert matched(updated, old) == matched(updated, new) == 0
+
+
+@pytest.mark.parametrize("method", ["mgp", "etp"])
+def test_nor_what_is_constant_in_a_group(method):
+    person, visit = gaussian(0, copies=6), np.random.default_rng(1).normal(size=(300, 3))
+    rows = dataset_of(arrays(person) | {"visit": visit}, visit[:, 0] > 0)
+    rows = replace(rows, groups=np.arange(300) // 6)
+    assert matched(train(rows, parse_settings({"method": method}), device="cpu"), rows) == 0
 
 
 def test_a_blend_is_the_mean_of_the_rows_whose_groups_it_lists():

@@ -127,6 +127,18 @@ def test_an_update_keeps_the_rates_of_a_site(tmp_path):
     assert 0.03 < updated.predict(arrays(new_site(3000, 2))).ood.mean() < 0.075
 
 
+def test_a_class_that_a_site_lacks_keeps_its_coverage_after_an_update(tmp_path):
+    def twins(count, seed):
+        rows = blobs(3 * count, seed=seed)
+        return dataset_of(arrays(rows.take(rows.labels == "tern")), ["twin"] * count)
+
+    site = calibrated(train(HOME, device="cpu").save(tmp_path), blobs(400, seed=1), tmp_path)
+    with pytest.warns(UserWarning, match="twin"):
+        updated = update(site, twins(40, 2), device="cpu").predictor()
+    # 40 rows fix a class's coverage within about 3.5 points.
+    assert updated.predict(arrays(twins(300, 3))).prediction_set[:, -1].mean() > 0.85
+
+
 def test_the_printed_accuracy_is_that_of_the_labels_that_costs_give(model, tmp_path):
     rows = new_site(300, 1)
     child = calibrated(model, rows, tmp_path, costs={"wren": 1000})

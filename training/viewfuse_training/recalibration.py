@@ -66,8 +66,11 @@ def recalibrate(
     manifest = parent.manifest
     settings = _changed_settings(parent, changes)
     files = {role: parent.read(role) for role in manifest.files if parent.has(role)}
-    if STATE in manifest.files and STATE not in files:
-        progress.warn(f"the state of {parent.path} cannot be read, so the result cannot be updated")
+    if (manifest.files.keys() & {STATE, LEARNT}) - files.keys():
+        progress.warn(
+            f"the state of {parent.path} is not here, so the result cannot be updated, and nothing "
+            "checks that these rows are new to the model. Its training rows would spoil every flag"
+        )
     old = Predictor(manifest, files, device=device)
     batch, rows = _read_rows(source, old.decoder, manifest, settings, progress)
     _check_unlearnt(parent, old, batch, rows, progress)
@@ -104,12 +107,16 @@ def recalibrate_as_before(
             "those of all training rows: calibrate again on other rows of that site"
         )
         return trained
-    progress.note(f"setting the thresholds on {unlearnt.sum():,} rows that `calibrate` was given")
+    progress.note(
+        f"setting the thresholds again, on {unlearnt.sum():,} rows that `calibrate` was given. The "
+        "figures below are of those rows, and a class that they lack keeps its set's threshold"
+    )
     batch, labels, groups = batch.take(unlearnt), labels[unlearnt], groups[unlearnt]
     files = trained.files | {SITE: pack_site(batch, labels, groups)}
+    floors = trained.module.head.get_buffer("floors")
     keys = torch.tensor(labels), torch.tensor(groups)
     manifest, files = _with_new_head(
-        trained.manifest, files, batch, *keys, settings, device, progress
+        trained.manifest, files, batch, *keys, settings, device, progress, floors
     )
     return replace(trained, manifest=manifest, files=files)
 
@@ -123,6 +130,7 @@ def _with_new_head(
     settings: Settings,
     device: str,
     progress: Progress,
+    floors: Tensor | None = None,
 ) -> tuple[Manifest, dict[str, bytes]]:
     present, body = torch.tensor(batch.present).float(), without_head(files[GRAPH], manifest)
     session = Session(body.SerializeToString(), device)
@@ -135,7 +143,8 @@ def _with_new_head(
         )
 
     weights = torch.tensor(manifest.figures["mean_view_weights"])
-    sample = CalibrationRows(measure, present, labels, groups, weights, _counts(manifest, labels))
+    counts = _counts(manifest, labels)
+    sample = CalibrationRows(measure, present, labels, groups, weights, counts, floors)
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
     files[GRAPH] = with_head(body, head, whole.take(slice(2)))
     figures = {name: value for name, value in manifest.figures.items() if name != "later_rows"}

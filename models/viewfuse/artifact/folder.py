@@ -112,29 +112,32 @@ def commit(folder: Path, history: History, manifest: bytes, files: Mapping[str, 
         remove_outdated(folder, history, leaving)
 
 
-def remove_outdated(folder: Path, history: History, leaving: bytes | None = None) -> None:
+def remove_outdated(folder: Path, history: History, leaving: bytes = b"") -> None:
     """Delete the versions that are not in `history`, and the files that only they used.
 
-    Given the manifest that is `leaving`, states that no version here names are spared: they may be
-    those of an artifact that had this name, and was moved.
+    A state that neither they nor the manifest that is `leaving` name is spared: it may be that of
+    an artifact which had this name, and was moved.
     """
-    manifests, removed = [folder / MANIFEST, *folder.glob(f"{UNREAD}*")], leaving or b""
+    manifests, removed = [folder / MANIFEST, *folder.glob(f"{UNREAD}*")], leaving
+    outdated = []
     for version, path in kept_manifests(folder).items():
         if history.find(version):
             manifests.append(path)
         else:
             removed += path.read_bytes()
-            path.unlink()
+            outdated.append(path)
     # A search of the text also spares the files of a manifest that is damaged or too new.
     texts, own = b"".join(path.read_bytes() for path in manifests), state_folder(folder)
     states = list(own.iterdir()) if own.is_dir() else []
     for entry in (*folder.iterdir(), *states):
         name = entry.name.encode()
-        foreign = entry in states and leaving is not None and name not in removed
+        foreign = entry in states and name not in removed
         if entry.name.startswith(STAGING):
             shutil.rmtree(entry)
         elif HASHED_NAME.fullmatch(entry.name) and name not in texts and not foreign:
             entry.unlink()
+    for path in outdated:  # These go last, so that a run which fails above can be repeated.
+        path.unlink()
 
 
 def is_own(name: str) -> bool:

@@ -14,6 +14,7 @@ from viewfuse.artifact.folder import (
     read_bytes,
     read_history,
     remove_outdated,
+    state_folder,
 )
 from viewfuse.artifact.history import History, kept_manifest, kept_manifests
 from viewfuse.artifact.store import PRIVATE, Artifact, split_version
@@ -71,6 +72,21 @@ def keep_versions(path: str | os.PathLike[str], count: int) -> list[str]:
         commit(folder, history, read_bytes(folder / MANIFEST), {})
         remove_outdated(folder, history)  # Here a file that will not go is an error.
     return removed
+
+
+def unpurged(path: str | os.PathLike[str]) -> str | None:
+    """Where training rows may remain although their versions are gone."""
+    folder = _folder(path)
+    artifact, own = Artifact.open(folder), state_folder(folder)
+    if any(role in artifact.manifest.files and not artifact.has(role) for role in PRIVATE):
+        return f"the state is not at {own}, so none was deleted: delete it where it lies"
+    texts = b"".join(map(read_bytes, [folder / MANIFEST, *kept_manifests(folder).values()]))
+    if left := sorted(file.name for file in own.glob("*-*.*") if file.name.encode() not in texts):
+        return (
+            f"{own} also holds {', '.join(left)}, which no version here uses. Delete them, unless "
+            "they belong to a model that had this name"
+        )
+    return None
 
 
 def _earlier(folder: Path, history: History, current: str | None) -> str:

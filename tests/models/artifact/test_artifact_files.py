@@ -11,7 +11,7 @@ from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
 from viewfuse.artifact.folder import MANIFEST, state_folder
 from viewfuse.artifact.store import GRAPH, STATE, Artifact, write_artifact
-from viewfuse.artifact.versions import keep_versions
+from viewfuse.artifact.versions import keep_versions, unpurged
 
 REPLACE = """
 import os, pathlib, resource, signal, sys
@@ -129,6 +129,17 @@ def test_the_state_lies_apart_and_only_its_owner_can_read_it(folder):
     state = folder.with_name("model.state")
     assert {path.name.split("-")[0] for path in state.iterdir()} == {"state", "learnt"}
     assert not any(path.stat().st_mode & 0o077 for path in (state, *state.iterdir()))
+
+
+def test_a_purge_spares_and_names_the_state_of_a_model_that_was_moved(folder, etp_artifact):
+    state = set(state_folder(folder).iterdir())
+    moved = folder.rename(folder.with_name("old"))
+    write_artifact(folder, *content(etp_artifact))
+    keep_versions(folder, 1)
+    assert state <= set(state_folder(folder).iterdir())
+    assert "state-" in unpurged(folder)
+    assert "none was deleted" in unpurged(moved)
+    assert unpurged(etp_artifact) is None
 
 
 def test_a_variable_moves_the_state(mgp_artifact, tmp_path, monkeypatch):

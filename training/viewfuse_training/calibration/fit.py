@@ -39,6 +39,8 @@ class CalibrationRows(NamedTuple):
     """V: the views' mean weights."""
     class_counts: Tensor
     """C: how common each class was in training, which may differ from these rows."""
+    floors: Tensor | None = None
+    """Patterns × C: those that training rows gave, for a class with too few rows here."""
 
 
 @torch.no_grad()
@@ -92,7 +94,8 @@ def fit_head(
         ood = fit_tail(excess[distinct], settings.ood_rate)
         alone = patterns.masks(pattern, torch.ones_like(masks[:1]), generator).sum() < 2
         conflict, limits = _conflict_thresholds(found.take(distinct), bool(alone), settings)
-        floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by)
+        known = None if sample.floors is None else sample.floors[pattern]
+        floors = set_floors(chances, labels, groups, settings.coverage, settings.coverage_by, known)
         flagged = tail_score(excess, *ood) > -math.log10(settings.ood_rate)
         decisions.append(decide(chances, labels, groups, flagged, targets))
         starts, slopes, rises = torch.stack([ood, conflict, *view_tails], dim=1)

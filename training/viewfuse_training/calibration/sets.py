@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from viewfuse_training.calibration.policy import design_effect
 from viewfuse_training.prepare.groups import once_each
 from viewfuse_training.settings import Settings
 
@@ -29,18 +30,25 @@ def rows_for_rates(settings: Settings) -> int:
 
 
 def set_floors(
-    probabilities: Tensor, labels: Tensor, groups: Tensor, coverage: float, coverage_by: str
+    probabilities: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    coverage: float,
+    coverage_by: str,
+    known: Tensor | None = None,
 ) -> Tensor:
     """For each class, the least p_c / max p that puts it in the set. 0 always does.
 
     This is split conformal prediction, class by class (Vovk, 2012). A class with too few rows
-    takes the threshold of all rows together.
+    takes the threshold of all rows together, or its `known` one if that is lower.
     """
     relative = probabilities / probabilities.amax(1, keepdim=True)
     ratios, rate = relative.gather(1, labels[:, None])[:, 0], 1 - coverage
     needed = rows_needed(rate)
     pooled = _threshold(ratios, groups, rate) if once_each(groups).sum() >= needed else 0.0
     floors = torch.full(probabilities.shape[1:], pooled)
+    if known is not None and coverage_by == "class":
+        floors = floors.minimum(known)
     counts = distinct_counts(labels, groups, len(floors)) if coverage_by == "class" else []
     for label in (label for label, count in enumerate(counts) if count >= needed):
         floors[label] = _threshold(ratios[labels == label], groups[labels == label], rate)
@@ -57,8 +65,10 @@ def distinct_counts(labels: Tensor, groups: Tensor, classes: int) -> list[int]:
 def _threshold(ratios: Tensor, groups: Tensor, rate: float) -> float:
     """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`.
 
-    `FITTED_ROWS` are taken off that rank. A set of copies is one of the n.
+    `FITTED_ROWS` are taken off that rank. A set of copies is one of the n, and rows count for
+    less as far as their misses cluster in groups.
     """
-    count = int(once_each(groups).sum())
+    effect = design_effect(ratios.argsort().argsort() < rate * len(ratios), groups)
+    count = min(int(once_each(groups).sum()), round(len(ratios) / effect))
     below = max(math.floor((count + 1) * rate - FITTED_ROWS), 1) - 1
     return float(ratios.kthvalue(1 + below * len(ratios) // count).values)
