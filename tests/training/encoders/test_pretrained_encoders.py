@@ -1,6 +1,7 @@
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,8 +97,10 @@ def test_only_a_404_means_that_a_model_lacks_a_file(status, tmp_path, monkeypatc
     folder = with_pooling(tmp_path, {"pooling_mode": "cls"})
 
     def download(_, role, revision):
-        if role.startswith("1_Pooling") and status == 503:
-            raise LocalEntryNotFoundError("503 Service Unavailable")
+        if role.startswith("1_Pooling"):
+            cause = OSError()
+            cause.response = SimpleNamespace(status_code=status)
+            raise LocalEntryNotFoundError("not cached") from cause
         if not Path(folder, role).exists():
             raise EntryNotFoundError("404")
         return f"{folder}/{role}"

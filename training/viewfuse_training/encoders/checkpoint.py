@@ -61,9 +61,11 @@ class ModelFiles:
         try:
             return hf_hub_download(self._source, role, revision=revision)
         except errors.LocalEntryNotFoundError as error:
-            # The cache remembers an earlier 404. Set to work offline, it is all that there is.
+            # A mirror's plain 404 comes this way. The cache remembers an earlier one of the Hub's,
+            # and is all that there is if the Hub is set to offline.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
             cached = try_to_load_from_cache(self._source, role, revision=revision)
-            if cached is None and not constants.HF_HUB_OFFLINE:
+            if status != 404 and cached is None and not constants.HF_HUB_OFFLINE:
                 problem = f"cannot be loaded: the Hub gave no answer for {role}, nor is it cached"
                 raise self.refusal(problem) from error
         except errors.EntryNotFoundError:
