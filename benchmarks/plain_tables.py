@@ -1,6 +1,6 @@
 """MGP's defaults on ordinary tables, beside CatBoost, a random forest and logistic regression.
 
-python -m benchmarks.plain_tables DATA_FOLDER [--seeds 3] [--fresh] [--write-docs]
+python -m benchmarks.plain_tables DATA_FOLDER [--seeds 3] [--cost] [--write-docs]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from scipy.stats import binom, gmean
@@ -143,6 +144,22 @@ def set_table(found):
     return table([*header, "Classes below their interval"], lines)
 
 
+def cost_line(name, rows):
+    """With trees over without them. The two models answer in turn."""
+    (training, test), seconds, predictors = split(rows, 0), [], []
+    for trees in (True, False):
+        start = time.process_time()
+        predictors.append(models.fit(training, 0, mgp={"trees": trees}))
+        seconds.append(time.process_time() - start)
+    batch, pairs = models.decode(predictors[0], test), [seconds]
+    for size, repeats in ((1, 500), (256, 10)):
+        some = batch.take(slice(size))
+        asks = [partial(own.predict_batch, some) for own in predictors]
+        times = [[timeit(ask, number=1) for ask in asks] for _ in range(repeats)]
+        pairs.append(1000 * np.median(times, axis=0))
+    return [name, *(f"{own:.2f} ({own / plain:.2f})" for own, plain in pairs)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
@@ -150,12 +167,14 @@ def main():
     parser.add_argument(
         "--fresh", nargs="+", choices=METHODS, default=(), help="ignore these stored results"
     )
+    parser.add_argument("--cost", action="store_true", help="also time models without trees")
     parser.add_argument("--write-docs", action="store_true", help="put the tables into the page")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    found = {}
+    found, costs = {}, []
     for path in [options.data / "adult.csv", *sorted(options.data.glob("tables/*.parquet"))]:
         rows = read_dataset(path)
+        costs += [cost_line(path.stem, rows)] if options.cost else []
         found[path.stem] = {
             method: [
                 kept(
@@ -169,6 +188,8 @@ def main():
             for method in METHODS
         }
     tables = {"nll": nll_table(found), "sets": set_table(found)}
+    if costs:
+        tables["cost"] = table(["Table", "Training, CPU s", "One row, ms", "256 rows, ms"], costs)
     print(*tables.values(), sep="\n\n")
     if options.write_docs:
         rewrite(PAGE, tables)

@@ -13,8 +13,8 @@ RIVAL, RIVAL_ROWS = 0.5, 0.01
 """An accurate model needs no second class for its coverage, and would give a set of one for a row
 that it knows nothing about. So the 1% of rows whose two likeliest classes are nearest keep both,
 unless the second is under half as likely."""
-FITTED_ROWS = 0.5
-"""The gates were fitted on the same rows, which hides about this many of a class's misses."""
+FITTED_ROWS = 0.75
+"""The gates were fitted on the same rows, which hides up to this many of a class's misses."""
 BELOW_TIES = 1 - 1e-3
 """Equal rows have equal ratios. A threshold stays just below them, out of rounding's reach."""
 
@@ -63,12 +63,14 @@ def distinct_counts(labels: Tensor, groups: Tensor, classes: int) -> list[int]:
 
 
 def _threshold(ratios: Tensor, groups: Tensor, rate: float) -> float:
-    """The ⌊(n + 1)·rate⌋-th smallest, which a new row falls below with a chance of `rate`.
+    """The (n + 1)·rate-th smallest, which a new row falls below with a chance of `rate`.
 
-    `FITTED_ROWS` are taken off that rank. A set of copies is one of the n, and rows count for
-    less as far as their misses cluster in groups.
+    `FITTED_ROWS` are taken off that rank, which may lie between two rows. A set of copies is one
+    of the n, and rows count for less as far as their misses cluster in groups.
     """
     effect = design_effect(ratios.argsort().argsort() < rate * len(ratios), groups)
     count = min(int(once_each(groups).sum()), round(len(ratios) / effect))
-    below = max(math.floor((count + 1) * rate - FITTED_ROWS), 1) - 1
-    return float(ratios.kthvalue(1 + below * len(ratios) // count).values)
+    below = min(max((count + 1) * rate - FITTED_ROWS - 1, 0), count - 1)
+    ordered = ratios.sort().values
+    low, high = (float(ordered[n * len(ratios) // count]) for n in (int(below), math.ceil(below)))
+    return float(low ** (1 - below % 1) * high ** (below % 1))
