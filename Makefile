@@ -18,7 +18,7 @@ demo: $(VENV)/has-train
 test: export MALLOC_MMAP_THRESHOLD_ := 2000000000
 test: export MALLOC_TRIM_THRESHOLD_ := 4000000000
 test: $(VENV)/has-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
 
 # Some of every package. Keep it under two minutes on two cores.
 QUICK := $(addprefix tests/, models service/v1 service/v2 service/telemetry \

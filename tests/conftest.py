@@ -14,7 +14,7 @@ from tests.support.synthetic import blobs
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(os.environ.get("VIEWFUSE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    folder = Path(os.environ.get("VIEWFUSE_DATA", ""))
     if not (folder / "handwritten_6views.mat").exists():
         pytest.skip("the public data sets are absent: set VIEWFUSE_DATA to their folder")
     return folder

@@ -138,7 +138,11 @@ def test_pasted_rows(page, server):
     ):
         expect(page.locator("#notice")).to_contain_text(phrase)
     page.get_by_role("group", name="sound").get_by_text("Edit values").click()
-    page.get_by_role("group", name="sound").get_by_label("feature 1").fill("55%")
+    field = page.get_by_role("group", name="sound").get_by_label("feature 1")
+    field.fill("55%")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("unit|percent|%"))
+    field.fill("5.5e-1")
     page.keyboard.press("Tab")
     expect(page.locator("#request")).to_contain_text("0.55")
     assert settled(page) == {"sound": [2831, 0.55, row["sound"][2]]}

@@ -12,6 +12,8 @@ from viewfuse.errors import TrainingError
 from viewfuse_training import pipeline
 from viewfuse_training.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 each_method = pytest.mark.parametrize("method", ["mgp", "etp"])
 

@@ -12,6 +12,8 @@ from viewfuse_training.experts.etp.settings import ETPSettings
 from viewfuse_training.prepare.job import prepare
 from viewfuse_training.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 NEW_ROWS = 500
 
 

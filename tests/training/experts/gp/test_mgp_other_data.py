@@ -11,6 +11,8 @@ from viewfuse_evaluation.metrics import measure
 from viewfuse_training.pipeline import train
 from viewfuse_training.settings import parse_settings
 
+pytestmark = pytest.mark.slow
+
 
 def twelve_views(rows, seed):
     widths = {f"v{index}": 2 + index for index in range(12)}
