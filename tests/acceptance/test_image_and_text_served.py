@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.cuda import work_on_cpu
+from tests.support.cuda import nodes_on_cpu
 from tests.support.media import CLASSES, captions, file_of, pictures, save_tiny_model
 from tests.support.server import serving
 from viewfuse import Predictor
@@ -131,7 +131,7 @@ def test_the_server_equals_the_predictor_on_any_batch(artifacts, ask, method):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_gpu_leaves_only_shape_arithmetic_to_the_cpu(artifacts, method):
     """The transformers and the LSTM work out their sizes there."""
-    assert work_on_cpu(Artifact.open(artifacts / method).read(GRAPH)) == []
+    assert nodes_on_cpu(Artifact.open(artifacts / method).read(GRAPH)) == []
 
 
 def test_pixel_arrays_and_a_larger_jpeg(ask):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.cuda import nodes_on_cpu
-from tests.support.synthetic import arrays, blobs
+from tests.support.synthetic import arrays, blobs, dataset_of
 from viewfuse.artifact.store import GRAPH
 
 
@@ -29,6 +29,21 @@ def test_the_graph_is_pinned_and_every_node_has_a_cuda_kernel(trained):
     assert model.ir_version == 8
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 18)]
     assert not nodes_on_cpu(trained.files[GRAPH])
+
+
+def test_more_views_add_few_operators(fit):
+    if fit.recipe == "paper":
+        pytest.skip("the paper's fitter keeps each view's expert apart")
+
+    def operators(count):
+        draws = np.random.default_rng(0)
+        labels = draws.integers(3, size=90)
+        views = {
+            f"v{n}": draws.normal(size=(90, 4 + n % 5)) + labels[:, None] for n in range(count)
+        }
+        return len(onnx.load_from_string(fit(dataset_of(views, labels)).files[GRAPH]).graph.node)
+
+    assert operators(24) <= operators(10) + 14
 
 
 def test_a_seed_repeats_and_another_differs(fit):

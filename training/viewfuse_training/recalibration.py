@@ -133,7 +133,7 @@ def _with_new_head(
     floors: Tensor | None = None,
 ) -> tuple[Manifest, dict[str, bytes]]:
     present, body = torch.tensor(batch.present).float(), without_head(files[GRAPH], manifest)
-    session = Session(body.SerializeToString(), device)
+    session = Session(body.SerializeToString(), batch.take(slice(1)), device)
 
     def measure(mask: Tensor) -> Measures:
         masked, starts = Batch(batch.inputs, mask.numpy() > 0), range(0, len(batch), STEP_ROWS)

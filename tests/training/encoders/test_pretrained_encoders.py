@@ -11,7 +11,6 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
-from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.media import illustrated, save_tiny_model
 from viewfuse.data.apply.decoder import Decoder
@@ -45,7 +44,7 @@ def test_an_image_stem_agrees_with_transformers(tmp_path, architecture, side):
         expected = torch.hstack([tokens[:, 0], tokens[:, 1:].mean(1)])
     np.testing.assert_allclose(stem(images), normalize(expected), atol=1e-5)
     np.testing.assert_allclose(stem(images[..., :1]), stem(images[..., [0, 0, 0]]), atol=1e-5)
-    assert_exports(stem, images, nodes_on_cpu if architecture == "resnet" else work_on_cpu)
+    assert_exports(stem, images)
 
 
 def with_pooling(folder, pooling):
@@ -77,7 +76,7 @@ def test_a_text_stem_agrees_with_transformers(tmp_path, pooling, pool):
     for text, features in zip(VIEWS["caption"].values, stem(ids), strict=True):
         tokens = network(**tokenizer(text, return_tensors="pt")).last_hidden_state.detach()
         np.testing.assert_allclose(features, normalize(pool(tokens[0]), dim=0), atol=1e-5)
-    assert_exports(stem, ids[(ids >= 0).sum(1).argsort()], work_on_cpu)
+    assert_exports(stem, ids[(ids >= 0).sum(1).argsort()])
 
 
 @pytest.mark.parametrize("pooling", [{"pooling_mode": "median"}, {"pooling_mode_median": True}])

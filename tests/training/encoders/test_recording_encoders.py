@@ -7,7 +7,6 @@ import transformers
 from scipy.ndimage import correlate1d
 from scipy.signal import ShortTimeFFT, get_window
 
-from tests.support.cuda import work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.recordings import recorded
 from viewfuse.data.apply.decoder import Decoder
@@ -99,4 +98,4 @@ def test_whisper_s_layers_are_those_of_transformers(whisper):
 def test_a_row_s_features_ignore_longer_rows_beside_it_and_export(view, encoder, whisper):
     module, rows = prepare(view, encoder or whisper)
     # Rocket's ramps and scales multiply float32's rounding by about a thousand.
-    assert_exports(module, rows, work_on_cpu, atol=1e-3 if encoder == "rocket" else 1e-4)
+    assert_exports(module, rows, atol=1e-3 if encoder == "rocket" else 1e-4)

@@ -5,7 +5,6 @@ import pytest
 import torch
 from sklearn.neighbors import NearestCentroid
 
-from tests.support.cuda import nodes_on_cpu, work_on_cpu
 from tests.support.exported import assert_exports
 from tests.support.media import captions, pictures
 from viewfuse.errors import TrainingError
@@ -66,7 +65,7 @@ def test_a_deep_kernel_separates_new_rows_and_exports(name, rows, epochs):
     features = network(inputs).numpy()
     centroids = NearestCentroid().fit(features[:rows], labels[:rows])
     assert centroids.score(features[rows:], labels[rows:]) >= 0.9
-    assert_exports(network, inputs[-12:], work_on_cpu if name == "lstm" else nodes_on_cpu)
+    assert_exports(network, inputs[-12:])
 
 
 def test_the_seed_alone_decides_a_deep_kernel():

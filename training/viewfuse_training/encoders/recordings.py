@@ -25,7 +25,7 @@ def trim(raw: Tensor, shorten: bool = True) -> tuple[Tensor, Tensor]:
     plain = raw.float()
     given = 1 - (plain == 0).float().amin((1, 2), keepdim=True)
     known = torch.where(plain.isnan(), 0, given)
-    if not shorten:
+    if not shorten or torch.onnx.is_in_onnx_export():  # For a graph, the runtime trims.
         return raw, known
     longest = last_steps(known.amax(1, keepdim=True)).max().clamp(min=2).long()
     return raw[:, :, :longest], known[:, :, :longest]

@@ -35,9 +35,11 @@ class TemporalConvolution(Encoder):
 
     def forward(self, rows: Tensor) -> Tensor:
         known = (rows[:, -1:] > 0.5).float()
-        longest = last_steps(known).max().clamp(min=1).long()
-        known, inside = known[:, :, :longest], known[:, :, : longest : self.stride]
-        hidden = self.first(rows[:, :-1, :longest] * known).relu() * inside
+        if not torch.onnx.is_in_onnx_export():  # For a graph, the runtime trims.
+            longest = last_steps(known).max().clamp(min=1).long()
+            rows, known = rows[:, :, :longest], known[:, :, :longest]
+        inside = known[:, :, :: self.stride]
+        hidden = self.first(rows[:, :-1] * known).relu() * inside
         for layer in self.layers:
             hidden = hidden + layer(hidden).relu() * inside
         mean = hidden.sum(2) / inside.sum(2).clamp(min=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
 
@@ -34,5 +35,7 @@ def trim_padding(ids: Tensor) -> Tensor:
     A missing view's row of zeros becomes padding first, or it would count as the longest text.
     """
     ids = ids - (ids.float().abs().sum(1, keepdim=True) == 0).long()
+    if torch.onnx.is_in_onnx_export():  # For a graph, the runtime trims.
+        return ids
     longest = (ids >= 0).float().sum(1).max().clamp(min=1).long()
     return ids[:, :longest]

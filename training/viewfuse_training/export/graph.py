@@ -1,7 +1,6 @@
 """Export stems, method and head as one ONNX graph, in which the head can later be replaced."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import onnx
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor, nn
 from viewfuse.batch import Batch
 from viewfuse.predictions import FIELDS
 from viewfuse.progress import Progress
+from viewfuse.schema.views.base import ViewSpec
 from viewfuse_training.calibration.head import Head
 from viewfuse_training.calibration.signals import Measures, Signals
-from viewfuse_training.export.skipping import trace_skipping
 from viewfuse_training.export.tracing import append, trace
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.scaler import Scaler, VectorStem
@@ -79,13 +78,18 @@ class ExportedModel(nn.Module):
 
 
 @torch.no_grad()
-def export_graph(module: ExportedModel, example: Batch, progress: Progress | None = None) -> bytes:
+def export_graph(
+    module: ExportedModel,
+    views: Sequence[ViewSpec],
+    example: Batch,
+    progress: Progress | None = None,
+) -> bytes:
     """`example` needs two rows or more, since a batch of one gets baked into the graph."""
     inputs = _inputs(example)
+    padded = [name for name, spec in zip(inputs, views, strict=False) if spec.is_padded]
     found = module.body(*inputs.values())
     measures = Measures(*(found[name] for name in Measures._fields))
-    body = trace_skipping(partial(trace, progress=progress), module.body, inputs)
-    return with_head(body, module.head, measures)
+    return with_head(trace(module.body, inputs, progress, padded), module.head, measures)
 
 
 def with_head(body: onnx.ModelProto, head: Head, example: Measures) -> bytes:

@@ -75,7 +75,10 @@ def package(
     outputs = module.run(example)
     if not all(torch.isfinite(output).all() for output in outputs.values()):
         raise TrainingError("training ended in a model whose answers are not finite")
-    files = {GRAPH: export_graph(module, example, job.progress), **preprocessor.decoder.files}
+    files = {
+        GRAPH: export_graph(module, job.views, example, job.progress),
+        **preprocessor.decoder.files,
+    }
     if fit.state is not None and job.settings.keep_state:
         files[STATE] = safetensors.numpy.save(fit.state)
     if job.settings.keep_state:

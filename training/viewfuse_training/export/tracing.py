@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -17,11 +17,18 @@ IR_VERSION = 8
 
 @torch.no_grad()
 def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], progress: Progress | None = None
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    progress: Progress | None = None,
+    padded: Sequence[str] = (),
 ) -> onnx.ModelProto:
-    """The graph of a module that returns its outputs by name, for any number of rows."""
+    """The graph of a module that returns its outputs by name, for any number of rows.
+
+    The inputs that are `padded` may have any length along their last axis too.
+    """
     outputs = module(*inputs.values())
-    buffer = io.BytesIO()
+    buffer, free = io.BytesIO(), {name: {0: "rows"} for name in (*inputs, *outputs)}
+    free |= {name: {0: "rows", inputs[name].dim() - 1: f"{name}_length"} for name in padded}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         # The tracing exporter is deprecated, but it needs no further library and is much faster.
@@ -34,7 +41,7 @@ def trace(
             opset_version=OPSET,
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: {0: "rows"} for name in (*inputs, *outputs)},
+            dynamic_axes=free,
         )
     _report(caught, progress or Progress())
     model = onnx.load_from_string(buffer.getvalue())

@@ -71,13 +71,16 @@ class Conditioner(nn.Module):
     axes: Tensor
     removed: Tensor
     gain: Tensor
+    slack: Tensor
+    length: Tensor
 
     def __init__(self, features: Tensor, labels: Tensor, learns: Tensor) -> None:
         """`features` is N × D and `learns` M × N."""
         super().__init__()
         width = features.shape[1]
-        self.slack = 16 + width / 4
-        self.length = LENGTH * math.sqrt(1 + self.slack / width)
+        slack = torch.full((len(learns), 1, 1), 16 + width / 4)
+        self.register_buffer("slack", slack)
+        self.register_buffer("length", LENGTH * (1 + slack / width).sqrt())
         chosen = [mask.nonzero()[:, 0] for mask in learns]
         chosen = [rows[torch.randperm(len(rows))[:MOST_ROWS]] for rows in chosen]
         fitted = zip(*(_fit(features[rows], labels[rows]) for rows in chosen), strict=True)
@@ -87,7 +90,7 @@ class Conditioner(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """From B × D to M × B × D."""
         shrunk = features - features @ self.axes @ self.removed
-        length = torch.linalg.vector_norm(shrunk, dim=2, keepdim=True) * self.gain
+        length = torch.linalg.vector_norm(shrunk, dim=-1, keepdim=True) * self.gain
         return shrunk * (self.length * self.gain / (length * length + self.slack).sqrt())
 
 

@@ -15,13 +15,14 @@ class Distance(nn.Module):
     anchors: Tensor
     lengths: Tensor
     whitening: Tensor | None
+    width: Tensor
 
     def __init__(self, anchors: Tensor, whitening: Tensor | None = None) -> None:
         super().__init__()
         self.register_buffer("anchors", -2 * anchors.T.contiguous())
         self.register_buffer("lengths", anchors.square().sum(1))
         self.register_buffer("whitening", whitening)
-        self.width = anchors.shape[1]
+        self.register_buffer("width", anchors.new_tensor(anchors.shape[1]))
 
     def forward(self, features: Tensor, barred: Tensor | None = None) -> Tensor:
         """`barred` is a B × A mask of anchors that a row may not use, such as blends of itself."""
@@ -30,9 +31,9 @@ class Distance(nn.Module):
         partial = features @ self.anchors + self.lengths
         if barred is not None:
             partial = partial.masked_fill(barred & ~barred.all(1, keepdim=True), torch.inf)
-        squared = partial.amin(1) + (features * features).sum(1)
+        squared = partial.amin(-1, keepdim=True) + (features * features).sum(-1, keepdim=True)
         # The floor is well above the rounding of this difference, so a duplicate row is stable.
-        return (squared.relu() / self.width + 1e-2).log()
+        return (squared.relu() / self.width + 1e-2).log().squeeze(-1)
 
 
 def choose_anchors(rows: Tensor, labels: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from viewfuse_training.experts.etp.members import Ensemble, cross_fit, hold_out
 from viewfuse_training.experts.etp.model import ETP, Dirichlets, ViewNetworks, fixed_draws
 from viewfuse_training.experts.etp.network import Networks
 from viewfuse_training.experts.etp.optimise import CHUNK_ROWS, optimise
+from viewfuse_training.experts.etp.served import ServedNetworks
 from viewfuse_training.folds import positions_by_key
 from viewfuse_training.fusion.faintness import Faintness
 from viewfuse_training.fusion.fit import smoothed_nll
@@ -83,7 +84,7 @@ class Evidential(Family):
 
     def model(self, gates: Gates, clean: Opinions) -> Model:
         caution = 1 / (1 + SELECTION_ROWS / len(self.rows.labels))
-        return ETP(self._served, self._scales[0], gates, self._draws, caution)
+        return ETP(ServedNetworks(self._served), self._scales[0], gates, self._draws, caution)
 
 
 def _temperatures(clean: Dirichlets, prior: Tensor, rows: Rows) -> Tensor:

@@ -49,12 +49,15 @@ class ViewNetworks(nn.Module):
         for name, numbers in draws._asdict().items():
             self.register_buffer(name, numbers)
 
+    def draws(self) -> Noise:
+        return Noise(*map(self.get_buffer, Noise._fields))
+
     def forward(
         self, features: Sequence[Tensor], barred: Sequence[Tensor | None] | None = None
     ) -> Dirichlets:
         """`barred` holds, for each view, the anchors that a row's distance may not use."""
         encoded = self.networks.encode(features)
-        log_alpha = self.networks(encoded, Noise(*map(self.get_buffer, Noise._fields)))
+        log_alpha = self.networks(encoded, self.draws())
         distances = [
             distance(encoded[view], barred[view] if barred else None)
             for view, distance in enumerate(self.distances)

@@ -40,7 +40,7 @@ class VariationalLinear(nn.Module):
         length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
         length = (length * length + 1).sqrt()
         # Only one member is exported.
-        if torch.jit.is_tracing() or len(self.weight) == 1:  # type: ignore[attr-defined]
+        if torch.jit.is_tracing() or self.weight.shape[-3] == 1:  # type: ignore[attr-defined]
             mean = inputs @ self.weight.squeeze(0) + self.bias
             return mean + length * (self.log_std.exp() * noise)
         mean = torch.baddbmm(self.bias, inputs.expand(len(self.weight), -1, -1), self.weight)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from viewfuse_training.experts.batching import padded_stack
 from viewfuse_training.experts.gp.closed_form.design.choice import Design
 from viewfuse_training.experts.gp.closed_form.distances import Distances
 from viewfuse_training.experts.gp.expert import (
@@ -60,7 +60,7 @@ class Stack(nn.Module):
         self.large = sum(weight_norm(own) > SINGLE_NORM for own in weights)
         self.precise = Readout(weights[: self.large]) if self.large else None
         self.register_buffer("mix", mix)
-        self.register_buffer("weights", weights)
+        self.register_buffer("weights", weights[self.large :])
         self.register_buffer("factors", factors)
 
     def forward(self, squared: Tensor, weights: Tensor | None) -> tuple[list[Tensor], Tensor]:
@@ -72,12 +72,12 @@ class Stack(nn.Module):
             similar = kernel(self.shape, self.mix @ squared)
         similar = similar.view(self.count, -1, self.points)
         root = torch.linalg.vector_norm(similar[:, :, : self.leading] @ self.factors, dim=2)
-        means = similar @ (self.weights if weights is None else weights)
         if weights is not None or self.precise is None:
-            return [means], root
+            return [similar @ (self.weights if weights is None else weights)], root
         if self.large == self.count:
             return [self.precise(similar)], root
-        return [self.precise(similar[: self.large]), means[self.large :]], root
+        large, small = similar.split([self.large, self.count - self.large])
+        return [self.precise(large), small @ self.weights], root
 
 
 class Experts(nn.Module):
@@ -96,11 +96,12 @@ class Experts(nn.Module):
         mix = torch.eye(len(bases)).to(weights)
         if design.mix is not None:
             mix = torch.cat([mix, design.mix[None].to(weights)])
+        mix = mix[:, self.distances.views]
         shapes = sorted(set(design.shapes))
         by_size = sorted(range(len(weights)), key=lambda expert: -weight_norm(weights[expert]))
         self.members = [[e for e in by_size if design.shapes[e] == shape] for shape in shapes]
         self.stacks = nn.ModuleList(
-            Stack(shape, mix[some], weights[some], _padded([factors[e] for e in some]))
+            Stack(shape, mix[some], weights[some], padded_stack([factors[e] for e in some]).float())
             for shape, some in zip(shapes, self.members, strict=True)
         )
         stacked = torch.tensor([expert for some in self.members for expert in some])
@@ -120,11 +121,7 @@ class Experts(nn.Module):
         if absence is not None:
             squared = squared.masked_fill(absence.points, ABSENT)
         variances = (self.priors - root * root).clamp(min=LEAST_VARIANCE)
-        return Latents(means, variances, root, squared.amin(2).T)
-
-
-def _padded(factors: Sequence[Tensor]) -> Tensor:
-    rows, columns = (max(factor.shape[axis] for factor in factors) for axis in (0, 1))
-    return torch.stack(
-        [functional.pad(f, (0, columns - f.shape[1], 0, rows - f.shape[0])) for f in factors]
-    ).float()
+        nearest, views = squared.amin(2), self.distances.views
+        if views != sorted(views):
+            nearest = nearest[[views.index(view) for view in range(self.views)]]
+        return Latents(means, variances, root, nearest.T)
