@@ -16,7 +16,8 @@ import pyarrow
 import pyarrow.parquet
 from scipy.io import savemat
 
-from viewfuse.runtime.providers import driver_fault, preload_libraries
+from viewfuse.runtime import driver
+from viewfuse.runtime.providers import preload_libraries
 
 HERE = Path(__file__).parent
 CONFIG = json.loads((HERE / "config.json").read_text())
@@ -44,7 +45,7 @@ def check_libraries():
 
 def check_cuda():
     require(not preload_libraries(), preload_libraries())
-    if driver_fault():
+    if driver.fault():
         result = subprocess.run(DEFAULT_COMMAND, capture_output=True, text=True, timeout=120)
         require(result.returncode == 2 and "CUDA" in result.stderr, "it started with no GPU")
         print("with no GPU it refuses to start, so the other checks use the CPU")

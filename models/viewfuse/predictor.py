@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from viewfuse.data.apply.records import read_records
 from viewfuse.errors import ArtifactError
 from viewfuse.explain.explainer import TOP, Explainer, Explanation
 from viewfuse.predictions import Predictions
+from viewfuse.runtime.cuda import GPU_BYTES
 from viewfuse.runtime.session import Session
 from viewfuse.schema.record import Label
 
@@ -37,23 +38,38 @@ class Predictor:
         *,
         device: str = "auto",
         threads: int | None = None,
+        gpu_bytes: int = GPU_BYTES,
     ) -> None:
         self.manifest, self.files = manifest, files
         self.view_names = tuple(spec.name for spec in manifest.views)
         self.decoder = Decoder(manifest.views, files, manifest.columns)
-        self._session = Session(files[GRAPH], device, threads)
-        vectors_only = all(spec.has_columns for spec in manifest.views)
-        self._run_rows = (_RUN_ROWS if vectors_only else _MEDIA_RUN_ROWS)[self.device]
-        for used in self._session.devices:
-            self._replay_probes(used)
+        probes = self.decoder.from_instances([probe.instance for probe in manifest.probes])
+        run_rows = (
+            _RUN_ROWS if all(spec.has_columns for spec in manifest.views) else _MEDIA_RUN_ROWS
+        )
+        # A graph from before format 3 may branch, or take its shapes from its rows' values.
+        sizes = _captured_sizes(run_rows["cuda"]) if manifest.graph_takes_gaps else []
+        self.session = Session(files[GRAPH], probes, device, threads, sizes, gpu_bytes)
+        self._run_rows = run_rows[self.device]
+        for used in self.session.devices:
+            self._replay_probes(probes, used)
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], *, device: str = "auto", threads: int | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        gpu_bytes: int = GPU_BYTES,
     ) -> "Predictor":
-        """Open the artifact at `path` on `device`: "auto", "cpu" or "cuda"."""
+        """Open the artifact at `path` on `device`: "auto", "cpu" or "cuda".
+
+        `gpu_bytes` bounds what its weights and working memory take of a card.
+        """
         artifact = Artifact.open(path)
-        return cls(artifact.manifest, artifact.served_files(), device=device, threads=threads)
+        files = artifact.served_files()
+        return cls(artifact.manifest, files, device=device, threads=threads, gpu_bytes=gpu_bytes)
 
     @property
     def classes(self) -> tuple[Label, ...]:
@@ -66,12 +82,12 @@ class Predictor:
     @property
     def device(self) -> str:
         """The device really in use: "cpu", or "cuda" if batches of any size run there."""
-        return self._session.device
+        return self.session.devices[-1]
 
     @property
     def device_lost(self) -> bool:
         """Whether CUDA has failed for good. Only a new process can use it again."""
-        return self._session.lost
+        return bool(self.session.cuda and self.session.cuda.lost)
 
     def predict(self, views: Any) -> Predictions:
         """Answer for a dict of views, a list of instances, or a data frame of all the columns.
@@ -103,12 +119,16 @@ class Predictor:
         """The graph's outputs, by name. Batches over `max_rows` run in pieces, to bound memory."""
         step = max_rows or self._run_rows
         if len(batch) <= step:
-            if self.manifest.graph_takes_gaps:
-                return self._session.run(batch)
-            return run_earlier(self._session.run, self.manifest.views, batch)
+            return self._start(batch)()
         starts = range(0, len(batch), step)
-        pieces = [self.run(batch.take(slice(start, start + step)), step) for start in starts]
+        running = [self._start(batch.take(slice(start, start + step))) for start in starts]
+        pieces = [result() for result in running]
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _start(self, batch: Batch) -> Callable[[], dict[str, Array]]:
+        if self.manifest.graph_takes_gaps:
+            return self.session.start(batch)
+        return run_earlier(self.session.run, self.manifest.views, batch).copy
 
     def _read(self, rows: Any) -> tuple[Batch, Sequence[Any] | None]:
         if isinstance(rows, Mapping):
@@ -118,10 +138,8 @@ class Predictor:
             warnings.warn(note, stacklevel=3)
         return found.batch, found.ids
 
-    def _replay_probes(self, device: str) -> None:
-        probes = self.manifest.probes
-        batch = self.decoder.from_instances([probe.instance for probe in probes])
-        found = self._session.run(batch, device)
+    def _replay_probes(self, batch: Batch, device: str) -> None:
+        found, probes = self.session.run(batch, device), self.manifest.probes
         error = np.abs(found["probabilities"] - [probe.probabilities for probe in probes]).max()
         if not error <= PROBE_TOLERANCE:
             raise ArtifactError(
@@ -129,3 +147,8 @@ class Predictor:
                 f"{error:.2g}, and the limit is {PROBE_TOLERANCE}",
                 code="probe_failed",
             )
+
+
+def _captured_sizes(most: int) -> list[int]:
+    """Each is an eighth of the next. A GPU runs a few rows in the time of one."""
+    return [most // 8**power for power in range(4) if most >= 8**power]

@@ -2,7 +2,7 @@
 
 from onnx import parser
 
-from tests.support.cuda import nodes_on_cpu, work_on_cpu
+from tests.support.cuda import nodes_on_cpu
 
 
 def test_only_the_node_with_no_cuda_kernel_is_found():
@@ -10,10 +10,10 @@ def test_only_the_node_with_no_cuda_kernel_is_found():
         '<ir_version: 8, opset_import: ["": 18]>'
         "g (float[n, 2, 2] x) => (float[n] z) { [one] y = Exp(x) [two] z = Det(y) }"
     )
-    assert nodes_on_cpu(model.SerializeToString()) == ["Det two"]
+    assert nodes_on_cpu(model.SerializeToString()) == ["Det two", "MemcpyToHost Memcpy"]
 
 
-def test_a_branch_is_searched_and_shapes_are_told_from_values():
+def test_a_branch_counts_and_arithmetic_on_shapes_is_done_at_loading():
     model = parser.parse_model(
         '<ir_version: 8, opset_import: ["": 18]>'
         """g (float[n, 2, 2] x, bool wanted) => (float[n] z) <int64[1] first = {0}> {
@@ -26,5 +26,4 @@ def test_a_branch_is_searched_and_shapes_are_told_from_values():
                 }>
         }"""
     ).SerializeToString()
-    assert sorted(nodes_on_cpu(model)) == ["Det values", "Gather rows"]
-    assert work_on_cpu(model) == ["Det values"]
+    assert sorted(nodes_on_cpu(model)) == ["Det values", "If choice"]

@@ -10,10 +10,10 @@ import torch
 from tests.support.cuda import nodes_on_cpu
 
 
-def assert_exports(module, inputs, on_cpu=nodes_on_cpu, atol=1e-4):
+def assert_exports(module, inputs, atol=1e-4):
     """The graph equals torch on any batch, also beside a missing view's row of zeros.
 
-    On a GPU, it leaves nothing to the CPU that `on_cpu` counts.
+    On a GPU, it leaves nothing to the CPU.
     """
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
@@ -26,7 +26,7 @@ def assert_exports(module, inputs, on_cpu=nodes_on_cpu, atol=1e-4):
             input_names=["view"],
             dynamic_axes={"view": {0: "rows"}},
         )
-    assert on_cpu(file.getvalue()) == []
+    assert nodes_on_cpu(file.getvalue()) == []
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])

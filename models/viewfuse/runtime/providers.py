@@ -1,8 +1,6 @@
 """Import onnxruntime, and find out what stands between it and a GPU."""
 
-import ctypes
 import io
-import sys
 from contextlib import redirect_stdout
 from functools import cache
 from importlib import import_module, metadata
@@ -41,14 +39,14 @@ def wheel_clash() -> str | None:
     )
 
 
-def driver_fault() -> str | None:
-    """Why the NVIDIA driver offers no GPU. Asking it spares a CPU host the large libraries."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "no NVIDIA driver was found"
-    status = driver.cuInit(0)
-    return f"the NVIDIA driver offers no GPU (CUDA error {status})" if status else None
+def lacking_kernels(capability: tuple[int, int]) -> str | None:
+    """What to tell a user whose card fails, if onnxruntime-gpu is not built for it."""
+    if (7, 5) <= capability <= (9, 0) or capability[0] == 12:
+        return None
+    return (
+        f"this GPU has compute capability {capability[0]}.{capability[1]}, and onnxruntime-gpu "
+        "1.32 has kernels only for 7.5 to 9.0, and 12: use another card, or --device cpu"
+    )
 
 
 @cache

@@ -6,9 +6,17 @@ from typing import Any
 import numpy as np
 
 from viewfuse.batch import Array
+from viewfuse.errors import InputError
 
 CONTAINERS = (list, tuple, np.ndarray, Mapping)
 """What holds several values, and so is no cell."""
+LONGEST_CELL = 10_000
+"""In characters, also of a name or an id. A text view has no such limit."""
+
+
+def too_long(what: str, length: int) -> InputError:
+    expected = f"expected {what} of at most {LONGEST_CELL:,} characters, got {length:,}"
+    return InputError(expected, code="too_long")
 
 
 def is_missing(cell: Any) -> bool:

@@ -10,6 +10,7 @@ from heapq import nlargest
 from typing import Literal
 
 from viewfuse.errors import InputError
+from viewfuse.schema.cells import LONGEST_CELL, too_long
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import as_in_r, loose_name
 from viewfuse.schema.views.base import ViewSpec
@@ -166,6 +167,8 @@ class ColumnIndex:
     def _known(self, name: str) -> Place | None:
         if place := self.places.get(name):
             return place
+        if len(name) > LONGEST_CELL:
+            raise too_long("a name", len(name))
         key = loose_name(name)
         return self._loose.get(key) or self.places.get(self._in_r.get(key, ""))
 

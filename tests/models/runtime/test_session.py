@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from importlib import metadata
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime as ort
@@ -15,8 +14,8 @@ from viewfuse import Predictor
 from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.errors import ArtifactError, DeviceError, SettingsError
+from viewfuse.runtime import driver
 from viewfuse.runtime import providers as runtime
-from viewfuse.runtime import session
 from viewfuse.runtime.cores import usable_cores
 from viewfuse.runtime.session import Session
 
@@ -24,56 +23,12 @@ GRAPH = toy_graph()
 BATCH = Decoder(VECTORS, {}).from_instances([ROW])
 
 
-@pytest.fixture(autouse=True)
-def _forget_what_was_said():
-    session._say_once.cache_clear()
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    """A pretended GPU, on which sessions really run on the CPU.
-
-    `fault` says where it breaks, and `seconds` how long a run of some rows takes on each device.
-    """
-    state = SimpleNamespace(fault=None, events=[], runs=[], clock=0.0)
-    state.seconds = {"cpu": lambda rows: 2, "cuda": lambda rows: 1}
-
-    class Pretended(ort.InferenceSession):
-        def __init__(self, graph, options, providers, enable_fallback):
-            self.on_cuda = providers != [runtime.CPU]
-            state.events.append(providers[0])
-            if self.on_cuda or len(state.events) == 1:
-                state.options, state.fallback = options, enable_fallback
-            if self.on_cuda and state.fault == "create":
-                raise RuntimeError("CUDA driver version is insufficient")
-            super().__init__(graph, providers=[runtime.CPU])
-
-        def get_providers(self):
-            return [runtime.CUDA] * (self.on_cuda and state.fault != "silent") + [runtime.CPU]
-
-        def run(self, names, feeds):
-            device, rows = "cuda" if self.on_cuda else "cpu", len(feeds["present"])
-            state.runs.append((device, rows))
-            state.clock += state.seconds[device](rows)
-            if self.on_cuda and state.fault == "run":
-                raise RuntimeError("no kernel image\nis available")
-            return super().run(names, feeds)
-
-    monkeypatch.setattr(ort, "InferenceSession", Pretended)
-    monkeypatch.setattr(session, "perf_counter", lambda: state.clock)
-    monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CUDA, runtime.CPU])
-    monkeypatch.setattr(runtime, "driver_fault", lambda: None)
-    monkeypatch.setattr(runtime, "preload_libraries", lambda: state.events.append("preload"))
-    return state
-
-
 @pytest.mark.parametrize("device", ["auto", "cuda"])
 def test_a_working_gpu_is_taken_without_tf32_or_fallback(gpu, caplog, device):
-    assert Session(GRAPH, device, cpu_nodes=False).device == "cuda"
-    options = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-    assert gpu.events[:2] == ["preload", (runtime.CUDA, options)]
+    assert Session(GRAPH, BATCH, device).devices == ("cuda",)
+    _, preload, (provider, options) = gpu.events
+    assert (preload, provider, options["use_tf32"]) == ("preload", runtime.CUDA, "0")
     assert gpu.fallback is False
-    assert gpu.options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
     assert caplog.messages == []
 
 
@@ -87,12 +42,18 @@ def test_a_working_gpu_is_taken_without_tf32_or_fallback(gpu, caplog, device):
 )
 def test_a_broken_gpu_is_judged_by_the_session_and_a_run(gpu, caplog, fault, cause):
     gpu.fault = fault
-    assert [Session(GRAPH, "auto").device for _ in range(2)] == ["cpu", "cpu"]
+    assert [Session(GRAPH, BATCH, "auto").devices for _ in range(2)] == [("cpu",)] * 2
     (line,) = caplog.messages
     assert line.startswith("using the CPU: ")
     assert cause in line
     with pytest.raises(DeviceError, match=cause):
-        Session(GRAPH, "cuda")
+        Session(GRAPH, BATCH, "cuda")
+
+
+def test_a_card_with_no_kernels_is_named(gpu):
+    gpu.fault, gpu.driver.card = "run", (10, 0)
+    with pytest.raises(DeviceError, match=r"compute capability 10\.0, .* 7\.5 to 9\.0, and 12"):
+        Session(GRAPH, BATCH, "cuda")
 
 
 def test_auto_runs_each_batch_where_its_size_is_faster(gpu, tmp_path):
@@ -108,31 +69,32 @@ def test_auto_runs_each_batch_where_its_size_is_faster(gpu, tmp_path):
 
 def test_only_auto_leaves_a_gpu_that_is_always_slower(gpu, caplog):
     gpu.seconds = {"cpu": lambda rows: 1e-2 * rows, "cuda": lambda rows: 2e-2 * rows}
-    assert Session(GRAPH, "auto").devices == ("cpu",)
+    assert Session(GRAPH, BATCH, "auto").devices == ("cpu",)
     assert caplog.messages == ["using the CPU: it is faster than CUDA for this model"]
     assert max(rows for _, rows in gpu.runs) == 32
-    assert Session(GRAPH, "cuda").devices == ("cuda",)
+    assert Session(GRAPH, BATCH, "cuda").devices == ("cuda",)
 
 
 def test_a_run_that_fails_for_its_own_rows_does_not_lose_the_gpu(gpu):
-    opened = Session(GRAPH, "cuda")
+    opened = Session(GRAPH, BATCH, "cuda")
     with pytest.raises(DeviceError, match="failed on cuda"):
         opened.run(Batch(BATCH.inputs[::-1], BATCH.present))
-    assert not opened.lost
+    assert not opened.cuda.lost
 
 
 def test_the_cpu_is_taken_without_a_look_at_the_gpu(gpu):
-    assert Session(GRAPH, "cpu").device == "cpu"
+    assert Session(GRAPH, BATCH, "cpu").devices == ("cpu",)
     assert gpu.events == [runtime.CPU]
     assert gpu.options.intra_op_num_threads == usable_cores()
 
 
 def test_real_onnxruntime_without_a_gpu_is_not_believed(monkeypatch, capfd):
-    if runtime.driver_fault() is None:
+    if driver.fault() is None:
         pytest.skip("this machine has a GPU")
-    monkeypatch.setattr(runtime, "driver_fault", lambda: None)
+    monkeypatch.setattr(driver, "fault", lambda: None)
+    monkeypatch.setattr(driver, "capability", lambda: (9, 0))
     with pytest.raises(DeviceError, match="CUDA"):
-        Session(GRAPH, "cuda")
+        Session(GRAPH, BATCH, "cuda")
     assert capfd.readouterr() == ("", "")
 
 
@@ -140,27 +102,27 @@ def test_both_wheels_are_named_as_the_cause(monkeypatch):
     monkeypatch.setattr(metadata, "distribution", lambda name: name)
     monkeypatch.setattr(ort, "get_available_providers", lambda: [runtime.CPU])
     with pytest.raises(DeviceError, match="both installed"):
-        Session(GRAPH, "cuda")
+        Session(GRAPH, BATCH, "cuda")
     monkeypatch.delattr(ort, "InferenceSession")
     with pytest.raises(DeviceError, match=r"does not load.*both installed"):
-        Session(GRAPH, "cpu")
+        Session(GRAPH, BATCH, "cpu")
 
 
 @pytest.mark.parametrize("device", ["auto", "cpu", "cuda"])
 @pytest.mark.parametrize("graph", [b"", GRAPH[:200]], ids=["empty", "cut"])
 def test_a_damaged_graph_is_the_artifacts_fault(gpu, device, graph):
     with pytest.raises(ArtifactError, match="graph is damaged"):
-        Session(graph, device)
+        Session(graph, BATCH, device)
 
 
 def test_a_failed_run_is_the_devices_fault(capfd):
     with pytest.raises(DeviceError, match="failed on cpu"):
-        Session(GRAPH, "cpu").run(Batch(BATCH.inputs[::-1], BATCH.present))
+        Session(GRAPH, BATCH, "cpu").run(Batch(BATCH.inputs[::-1], BATCH.present))
     assert capfd.readouterr() == ("", "")
 
 
 def test_no_rows_give_empty_outputs_of_the_right_shapes():
-    opened = Session(GRAPH, "cpu")
+    opened = Session(GRAPH, BATCH, "cpu")
     empty = opened.run(BATCH.take(slice(0)))
     for name, values in opened.run(BATCH).items():
         np.testing.assert_array_equal(empty[name], values[:0], strict=True)
@@ -169,7 +131,7 @@ def test_no_rows_give_empty_outputs_of_the_right_shapes():
 @pytest.mark.parametrize("arguments", [("gpu", None), ("cpu", 0)])
 def test_bad_arguments(arguments):
     with pytest.raises(SettingsError, match="expected"):
-        Session(GRAPH, *arguments)
+        Session(GRAPH, BATCH, *arguments)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-import onnx
 import pytest
 
 HERE = Path(__file__).parent
@@ -51,38 +50,15 @@ def stub_environment(fault_file=None):
 
 
 def nodes_on_cpu(graph):
-    """The nodes of a serialised graph that the CUDA provider leaves to the CPU, as "Type name"."""
-    return [f"{node.op_type} {node.name}" for node, _ in _left_to_cpu(graph)]
+    """The nodes of a serialised graph that the CUDA provider leaves to the CPU, as "Type name".
 
-
-def work_on_cpu(graph):
-    """As `nodes_on_cpu`, less arithmetic on shapes, which traced transformers and LSTMs need."""
-    return [f"{node.op_type} {node.name}" for node, on_values in _left_to_cpu(graph) if on_values]
-
-
-def _left_to_cpu(graph):
-    """Each such node, and whether it reads the inputs' values and not only their shapes."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-P", HERE / "placement.py", Path(folder, "optimised.onnx")]
-        variables = os.environ | stub_environment()
-        result = subprocess.run(command, input=graph, capture_output=True, env=variables)
-        assert result.returncode == 0, result.stderr.decode()
-        optimised = onnx.load(command[-1]).graph
-    names, varying = json.loads(result.stdout), {value.name for value in optimised.input}
-    found = []
-    for node in _nodes(optimised):
-        reads = not varying.isdisjoint(node.input) and node.op_type != "Shape"
-        varying.update(node.output if reads else ())
-        found += [(node, reads)] if node.name in names else []
-    assert {node.name for node, _ in found} == set(names)
-    return found
-
-
-def _nodes(graph):
-    for node in graph.node:
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
-        yield node
+    Every free axis is given a size, as for a capture. Control flow counts too, and so does a
+    copy to the host, as for a shape that depends on values.
+    """
+    command, variables = [sys.executable, "-P", HERE / "placement.py"], stub_environment()
+    result = subprocess.run(command, input=graph, capture_output=True, env=os.environ | variables)
+    assert result.returncode == 0, result.stderr.decode()
+    return json.loads(result.stdout)
 
 
 @cache

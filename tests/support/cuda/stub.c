@@ -44,6 +44,22 @@ int copy(void *to, const void *from, size_t bytes) {
     return fault();
 }
 
+/* The driver's own, which viewfuse calls */
+
+int cuMemAlloc_v2(void **pointer, size_t bytes) { return allocate(pointer, bytes); }
+int cuMemAllocHost_v2(void **pointer, size_t bytes) { return allocate(pointer, bytes); }
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }
+int cuMemFree_v2(void *pointer) { return 0; }
+int cuMemFreeHost(void *pointer) { return 0; }
+
+/* Graphs, whose calls a test can count */
+
+int captures, launches;
+int cudaStreamBeginCapture(void) { return captures++, 0; }
+int cudaStreamEndCapture(void *stream, void **graph) { return allocate(graph, 64); }
+int cudaGraphLaunch(void) { return launches++, fault(); }
+
 int cudaHostGetDevicePointer(void **device, void *host) { return *device = host, 0; }
 int cudaMemGetInfo(size_t *unused, size_t *total) { return *unused = *total = MEMORY, 0; }
 
@@ -68,6 +84,8 @@ int cudaDeviceGetAttribute(int *value, int attribute) {
     }
     return 0;
 }
+
+int cuDeviceGetAttribute(int *value, int which) { return cudaDeviceGetAttribute(value, which); }
 
 int cudaGetDeviceProperties(char *device) { /* The offsets are those of CUDA 13's cudaDeviceProp. */
     memset(device, 0, 288);
@@ -98,6 +116,10 @@ int __cudaGetKernel(void **kernel, void *function) { return *kernel = function, 
 
 int give_workspace(void *a, void *b, void *c, void *d, size_t *bytes) { return *bytes = 256, 0; }
 int cudnnDropoutGetStatesSize(void *handle, size_t *bytes) { return *bytes = 256, 0; }
+
+int cudnnGetRNNTempSpaceSizes(void *a, void *b, int mode, void *c, size_t *work, size_t *kept) {
+    return *work = *kept = 256, 0;
+}
 
 int cudnnGetTensorNdDescriptor(void *tensor, int room, int *type, int *axes, int *size, int *step) {
     *type = 0, *axes = 3;

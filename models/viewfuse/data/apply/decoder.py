@@ -8,6 +8,7 @@ import numpy as np
 
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.frames import as_rows, check_row_order
+from viewfuse.data.apply.numbers import NumberRows
 from viewfuse.errors import InputError
 from viewfuse.schema.names import ColumnIndex
 from viewfuse.schema.roles import ColumnRoles
@@ -35,6 +36,10 @@ class Decoder:
     def index(self) -> ColumnIndex:
         return ColumnIndex(self.views, self.columns)
 
+    @cached_property
+    def numbers(self) -> NumberRows:
+        return NumberRows(self.index)
+
     def apply(
         self,
         values: Mapping[str, Any],
@@ -46,25 +51,28 @@ class Decoder:
         `numbers` are views whose columns a file's reader has read already, with the rows that
         have them. A view that neither names is missing in every row.
         """
+        if not numbers and (whole := self.numbers.of_arrays(values)):
+            return whole
         decoded = {name: self.by_view[name](own, faults) for name, own in values.items()}
         decoded |= numbers or {}
-        lengths = {name: len(present) for name, (_, present) in decoded.items()}
+        lengths = {len(present) for _, present in decoded.values()}
         if not lengths:
             raise InputError(f"no view is given: expected any of {self._names}", code="no_views")
-        if len(set(lengths.values())) > 1:
-            counts = ", ".join(f"'{name}' has {length}" for name, length in lengths.items())
+        if len(lengths) > 1:
+            counts = ", ".join(f"'{name}' has {len(own[1])}" for name, own in decoded.items())
             raise InputError(f"views differ in their number of rows: {counts}", code="unequal_rows")
-        rows = next(iter(lengths.values()))
-        inputs, present, originals = [], np.zeros((rows, len(self.views)), dtype=bool), {}
-        for position, spec in enumerate(self.views):
-            own, present[:, position] = decoded.get(spec.name) or (
+        (rows,), inputs, masks, originals = lengths, [], [], {}
+        for spec in self.views:
+            own, has = decoded.get(spec.name) or (
                 np.zeros((rows, *spec.shape), dtype=spec.dtype),
-                False,
+                np.zeros(rows, dtype=bool),
             )
             inputs.append(own)
+            masks.append(has)
             if spec.name in values and (kept := spec.originals(values[spec.name], own)):
                 originals[spec.name] = kept
-        for row in np.flatnonzero(~present.any(axis=1)).tolist():
+        present = np.array(masks, dtype=bool).T.copy()
+        for row in () if present.all() else np.flatnonzero(~present.any(axis=1)).tolist():
             error = InputError(f"it has no view: expected any of {self._names}", code="no_views")
             if faults is None:
                 raise error.at(row=row)

@@ -9,8 +9,9 @@ import numpy as np
 
 from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.numbers import PackedRow
 from viewfuse.errors import InputError
-from viewfuse.schema.cells import CONTAINERS, is_missing
+from viewfuse.schema.cells import CONTAINERS, LONGEST_CELL, is_missing, too_long
 from viewfuse.schema.names import Match
 from viewfuse.schema.numerals import decimal_mark
 from viewfuse.schema.views.vector import RowCells, VectorView
@@ -33,25 +34,38 @@ class Instances:
 
 
 def read_records(
-    decoder: Decoder, instances: Iterable[Any], *, partial: bool = False, from_table: bool = False
+    decoder: Decoder,
+    instances: Iterable[Any],
+    *,
+    partial: bool = False,
+    from_table: bool = False,
+    checked: bool = False,
 ) -> Instances:
     """With `partial` a bad instance is set aside. An `InputError` stands for a bad one.
 
     `from_table` says that even a row of texts alone is a table's, in which NA is no text.
+    `checked` is that of `NumberRows.pack`.
     """
     ids: list[RowId] = []
-    rows: list[dict[int, Any]] = []
+    found: list[dict[int, Any] | PackedRow] = []
     errors: dict[int, InputError] = {}
     matches: dict[Any, Match] = {}  # Rows mostly have the same keys.
     for index, instance in enumerate(instances):
         try:
-            own, views = _read_row(decoder, instance, matches, from_table)
+            views: dict[int, Any] | PackedRow
+            if packed := decoder.numbers.pack(instance, checked):
+                own, views = None if packed.id is None else read_id(packed.id), packed
+            else:
+                own, views = _read_row(decoder, instance, matches, from_table)
         except InputError as error:
             if not partial:
                 raise error.at(row=index) from None
             errors[index], own, views = error.at(row=index).with_traceback(None), None, {}
         ids.append(own)
-        rows.append(views)
+        found.append(views)
+    if found and len(whole := [row for row in found if type(row) is PackedRow]) == len(found):
+        return Instances(decoder.numbers.batch(whole), None if ids.count(None) == len(ids) else ids)
+    rows = [decoder.numbers.views(row) if isinstance(row, PackedRow) else row for row in found]
     values = {spec.name: [row.get(view) for row in rows] for view, spec in enumerate(decoder.views)}
     batch = decoder.apply(values, faults=errors if partial else None)
     if errors:
@@ -132,7 +146,9 @@ def _decimal_marks(decoder: Decoder, given: Mapping[int, Mapping[int, Any]]) -> 
         view: [
             cell.strip()
             for position, cell in given[view].items()
-            if type(cell) is str and spec.column(position).kind == "number"
+            if type(cell) is str
+            and len(cell) <= LONGEST_CELL
+            and spec.column(position).kind == "number"
         ]
         for view, spec in specs.items()
     }
@@ -156,6 +172,8 @@ def name_of(key: Any) -> str:
 def read_id(value: Any) -> RowId:
     """An id as JSON can echo it. pandas turns 7 into 7.0 where another id is missing."""
     if isinstance(value, str):
+        if len(value) > LONGEST_CELL:
+            raise too_long("an id", len(value))
         return str(value)
     if is_missing(value):
         return None

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 from viewfuse.errors import InputError
-from viewfuse.schema.cells import CONTAINERS, cell_text, plain_cell
+from viewfuse.schema.cells import CONTAINERS, LONGEST_CELL, cell_text, plain_cell, too_long
 from viewfuse.schema.numerals import NO_NUMBER_WORDS
 from viewfuse.schema.record import Record
 from viewfuse.schema.spelling import spelling_key
@@ -41,6 +41,8 @@ class Column(Record):
 
     def read(self, cell: Any, notation: Notation, span: Span = None) -> float:
         """The cell's number, which is NaN if it is empty."""
+        if isinstance(cell, str | bytes) and len(cell) > LONGEST_CELL:
+            raise too_long("a cell", len(cell))
         cell = cell_text(cell) if isinstance(cell, str | bytes) else plain_cell(cell)
         if isinstance(cell, CONTAINERS):
             raise self.refusal(cell)

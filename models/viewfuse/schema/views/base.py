@@ -45,6 +45,8 @@ class ViewSpec(Record):
     """Whether the graph takes a number for each column. Else a costly encoder reads the view."""
     has_unit: ClassVar[bool] = False
     """Whether the size of its numbers means something, so that another unit is a fault."""
+    is_padded: ClassVar[bool] = False
+    """Whether its last axis ends in −1s or NaNs, which the graph does not need."""
     cell_type: ClassVar[str] = "string"
     """What one cell holds of it: string, lists or binary. Bytes stand in JSON as {"b64": …}."""
     suffixes: ClassVar[tuple[str, ...]] = ()

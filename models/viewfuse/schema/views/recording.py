@@ -1,5 +1,7 @@
 """What signals and sounds share: channels of samples, in recordings whose lengths differ."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import Field
 
@@ -18,6 +20,8 @@ class Recording(ViewSpec):
     """With `low`, each channel's range in training."""
     weights: str | None = None
     """The role of the file with what the encoder has taken from the training rows."""
+
+    is_padded: ClassVar[bool] = True
 
     @property
     def steps(self) -> int:

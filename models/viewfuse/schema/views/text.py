@@ -34,6 +34,7 @@ class TextView(ViewSpec):
     for that, and else by the mean."""
 
     dtype: ClassVar[str] = "int64"
+    is_padded: ClassVar[bool] = True
 
     @property
     def files(self) -> tuple[str, ...]:

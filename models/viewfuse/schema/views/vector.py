@@ -99,14 +99,16 @@ class VectorView(HasColumns, ViewSpec, Scaling):
         """A table keeps a whole vector in one cell as text, such as [0.1, 0.7]."""
         if not (isinstance(cell, str) and cell.startswith("[")):
             return super().from_cell(cell)
-        cells = cell.strip("[] \r\n").replace(",", " ").split()
+        cells = cell.strip("[] \r\n").replace(",", " ").split(maxsplit=self.width)
         if len(cells) not in (0, self.width):
-            raise self._wrong_width(len(cells)).at(view=self.name)
+            raise self._wrong_width(len(cells) if len(cells) < self.width else "more").at(
+                view=self.name
+            )
         return RowCells(dict(enumerate(cells)), ".")
 
     def from_numbers(self, inputs: Array) -> tuple[Array, Array]:
         """As `decoder`, for rows that are the columns' numbers already. All NaN is missing."""
-        if not inputs.size or (inputs.max() <= LARGEST and inputs.min() >= -LARGEST):
+        if np.vdot(inputs, inputs) <= LARGEST:  # One pass shows that nothing is large or NaN.
             return inputs, np.ones(len(inputs), dtype=bool)
         for row, position in np.argwhere(np.abs(inputs) > LARGEST)[:1].tolist():
             raise too_large().at(row=row, view=self.name, feature=self._known_as(position))
@@ -129,8 +131,10 @@ class VectorView(HasColumns, ViewSpec, Scaling):
 
     def originals(self, values: Any, inputs: Array) -> list[Any] | None:
         """The texts of each row's unknown categories."""
+        if self.is_plain:
+            return None
         coded = list(self.categories)
-        unknown = np.argwhere(inputs[:, coded] == UNKNOWN).tolist() if coded else []
+        unknown = np.argwhere(inputs[:, coded] == UNKNOWN).tolist()
         found: list[Any] = [None] * len(inputs) if unknown else []
         for row, place in unknown:
             text = (cell_text(values[row].cells[coded[place]]) or "")[:_LONGEST_ORIGINAL]
@@ -202,7 +206,7 @@ class VectorView(HasColumns, ViewSpec, Scaling):
 
     def without_markers(self, inputs: Array) -> Array:
         """Numbers such as -999, where --missing named them, as empty cells."""
-        markers = marked_numbers(self.missing)
+        markers = self.missing and marked_numbers(self.missing)
         return np.where(np.isin(inputs, markers), np.nan, inputs) if markers else inputs
 
     def _row(self, value: Any) -> Sequence[float] | Array | None:
@@ -255,7 +259,7 @@ class VectorView(HasColumns, ViewSpec, Scaling):
     def _known_as(self, position: int) -> str | int:
         return self.features[position] if self.features else position
 
-    def _wrong_width(self, found: int) -> InputError:
+    def _wrong_width(self, found: int | str) -> InputError:
         return InputError(f"expected {self.width} features, got {found}", code="wrong_width")
 
 
