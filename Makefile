@@ -45,11 +45,12 @@ install: $(VENV)/has-train
 gpu-check: DATA ?= artifacts/digits.npz
 gpu-check:
 	@nvidia-smi --list-gpus || { echo "error: gpu-check needs an NVIDIA GPU and its driver" >&2; exit 2; }
+	@command -v wrk > /dev/null || { echo "error: gpu-check needs wrk" >&2; exit 2; }
 	@$(MAKE) --no-print-directory $(VENV)/has-dev,gpu
 	@$(BIN)/python -c "import torch; torch.ones(1).cuda()"
 	$(BIN)/pytest -m gpu
 	test -e $(DATA) || $(BIN)/viewfuse demo --no-serve
-	$(BIN)/python -m benchmarks.servers $(DATA) --parts devices
+	$(BIN)/python -m benchmarks.servers $(DATA) --parts gpu --write
 
 $(VENV)/has-%: pyproject.toml constraints.txt
 	@echo "Installing viewfuse[$*] into $(VENV). The first time, torch is a large download." >&2

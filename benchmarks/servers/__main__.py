@@ -12,9 +12,10 @@ from benchmarks.servers.changes import changes
 from benchmarks.servers.contenders import SETTINGS
 from benchmarks.servers.explaining import explaining
 from benchmarks.servers.fairness import fairness
-from benchmarks.servers.graphs import binary, devices, operators
+from benchmarks.servers.gpu import gpu
+from benchmarks.servers.graphs import binary, operators
 from benchmarks.servers.race import one_row, python_servers
-from benchmarks.servers.stress import footprint, memory, overload
+from benchmarks.servers.stress import footprint, memory, overload, refusals
 from benchmarks.servers.workload import Workload
 
 ON_THE_PAGE = (
@@ -25,10 +26,11 @@ ON_THE_PAGE = (
     footprint,
     memory,
     overload,
+    refusals,
     fairness,
     changes,
 )
-PARTS = {part.__name__: part for part in (*ON_THE_PAGE, devices, explaining)}
+PARTS = {part.__name__: part for part in (*ON_THE_PAGE, gpu, explaining)}
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "serving.md"
 
 
@@ -49,6 +51,7 @@ def parse():
     add("--seconds", type=int, default=2, help="the length of one measurement")
     add("--trials", type=int, help="try only this many of each peer's settings")
     add("--requests", type=int, default=200_000, help="how many the memory part sends")
+    add("--training-rows", type=int, default=1_000_000, help="for the gpu part")
     add("--write", action="store_true", help="also put the tables into docs/benchmarks/serving.md")
     return parser.parse_args()
 

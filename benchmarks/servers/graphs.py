@@ -1,4 +1,4 @@
-"""What the graph itself costs: its operators, batches with and without HTTP, and each device."""
+"""What the graph itself costs: its operators, and batches with and without HTTP."""
 
 import tempfile
 import time
@@ -14,7 +14,6 @@ from benchmarks.servers.workload import BATCH
 from benchmarks.servers.wrk import wrk
 from viewfuse import Predictor
 from viewfuse.artifact.store import GRAPH, Artifact
-from viewfuse.runtime.providers import driver_fault
 
 
 def operators(workload, options):
@@ -55,15 +54,3 @@ def binary(workload, options):
         share = median(rates) / median(direct)
         rows.append([f"/v2, connections: {connections}", f"{median(rates):,.0f}", f"{share:.0%}"])
     return table([f"Binary batches of {BATCH}", "Rows/s", "Share"], rows)
-
-
-def devices(workload, options):
-    rows = []
-    for device in ("cpu", "auto") if driver_fault() else ("cpu", "cuda", "auto"):
-        with viewfuse(workload, device=device) as server:
-            alone = wrk(server.port, server.requests, 1, options.seconds).median_ms
-            busy = wrk(server.port, server.requests, 32, options.seconds).rate
-            bulk = BATCH * wrk(server.port, workload.binary(), 16, options.seconds).rate
-        rows.append([device, f"{alone:.2f}", f"{busy:,.0f}", f"{bulk:,.0f}"])
-    header = ["Device", "One row alone, ms", "One-row requests/s at 32 connections"]
-    return table([*header, f"Rows/s in binary batches of {BATCH}"], rows)

@@ -101,6 +101,9 @@ class Process:
     def megabytes(self):
         return sum(member.memory_info().rss for member in self._family()) / 1e6
 
+    def own_megabytes(self):
+        return psutil.Process(self._child.pid).memory_info().rss / 1e6
+
     def cpu_seconds(self):
         return sum(sum(member.cpu_times()[:2]) for member in self._family())
 

@@ -3,17 +3,14 @@
 import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
 from statistics import median
 
 from benchmarks.markdown import table
-from benchmarks.servers.process import viewfuse
+from benchmarks.servers.process import ask, viewfuse
 from benchmarks.servers.wrk import wrk
 
-OVERLOAD_CONNECTIONS = 320
-"""Ten times the 32 batches that fill the default queue."""
-PACE = 16
-"""The load asked for, against capacity. Connections that wait for answers send less than that."""
+OVERLOAD_CONNECTIONS = 300
+REFUSALS = 1000
 STARTS = 5
 
 
@@ -38,26 +35,42 @@ def footprint(workload, options):
 
 
 def overload(workload, options):
-    requests, rows = workload.binary(), []
+    """Each connection sends again as soon as it is answered or refused."""
+    rows = []
     with viewfuse(workload) as server, ThreadPoolExecutor(1) as pool:
-        capacity = wrk(server.port, requests, 4, options.seconds).rate
-        load = partial(wrk, server.port, requests, OVERLOAD_CONNECTIONS, 2 * options.seconds)
-        pauses = [1000 * OVERLOAD_CONNECTIONS / (PACE * capacity)] * options.rounds + [0]
-        for stage, pause in enumerate(pauses, start=1):
-            run = pool.submit(load, tally=True, pause_ms=pause)
+        for name, requests in workload.sizes().items():
+            capacity = wrk(server.port, requests, 4, 2 * options.seconds).rate
+            seconds = 10 * options.seconds
+            run = pool.submit(wrk, server.port, requests, OVERLOAD_CONNECTIONS, seconds, tally=True)
             memory, probes = [], []
-            while not wait([run], timeout=0.1).done:
+            while not wait([run], timeout=0.2).done:
                 memory.append(server.megabytes())
-                probes += [_probe(server.port, path) for path in ("/health/ready", "/metrics")]
+                probes.append(_probe(server.port, "/health/ready"))
             result = run.result()
             good, refused = result.statuses.get("200", 0), result.statuses.get("503", 0)
-            offered = result.requests / result.seconds / capacity
             other = result.requests - good - refused + result.broken
-            figures = [f"{offered:.0f}×", f"{good:,}", f"{refused:,}", other, f"{max(memory):.0f}"]
-            name = stage if pause else f"{stage}, unpaced"
-            rows.append([name, *figures, f"{1000 * max(probes):.0f}"])
-    header = ["Stage", "Load against capacity", "200", "503", "Other or none"]
-    return table([*header, "Peak memory, MB", "Slowest health or metrics, ms"], rows)
+            rates = f"{capacity:,.0f}", f"{result.rate:,.0f}", f"{result.rate / capacity:.2f}"
+            size, worst = f"{len(requests.bodies[0]) / 1e3:,.0f}", f"{1000 * max(probes):.0f}"
+            rows.append([name, size, *rates, f"{refused:,}", other, f"{max(memory):.0f}", worst])
+            while ask(server.port, requests)[0] != 200:
+                pass  # What wrk left behind is now done.
+    header = ["Request", "kB", "Answers/s at 4 connections", f"At {OVERLOAD_CONNECTIONS}", "Ratio"]
+    return table([*header, "503", "Other", "Peak memory, MB", "Slowest health check, ms"], rows)
+
+
+def refusals(workload, options):
+    rows = []
+    with viewfuse(workload) as server:
+        for name, requests in workload.faulty().items():
+            statuses, sizes, started = set(), [], time.perf_counter()
+            for _ in range(REFUSALS):
+                statuses.add(ask(server.port, requests)[0])
+                sizes.append(server.own_megabytes())
+            each = 1000 * (time.perf_counter() - started) / REFUSALS
+            first, last = (f"{max(sizes[part]):.0f}" for part in (slice(100), slice(-100, None)))
+            rows.append([name, ", ".join(map(str, statuses)), f"{each:.0f}", first, last])
+    header = ["1 MB of", "Status", "ms each", "Peak MB in the first 100"]
+    return table([*header, f"In the last 100 of {REFUSALS:,}"], rows)
 
 
 def memory(workload, options):

@@ -59,15 +59,51 @@ class Workload:
         path = path or f"/v2/models/{self.artifact.name}/infer"
         return Requests(path, [_compact({"inputs": tensors}) for tensors in inputs])
 
-    def binary(self):
-        """What tritonclient sends for `batch`."""
+    def sizes(self):
+        """Requests from about 1 kB to 4 MB."""
+        shortest = min(self.batch, key=lambda name: abs(self.batch[name].shape[1] - 64))
+        one_view = [{shortest: self.instances[0][shortest]}]
+        lists = {"One view": one_view} | {
+            f"{rows:,} rows": [self.instances[row % ROWS] for row in range(rows)]
+            for rows in (11, 100, 920)
+        }
+        path = self.rows().path
+        found = {
+            name: Requests(path, [_compact({"instances": own})]) for name, own in lists.items()
+        }
+        return found | {f"{BATCH} binary rows": self.binary()}
+
+    def faulty(self):
+        """Bodies of about 1 MB that are refused, each at another stage."""
+        model, view, many = f"/v1/models/{self.artifact.name}", next(iter(self.batch)), 1 << 18
+        rows = {"instances": [*self.instances * 3, {view: [0.5]}]}
+        tensor = {"name": view, "shape": [1, len(self.instances[0][view])], "datatype": "FP32"}
+        bodies = {
+            "`:parse`, too many cells": (f"{model}:parse", {"text": "12," * many}),
+            "`:predict`, a bad last row": (f"{model}:predict", rows),
+            "`:predict`, one cell": (
+                f"{model}:predict",
+                {"instances": [{f"{view}.0": "1234" * many}]},
+            ),
+            "`:explain`, one key": (f"{model}:explain", {"instances": [{"name" * many: 1}]}),
+            "`/v2`, a wrong shape": (
+                self.binary().path,
+                {"inputs": [tensor | {"data": [0.5] * many}]},
+            ),
+            "`:feedback`, no store": (f"{model}:feedback", {"labels": [123] * many}),
+        }
+        return {name: Requests(path, [_compact(body)]) for name, (path, body) in bodies.items()}
+
+    def binary(self, rows=BATCH):
+        """What tritonclient sends for `batch`, repeated to this many rows."""
+        batch = {name: np.resize(own, (rows, own.shape[1])) for name, own in self.batch.items()}
         inputs = [
             {"name": name, "shape": values.shape, "datatype": "FP32"}
             | {"parameters": {"binary_data_size": values.nbytes}}
-            for name, values in self.batch.items()
+            for name, values in batch.items()
         ]
         header = _compact({"inputs": inputs, "parameters": {"binary_data_output": True}})
-        body = b"".join([header, *(values.tobytes() for values in self.batch.values())])
+        body = b"".join([header, *(values.tobytes() for values in batch.values())])
         headers = {"Inference-Header-Content-Length": str(len(header))}
         return Requests(f"/v2/models/{self.artifact.name}/infer", [body], headers)
 

@@ -17,6 +17,7 @@ def serve(
     port: Annotated[int | None, _option("The port; 0 takes a free one.", 8000)] = None,
     device: Annotated[str | None, _option("auto, cpu or cuda.", "auto")] = None,
     threads: Annotated[int | None, _option("Threads of one run.", "the usable cores")] = None,
+    gpu_bytes: Annotated[int | None, _option("What one model may take of a GPU.", "8 GiB")] = None,
     api_key_file: Annotated[
         Path | None, _option("A file with the key that clients must send; or set VIEWFUSE_API_KEY.")
     ] = None,

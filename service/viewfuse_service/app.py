@@ -91,8 +91,9 @@ def _routes(service: Service, middleware: list[Middleware]) -> FastAPI:
         ),
     )
     for routes in (v1_routes, store_routes, v2_routes, _operation_routes):
-        app.include_router(routes(service))
-    add_pages(app)
+        app.include_router(router := routes(service))
+        service.metrics.expect_faults(getattr(route, "path", "other") for route in router.routes)
+    service.metrics.expect_faults(add_pages(app))
 
     @cache
     def openapi() -> dict[str, Any]:

@@ -3,10 +3,11 @@
 An error names the place, and never repeats a value from the request.
 """
 
+import traceback
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import orjson
+from msgspec.json import encode
 from pydantic import ValidationError
 
 from viewfuse.batch import Array
@@ -49,6 +50,7 @@ _STATUS = {
     "not_ready": 503,
     "device_lost": 503,
     "overloaded": 503,
+    "out_of_memory": 503,
     "store_unavailable": 503,
 }
 _HEADERS = {401: ((b"www-authenticate", b"Bearer"),), 503: ((b"retry-after", b"1"),)}
@@ -56,13 +58,25 @@ _HEADERS = {401: ((b"www-authenticate", b"Bearer"),), 503: ((b"retry-after", b"1
 
 def error_response(error: ViewfuseError) -> Response:
     status = _STATUS.get(error.code, 422 if isinstance(error, InputError) else 500)
-    # A name in the message can hold a lone surrogate, which JSON encoders refuse.
-    text = str(error).encode(errors="replace").decode()
-    body = orjson.dumps({"error": text, "code": error.code})
+    body = encode(described(error))
     headers = JSON + _HEADERS.get(status, ())
     if isinstance(error, InputError) and error.row is not None:
         headers += ((b"x-error-row", b"%d" % error.row),)
     return Response(status, body, headers, error.code)
+
+
+def described(error: ViewfuseError) -> dict[str, str]:
+    """The error as a client gets it. It has then served its purpose, and lets go of the request."""
+    release(error)
+    # A name in the message can hold a lone surrogate, which JSON encoders refuse.
+    return {"error": str(error).encode(errors="replace").decode(), "code": error.code}
+
+
+def release(error: BaseException | None) -> None:
+    """An error's frames often lead back to it, and would keep a body until the next collection."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__, error.__context__, error = None, None, error.__context__
 
 
 def refusal(code: str, message: str) -> Response:

@@ -62,7 +62,7 @@ def split(text: bytes, decoder: "msgspec.json.Decoder[T]", expected: str, *, nan
         return decoder.decode(_TOKENS.sub(lambda found: spelled.get(found[0], found[0]), text))
     except msgspec.ValidationError as error:
         raise InputError(f"expected {expected}: {error}", code="wrong_type") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise not_json(error) from None
 
 

@@ -1,27 +1,14 @@
-"""The listening socket and its TLS: open it, and let it go without cutting off a client."""
+"""The listening socket and its TLS: how it is opened and closed."""
 
-import asyncio
-import ctypes
 import errno
 import os
-import selectors
 import socket
 import ssl
-import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from viewfuse.errors import SettingsError
 from viewfuse_service.settings import ServerSettings
-
-_BACKLOG_SECONDS = 5
-"""Clients that keep coming must not keep a server from stopping."""
-_HANDSHAKE_SECONDS = 0.02
-"""Time for a handshake that is under way to finish, on a local network."""
-_SO_ATTACH_FILTER = 26
-_DROP_SYN = ((0x30, 0, 0, 13), (0x45, 0, 1, 0x02), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
-"""Classic BPF: load the TCP flags, drop the packet if SYN is among them, and otherwise keep it."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -84,28 +71,11 @@ def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
     return context
 
 
-async def empty_backlog(listener: socket.socket) -> None:
-    """Wait until the event loop has accepted every connection that the kernel has completed.
-
-    Closing resets those, and a proxy that has sent a POST on one will not try another replica.
-    """
-    _ignore_new_connections(listener)
-    await asyncio.sleep(_HANDSHAKE_SECONDS)
-    loop = asyncio.get_running_loop()
-    deadline = loop.time() + _BACKLOG_SECONDS
-    with selectors.DefaultSelector() as selector:
-        selector.register(listener, selectors.EVENT_READ)
-        while selector.select(0) and loop.time() < deadline:
-            await asyncio.sleep(0)
-
-
-def _ignore_new_connections(listener: socket.socket) -> None:
-    """Under steady load the backlog never empties, so on Linux new handshakes go unanswered.
-
-    The client's next try is refused, which sends a proxy on to another replica.
-    """
-    if sys.platform == "linux":
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *op) for op in _DROP_SYN))
-        program = struct.pack("HP", len(_DROP_SYN), ctypes.addressof(code))
-        with suppress(OSError):  # Some sandboxes have no socket filters.
-            listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+def accept_waiting(listener: socket.socket) -> list[socket.socket]:
+    """Close the listener, and give the connections that the kernel had completed on it."""
+    listener.setblocking(False)
+    accepted = []
+    with listener, suppress(OSError):
+        while True:
+            accepted.append(listener.accept()[0])
+    return accepted

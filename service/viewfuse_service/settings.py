@@ -7,6 +7,7 @@ from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from viewfuse.errors import SettingsError
+from viewfuse.runtime.cuda import GPU_BYTES
 
 MIB = 1 << 20
 
@@ -19,6 +20,7 @@ class ServerSettings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
+    gpu_bytes: int = Field(GPU_BYTES, ge=MIB)
 
     api_key: SecretStr | None = None
     api_key_file: Path | None = None

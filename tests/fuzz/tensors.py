@@ -69,7 +69,7 @@ def outcome(read, body, length):
         found = read(body, length)
     except ViewfuseError as error:
         return error.code
-    return found and found[1]
+    return found[1].batch
 
 
 def fuzz(content):
@@ -77,15 +77,13 @@ def fuzz(content):
     decoder, reader = data.PickValueInList(READERS)
     body, length = request_of(data, decoder.views)
     try:
-        full, quick = outcome(reader.read, body, length), outcome(reader.read_light, body, length)
+        full = outcome(reader.read, body, length)
         if isinstance(full, str):
-            assert quick in (None, full)
             return
         assert full.present.any(axis=1).all()
-        for index, (spec, values) in enumerate(zip(decoder.views, full.inputs, strict=True)):
+        for spec, values in zip(decoder.views, full.inputs, strict=True):
             assert (values.shape, values.dtype) == ((len(full.present), *spec.shape), spec.dtype)
             assert np.isfinite(values.astype(np.float32)).all()
-            assert quick is None or np.array_equal(quick.inputs[index], values)
     except Exception as error:
         error.add_note(f"body {body!r}, header length {length!r}")
         raise

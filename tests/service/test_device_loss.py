@@ -19,9 +19,13 @@ def test_a_fatal_error_fails_liveness_and_a_lack_of_memory_does_not(tmp_path, mo
         serving(tmp_path / "toy", "--device", "cuda", env=stub_environment(fault)) as server,
         client_of(server) as client,
     ):
-        for status, health in ((OUT_OF_MEMORY, 200), (LAUNCH_FAILURE, 503)):
+        cases = (
+            (OUT_OF_MEMORY, (503, "out_of_memory"), 200),
+            (LAUNCH_FAILURE, (500, "device_fault"), 503),
+        )
+        for status, error, health in cases:
             fault.write_text(status)
-            assert_error(client.post(PREDICT, json={"instances": [ROW]}), 500, "device_fault")
+            assert_error(client.post(PREDICT, json={"instances": [ROW]}), *error)
             for path in ("/health/live", "/v2/health/live", "/health/ready"):
                 assert client.get(path).status_code == health
         assert_error(client.get("/health/live"), 503, "device_lost", "restart")

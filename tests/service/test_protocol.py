@@ -92,7 +92,7 @@ def test_pipelined_requests_are_answered_in_order(server, toy):
     assert json.loads(bodies[2])["predictions"] == roughly(solo(toy, requests[2]))
 
 
-def test_a_long_pipeline_is_parsed_as_it_is_answered(server):
+def test_a_long_pipeline_is_cut_short(server):
     process, count = psutil.Process(server.process.pid), 4000
     request = b"GET /health/live HTTP/1.1\r\nHost: a\r\n\r\n"
     before = process.memory_info().rss
@@ -105,8 +105,11 @@ def test_a_long_pipeline_is_parsed_as_it_is_answered(server):
         # Parsed at once, these requests would take over 150 MB.
         assert process.memory_info().rss - before < 30e6
     with connect(server) as connection:
-        connection.sendall(request * 500 + b"nonsense\r\n\r\n")
-        assert re.findall(rb"HTTP/1.1 (\d+)", read_all(connection)) == [b"200"] * 500 + [b"400"]
+        connection.sendall(request * 10 + b"nonsense\r\n\r\n")
+        assert re.findall(rb"HTTP/1.1 (\d+)", read_all(connection)) == [b"200"] * 10 + [b"400"]
+    with connect(server) as connection:
+        connection.sendall(request * 500)
+        assert re.findall(rb"HTTP/1.1 (\d+)", read_all(connection)) == [b"200"] * 17 + [b"503"]
     assert "error" not in {line["level"] for line in server.log()}
 
 
@@ -177,7 +180,7 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
 
 def test_a_client_that_never_reads_its_answer_is_dropped(tmp_path):
     write_toy(tmp_path / "toy")
-    options = ["--client-timeout", 2, "--max-rows", 40_000]
+    options = ["--client-timeout", 2, "--max-rows", 40_000, "--queue-rows", 50_000]
     with serving(tmp_path, *options) as server, client_of(server) as client:
         process = psutil.Process(server.process.pid)
         with connect(server) as deaf:

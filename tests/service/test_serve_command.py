@@ -13,7 +13,7 @@ from tests.support.server import serving
 from tests.support.synthetic import arrays, blobs
 from viewfuse import Predictor, ViewfuseError
 from viewfuse.artifact.store import GRAPH
-from viewfuse.runtime import providers as runtime
+from viewfuse.runtime import driver
 from viewfuse_cli.serve import serve
 from viewfuse_service.server import check_port, run
 from viewfuse_service.settings import ServerSettings
@@ -90,7 +90,7 @@ def test_a_path_without_a_working_artifact(tmp_path):
 
 
 def test_cuda_never_falls_back(models_folder):
-    if runtime.driver_fault() is None:
+    if driver.fault() is None:
         pytest.skip("this machine has a GPU")
     result = viewfuse("serve", models_folder, "--port", 0, "--device", "cuda")
     assert_refused(result, "CUDA was asked for and does not work")

@@ -1,7 +1,6 @@
 """A full queue, and stopping. The model is slow, so that a large request lasts for seconds."""
 
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -93,7 +92,6 @@ def test_connections_that_only_the_kernel_has_accepted_are_answered_too(slow_fol
         assert server.process.wait(60) == 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's socket filters")
 def test_clients_that_keep_connecting_are_answered_or_refused_and_never_reset(slow_folder):
     def visit_until_refused(_):
         while True:

@@ -91,7 +91,7 @@ def toy_graph(views=VECTORS, classes=3, seed=0, toil=0):
 def write_toy(folder, *, views=VECTORS, example=ROW, classes=("x", "y", "z"), files=None, **graph):
     files = {GRAPH: toy_graph(views, len(classes), **graph), **(files or {})}
     batch = Decoder(views, files).from_instances([example])
-    probabilities = Session(files[GRAPH], "cpu", 1).run(batch)["probabilities"][0]
+    probabilities = Session(files[GRAPH], batch, "cpu", 1).run(batch)["probabilities"][0]
     manifest = Manifest(
         method="toy",
         graph_takes_gaps=False,

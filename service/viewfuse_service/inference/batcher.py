@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,16 +16,23 @@ from viewfuse_service.telemetry.model_metrics import ModelMetrics
 
 Outputs = dict[str, Array]
 
+_OVERLAP_REQUESTS = 8
+"""With so many waiting, more are likely on their way. These then run while the loop reads those."""
 
-RowEncoder = Callable[[Outputs, Array], list[bytes]]
+
+RowEncoder = Callable[[Outputs, Array], list[Any]]
 
 
 class Run(msgspec.Struct, eq=False):
     """The outputs of one run, or of all the pieces of one long request."""
 
     outputs: Outputs
-    present: Array
-    encoded: dict[RowEncoder, list[bytes]] = msgspec.field(default_factory=dict)
+    batch: Batch
+    encoded: dict[RowEncoder, list[Any]] = msgspec.field(default_factory=dict)
+
+    @property
+    def present(self) -> Array:
+        return self.batch.present
 
 
 Outcome = Run | Exception
@@ -37,6 +45,9 @@ class RunPart(msgspec.Struct, eq=False):
     rows: slice | None = None
     """None if it has the run to itself."""
 
+    def __len__(self) -> int:
+        return self.rows.stop - self.rows.start if self.rows else len(self.run.batch)
+
     def arrays(self) -> tuple[Outputs, Array]:
         """The request's own outputs, and its mask of present views."""
         outputs, present, rows = self.run.outputs, self.run.present, self.rows
@@ -44,18 +55,22 @@ class RunPart(msgspec.Struct, eq=False):
             return outputs, present
         return {name: values[rows] for name, values in outputs.items()}, present[rows]
 
-    def is_one_row(self) -> bool:
-        return self.rows is not None and self.rows.stop - self.rows.start == 1
-
-    def encoded(self, encode: RowEncoder) -> list[bytes]:
-        """The request's rows, out of those of the whole run, which are encoded once for all."""
+    def encoded(self, encode: RowEncoder, step: int) -> list[Any]:
+        """The request's rows, `step` at a time. A shorter run is encoded once, for all of it."""
         run = self.run
-        if (rows := run.encoded.get(encode)) is None:
-            rows = run.encoded[encode] = encode(run.outputs, run.present)
-        return rows[self.rows or slice(None)]
+        if len(run.present) <= step:
+            if (rows := run.encoded.get(encode)) is None:
+                rows = run.encoded[encode] = encode(run.outputs, run.present)
+            return rows[self.rows or slice(None)]
+        (outputs, present), rows = self.arrays(), []
+        for start in range(0, len(present), step):
+            some = slice(start, start + step)
+            rows += encode({name: values[some] for name, values in outputs.items()}, present[some])
+        return rows
 
 
 class _Job(msgspec.Struct, eq=False):
+    batch: Batch
     rest: Batch
     """The rows that have not yet run."""
     rows: int
@@ -69,9 +84,9 @@ class _Job(msgspec.Struct, eq=False):
 class Batcher:
     """Runs at most `max_batch` rows at once, in a thread of its own.
 
-    A request of more rows runs piece by piece, and goes to the back of the queue after each.
+    A request of more rows runs piece by piece, and lets all shorter ones pass after each.
     Runs of up to `quick_rows` rows are so short that handing them to the thread would cost more
-    than it frees, so they stay on the event loop.
+    than it frees, so they stay on the event loop unless it is busy.
     """
 
     def __init__(
@@ -89,17 +104,18 @@ class Batcher:
         # A full run may be one of a long series, which would keep the loop from all else.
         self._quick_rows = min(quick_rows, max_batch - 1)
         self._queue: deque[_Job] = deque()
-        self._busy = False
+        self._running = False
         # The thread ends by itself once the last request has let go of a replaced model.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
 
     async def submit(self, batch: Batch) -> RunPart:
         """The graph's outputs for these rows. Cancelling takes them out of the queue."""
         loop = asyncio.get_running_loop()
-        job = _Job(batch, len(batch.present), loop.create_future(), perf_counter())
+        job = _Job(batch, batch, len(batch.present), loop.create_future(), perf_counter())
         self._queue.append(job)
-        if not self._busy:
-            self._busy = True
+        if not self._running and len(self._queue) >= _OVERLAP_REQUESTS:
+            self._work()
+        elif not self._running and len(self._queue) == 1:
             loop.call_soon(self._begin)
         try:
             return await job.answer
@@ -122,22 +138,23 @@ class Batcher:
 
     def _work(self) -> None:
         """Run what is queued, up to the first run that needs the thread."""
-        while self._queue:
-            jobs, rows = self._take()
-            if rows > self._quick_rows:
-                started = perf_counter()
-                future = asyncio.wrap_future(self._thread.submit(self._run_jobs, jobs))
+        while self._queue and not self._running:
+            jobs, batch = self._take()
+            started = perf_counter()
+            if len(batch) <= self._quick_rows and len(jobs) < _OVERLAP_REQUESTS:
+                self._finish(jobs, started, self._try(batch))
+            else:
+                self._running = True
+                future = asyncio.wrap_future(self._thread.submit(self._try, batch))
                 future.add_done_callback(partial(self._resume, jobs, started))
-                return
-            self._finish(jobs, perf_counter(), self._run_jobs(jobs))
-        self._busy = False
 
     def _resume(self, jobs: list[_Job], started: float, done: asyncio.Future[Outcome]) -> None:
+        self._running = False
         if not done.cancelled():
             self._finish(jobs, started, done.result())
             self._work()
 
-    def _take(self) -> tuple[list[_Job], int]:
+    def _take(self) -> tuple[list[_Job], Batch]:
         jobs = [self._queue.popleft()]
         rows = jobs[0].rows
         while self._queue and not jobs[0].alone:
@@ -145,14 +162,12 @@ class Batcher:
                 break
             jobs.append(self._queue.popleft())
             rows = more
-        return jobs, rows
+        batch = Batch.join([job.rest for job in jobs])
+        return jobs, batch.take(slice(self.max_batch)) if rows > self.max_batch else batch
 
-    def _run_jobs(self, jobs: list[_Job]) -> Outcome:
+    def _try(self, batch: Batch) -> Outcome:
         try:
-            batch = Batch.join([job.rest for job in jobs])
-            if len(batch) > self.max_batch:
-                batch = batch.take(slice(self.max_batch))
-            return Run(self._run(batch), batch.present)
+            return Run(self._run(batch), batch)
         except Exception as error:
             return error
 
@@ -182,12 +197,12 @@ class Batcher:
                 parts.append((job, RunPart(run, rows)))
         # The usual run is all short requests whose clients are still there, and is counted whole.
         if len(parts) == len(jobs) and not any(job.pieces for job in jobs):
-            self._metrics.count_rows(run.outputs, run.present)
+            self._metrics.count_rows(run.outputs, run.batch)
             for job, part in parts:
                 job.answer.set_result(part)
         else:
             for job, part in parts:
-                self._deliver_piece(job, Run(*part.arrays()))
+                self._deliver_piece(job, Run(part.arrays()[0], job.rest))
 
     def _deliver_piece(self, job: _Job, run: Run) -> None:
         if job.answer.done():
@@ -196,11 +211,14 @@ class Batcher:
             job.pieces += (run,)
             job.rest = job.rest.take(slice(len(run.present), None))
             job.rows = len(job.rest)
-            self._queue.append(job)
+            # Were all long requests to take turns, each would end as late as the last.
+            longs = [other for other in self._queue if other.rows > self.max_batch]
+            shorts = [other for other in self._queue if other.rows <= self.max_batch]
+            self._queue = deque([*shorts, job, *longs])
             return
         if job.pieces:
             pieces = (*job.pieces, run)
             outputs = {n: np.concatenate([p.outputs[n] for p in pieces]) for n in run.outputs}
-            run = Run(outputs, np.concatenate([piece.present for piece in pieces]))
-        self._metrics.count_rows(run.outputs, run.present)
+            run = Run(outputs, job.batch)
+        self._metrics.count_rows(run.outputs, run.batch)
         job.answer.set_result(RunPart(run))

@@ -15,6 +15,9 @@ _LOOK_SECONDS = 0.1
 """How often a waiting request looks for a stalled client to take the room of."""
 _GRACE_SECONDS = 1.0
 """How far a client may fall behind the pace that would finish within the timeout."""
+_REFUSED_BYTES_A_SECOND, _REFUSAL_BYTES = 16e6, 64e3
+"""The pace, and what any refusal costs beside its body. That is a small share of a core."""
+_BURST_SECONDS, _LONGEST_DELAY_SECONDS = 1.0, 4.0
 
 
 class Shares:
@@ -50,17 +53,52 @@ class Capacity:
     def __init__(self, max_rows: int, max_bytes: int, models: Sized) -> None:
         self.rows, self.bytes = Shares(max_rows, models), Shares(max_bytes, models)
 
-    def check(self, model: str, rows: int, size: int) -> None:
-        if self.rows.total + rows <= self.rows.limit and self.bytes.is_free(size):
-            return
+    def fits(self, model: str, rows: int, size: int) -> bool:
         # Rows cost only the model's own thread, so a model with none waiting takes any number.
         has_rows = not self.rows.held[model] or self.rows.fits(model, rows)
-        if not (has_rows and self.bytes.fits(model, size)):
-            raise overloaded("the queue is full")
+        return has_rows and self.bytes.fits(model, size)
 
     def add(self, model: str, rows: int, size: int) -> None:
         self.rows.add(model, rows)
         self.bytes.add(model, size)
+
+
+class Place:
+    """One request's room in the queue, which it keeps until the end of its `with`."""
+
+    def __init__(self, queue: Capacity, model: str, rows: int, row_bytes: int) -> None:
+        self._queue, self._model, self._rows, self._row_bytes = queue, model, rows, row_bytes
+        queue.add(model, rows, rows * row_bytes)
+
+    def __enter__(self) -> "Place":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resize(0)
+
+    def resize(self, rows: int) -> None:
+        """Correct the estimate. Only a body that hid its rows can need more."""
+        if more := rows - self._rows:
+            if more > 0 and not self._queue.fits(self._model, more, more * self._row_bytes):
+                raise overloaded("the queue is full")
+            self._queue.add(self._model, more, more * self._row_bytes)
+            self._rows = rows
+
+
+class RefusalPace:
+    """Spaces refusals out, since a client that retries at once would take the model's CPU time.
+
+    The first few are not delayed. A request that waited for its turn may find room after all.
+    """
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    async def wait(self, size: int) -> None:
+        now, cost = monotonic(), (_REFUSAL_BYTES + size) / _REFUSED_BYTES_A_SECOND
+        self._due = min(max(self._due, now - _BURST_SECONDS) + cost, now + _LONGEST_DELAY_SECONDS)
+        if self._due > now:
+            await asyncio.sleep(self._due - now)
 
 
 class Lease:

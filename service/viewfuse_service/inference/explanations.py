@@ -13,7 +13,7 @@ import msgspec
 
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.records import Instances
-from viewfuse_service.errors import RequestError, overloaded, require_finite
+from viewfuse_service.errors import RequestError, described, overloaded, require_finite
 from viewfuse_service.inference.budget import SMALL_BODY, Shares
 from viewfuse_service.inference.model import Answer, Resources, ServedModel
 from viewfuse_service.response import Response
@@ -45,23 +45,24 @@ class ExplanationQueue:
 
     async def explain(self, model: ServedModel, body: bytes) -> Answer:
         name, predictor = model.name, model.predictor
-        with _holding(self._bytes, name, len(body)):
+        most, cost = max_explain_rows(model), predictor.explainer.cost
+        expected = min(model.instances.estimate_rows(body), most) * cost
+        if not (_fits(self._costs, name, expected) and _fits(self._bytes, name, len(body))):
+            await self._shared.refusals.wait(len(body))
+        with _holding(self._costs, name, expected), _holding(self._bytes, name, len(body)):
             small = len(body) <= SMALL_BODY
             given = await self._shared.workers.run(name, small, model.instances.read, body)
-            rows, most = len(given.batch), max_explain_rows(model)
+            rows = len(given.batch)
             if rows + len(given.errors) > most:
                 raise RequestError(
                     f"expected at most {most} instances to explain with this model, "
                     f"got {rows + len(given.errors)}: send them in several requests",
                     code="too_many_rows",
                 )
-            with (
-                _holding(self._costs, name, rows * predictor.explainer.cost),
-                _holding(self._bytes, name, given.batch.nbytes),
-            ):
+            with _holding(self._bytes, name, given.batch.nbytes):
                 found = await self._explain_rows(model, given)
         for place, error in sorted(given.errors.items()):
-            found.insert(place, {"error": str(error), "code": error.code})
+            found.insert(place, described(error))
         answer = {"model": name, "version": predictor.version, "explanations": found}
         text = msgspec.json.encode(
             answer | ({"warnings": given.warnings} if given.warnings else {})
@@ -95,10 +96,14 @@ class ExplanationQueue:
         return found
 
 
+def _fits(shares: Shares, model: str, amount: int) -> bool:
+    # A model with none waiting takes any request, as it does for predictions.
+    return shares.fits(model, amount) or not shares.held[model]
+
+
 @contextmanager
 def _holding(shares: Shares, model: str, amount: int) -> Iterator[None]:
-    # A model with none waiting takes any request, as it does for predictions.
-    if not shares.fits(model, amount) and shares.held[model]:
+    if not _fits(shares, model, amount):
         raise overloaded("too many rows wait to be explained")
     shares.add(model, amount)
     try:

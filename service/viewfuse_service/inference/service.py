@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from viewfuse import Predictor
 from viewfuse.errors import ArtifactError
 from viewfuse_service.errors import RequestError, quoted
-from viewfuse_service.inference.budget import Capacity, Shares, TransferBudget
+from viewfuse_service.inference.budget import Capacity, RefusalPace, Shares, TransferBudget
 from viewfuse_service.inference.explanations import ExplanationQueue
 from viewfuse_service.inference.model import Resources, ServedModel
 from viewfuse_service.inference.registry import Registry
@@ -68,9 +68,8 @@ class Service:
             stack.callback(self._unload)
             workers = Workers()
             stack.callback(workers.close)
-            undecoded = Shares(settings.queue_bytes, self.models)
             answers = self._budget(_DOWNLOAD_SILENCE_SECONDS)
-            shared = Resources(settings, self._queue, undecoded, answers, workers)
+            shared = Resources(settings, self._queue, RefusalPace(), answers, workers)
             self.explanations = ExplanationQueue(shared, self.models)
             stack.callback(self.explanations.close)
             load = partial(_load, shared, self.store)
@@ -153,7 +152,9 @@ def _load(shared: Resources, store: "Store | None", name: str, folder: Path) -> 
     if not name.isprintable():
         raise ArtifactError(f"the folder {name!r} cannot name a model: rename it")
     settings = shared.settings
-    predictor = Predictor.load(folder, device=settings.device, threads=settings.threads)
+    predictor = Predictor.load(
+        folder, device=settings.device, threads=settings.threads, gpu_bytes=settings.gpu_bytes
+    )
     _ = predictor.explainer  # It is made here, since a wide model's would hold up the event loop.
     model = ServedModel(name, predictor, shared)
     model.capture = store.capture(name, predictor.manifest) if store else None

@@ -24,11 +24,13 @@ class ShortRuns:
         self._pooled = self._single = predictor
         self.rows = 0
         only_vectors = all(view.has_columns for view in predictor.manifest.views)
-        if not (only_vectors and _is_short(predictor, row)):
+        # A run on CUDA may have to wait for another model's, or for one that is being loaded.
+        on_cpu = [rows for rows in _TIMED_ROWS if rows < predictor.session.cuda_from]
+        if not (on_cpu and only_vectors and _is_short(predictor, row)):
             return
         if predictor.device == "cpu" and (threads or usable_cores()) > 1:
             self._single = Predictor(predictor.manifest, predictor.files, device="cpu", threads=1)
-        for rows in _TIMED_ROWS:
+        for rows in on_cpu:
             if rows > 1 and not _is_short(self._single, Batch.join([row] * rows)):
                 break
             self.rows = rows

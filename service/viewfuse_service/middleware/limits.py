@@ -131,8 +131,7 @@ class Limits:
             exchange.code = reason.code
         elif reason:
             exchange.closing = reason.code in ("bad_http", "timeout", "too_large")
-            response, reason = error_response(reason), None  # The traceback holds the body.
-            await exchange.refuse(response, scope, receive, send)
+            await exchange.refuse(error_response(reason), scope, receive, send)
 
     async def _read_body(
         self, scope: Scope, exchange: Exchange, supervisor: _Supervisor, receive: Receive
@@ -181,7 +180,7 @@ class Limits:
                 raise RequestError(
                     "compressed bodies are not accepted", code="unsupported_encoding"
                 )
-            self._service.find(exchange.model).require_room()
+            self._service.find(exchange.model)
         else:
             exchange.model = ""
         return length

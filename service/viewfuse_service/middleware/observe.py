@@ -6,7 +6,7 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from viewfuse_service.errors import refusal
+from viewfuse_service.errors import refusal, release
 from viewfuse_service.inference.service import Service
 from viewfuse_service.middleware.exchange import EXCHANGE, Exchange
 
@@ -47,9 +47,10 @@ class Observe:
 
         try:
             await self._app(scope, receive, send_with_id)
-        except Exception:
+        except Exception as error:
             fields = {"request_id": request_id.decode()}
             logger.exception("the request failed", extra={"fields": fields})
+            release(error)
             if not answered:
                 await exchange.answer(_FAULT, send_with_id)
         finally:

@@ -17,7 +17,6 @@ _HEADERS = {
     # browser still runs no script of theirs and contacts no other host.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; media-src data:; "
-        ""
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -25,11 +24,12 @@ _HEADERS = {
 }
 
 
-def add_pages(app: FastAPI) -> None:
-    """Serve the pages from `app`, which must be made with `docs_url=None`."""
+def add_pages(app: FastAPI) -> list[str]:
+    """Serve the pages from `app`, which must be made with `docs_url=None`. Gives the paths."""
     for path, file in _FILES.items():
         media_type = _MEDIA_TYPES[file.name.rpartition(".")[2]]
         app.add_api_route(path, _endpoint(file.read_bytes(), media_type), include_in_schema=False)
+    return list(_FILES)
 
 
 def _endpoint(content: bytes, media_type: str) -> Callable[[], Awaitable[Response]]:

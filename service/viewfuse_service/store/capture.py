@@ -23,8 +23,8 @@ _LARGEST_ORIGINAL = 8 << 20
 """Of a longer text the start is kept, and of a larger image file the pixels that the model saw."""
 _FLAGS = ("ood", "conflict", "refer")
 
-Answered = tuple[Batch, RunPart, Instances | None, str]
-"""A request's rows, their outputs, what else its reader found, and the prefix of its ids."""
+Answered = tuple[Instances, RunPart]
+"""A request's rows, each with an id, and their outputs."""
 
 
 class CaptureBacklog:
@@ -72,15 +72,12 @@ class Capture:
         row_bytes = sum(np.dtype(view.dtype).itemsize * view.width for view in manifest.views)
         self._row_bytes = max(row_bytes, _UNSORTED_BYTES // _UNSORTED_ROWS)
 
-    def offer(self, batch: Batch, part: RunPart, given: Instances | None, prefix: str) -> None:
-        """Take answered rows. Unless `given` has ids, each has `prefix` and its position."""
+    def offer(self, part: RunPart, given: Instances) -> None:
         if not self._answers:
             self._backlog.unsorted.add(self)
-        self._answers.append((batch, part, given, prefix))
-        self._bytes += len(batch.present) * self._row_bytes
-        if given and given.ids:
-            self._bytes += ids_size(given.ids)
-        if self._bytes >= _UNSORTED_BYTES or batch.originals:
+        self._answers.append((given, part))
+        self._bytes += len(given.batch) * self._row_bytes + ids_size(given.ids or ())
+        if self._bytes >= _UNSORTED_BYTES or given.batch.originals:
             self.sort()
 
     def sort(self) -> None:
@@ -96,7 +93,7 @@ class Capture:
             if run not in starts:
                 starts[run], total = total, total + len(run.present)
             firsts.append(starts[run] + (rows.start if rows else 0))
-            lengths.append(len(answer[0].present))
+            lengths.append(len(answer[0].batch))
         owners = np.repeat(np.arange(len(answers)), lengths)
         own_rows = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
         places = np.take(firsts, owners) + own_rows
@@ -121,9 +118,10 @@ class Capture:
     ) -> Captured:
         """A copy of these rows, so that the rest of their requests can be freed."""
         ids, filled, originals, batches = [], [], [], []
-        for (batch, _, given, prefix), row in rows:
-            ids.append(given.ids[row] if given and given.ids else f"{prefix}{row}")
-            filled.append(given.filled[row] if given and given.filled else ())
+        for (given, _), row in rows:
+            batch = given.batch
+            ids.append((given.ids or ())[row])
+            filled.append(given.filled[row] if given.filled else ())
             originals.append(_originals(batch, row))
             batches.append(batch if len(batch.present) == 1 else batch.take(slice(row, row + 1)))
         joined = Batch.join(batches) if len(rows) > 1 else batches[0].take(np.arange(1))

@@ -12,7 +12,7 @@ from logging.handlers import QueueHandler
 from queue import SimpleQueue
 from typing import Any
 
-import orjson
+from msgspec.json import encode
 
 _BACKLOG = 20_000
 """Lines that may wait for a blocked stderr: some seconds at full load, in about 10 MB."""
@@ -75,4 +75,4 @@ class JsonLog(QueueHandler):
 
 def _line(moment: float, entry: dict[str, Any]) -> bytes:
     stamped = {"time": datetime.fromtimestamp(moment, UTC), **entry}
-    return orjson.dumps(stamped, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z)
+    return encode(stamped) + b"\n"

@@ -13,8 +13,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from viewfuse.artifact.manifest import Manifest
-from viewfuse.batch import Array
+from viewfuse import Predictor
+from viewfuse.batch import Array, Batch
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -44,14 +44,16 @@ _HISTOGRAMS = {
 _FLAGS = ("ood", "conflict", "refer", "view_ood", "view_conflict")
 """Outputs that are counted under their own names."""
 _OUTPUTS = ("label", "probabilities", "uncertainty", "view_weights", *_FLAGS)
-_PENDING_ROWS = 256
+_PENDING_ROWS, _PENDING_BYTES = 256, 1 << 20
 
 
 class ModelMetrics:
     """Used on the event loop only. A model's new version carries on from the old one's totals."""
 
-    def __init__(self, name: str, manifest: Manifest, device: str) -> None:
-        self._name, self._manifest, self._device = name, manifest, device
+    def __init__(self, name: str, predictor: Predictor) -> None:
+        manifest, cuda = predictor.manifest, predictor.session.cuda
+        self._name, self._manifest, self._device = name, manifest, predictor.device
+        self._captured = {rows: rows in cuda.captured for rows in cuda.sizes} if cuda else {}
         self._labels: dict[str | None, list[str]] = {
             None: [""],
             "version": [manifest.version],
@@ -60,9 +62,9 @@ class ModelMetrics:
         }
         self._totals: dict[str, Counter[str]] = {name: Counter() for name in _COUNTERS}
         self._buckets = {name: np.zeros(len(h[0]) + 2) for name, h in _HISTOGRAMS.items()}
-        self._pending: list[tuple[Mapping[str, Array], Array]] = []
+        self._pending: list[tuple[Mapping[str, Array], Batch]] = []
         self._pending_runs: list[tuple[int, float, Sequence[float]]] = []
-        self._pending_rows = 0
+        self._pending_rows = self._pending_bytes = 0
         self._replaced = False
 
     def carry_on_from(self, old: "ModelMetrics") -> None:
@@ -77,16 +79,14 @@ class ModelMetrics:
         if len(self._pending_runs) >= _PENDING_ROWS or self._replaced:
             self._settle()
 
-    def count_rows(self, outputs: Mapping[str, Array], present: Array) -> None:
+    def count_rows(self, outputs: Mapping[str, Array], batch: Batch) -> None:
         """Count rows whose answer is ready, for a client that is still there."""
-        self._pending.append((outputs, present))
-        self._pending_rows += len(present)
-        if self._pending_rows >= _PENDING_ROWS or self._replaced:
+        self._pending.append((outputs, batch))
+        self._pending_rows += len(batch)
+        self._pending_bytes += batch.nbytes
+        full = self._pending_rows >= _PENDING_ROWS or self._pending_bytes >= _PENDING_BYTES
+        if full or self._replaced:
             self._settle()
-
-    def count_fills(self, cells: Sequence[int]) -> None:
-        """`cells` has a count for each view."""
-        self._add("view_filled", cells)
 
     def collect(self) -> Iterator[Metric]:
         self._settle()
@@ -95,6 +95,9 @@ class ModelMetrics:
         yield _gauge("model_info", "A model that is served, and its device.", model | facts, 1)
         expected = "The share of in-distribution rows that the OOD flag is calibrated to mark."
         yield _gauge("ood_expected_ratio", expected, model, manifest.calibration.ood_rate)
+        text = "1 if the CUDA graph for this many rows is in use, and 0 if it was dropped."
+        for rows, kept in self._captured.items():
+            yield _gauge("cuda_graph", text, model | {"rows": str(rows)}, kept)
         for name, (label, text) in _COUNTERS.items():
             names = ["model", label] if label else ["model"]
             counter = CounterMetricFamily(f"viewfuse_{name}", text, labels=names)
@@ -103,7 +106,7 @@ class ModelMetrics:
             yield counter
         for name, (edges, text) in _HISTOGRAMS.items():
             histogram = HistogramMetricFamily(f"viewfuse_{name}", text, labels=["model"])
-            add_buckets(histogram, self._name, edges, self._buckets[name])
+            _add_buckets(histogram, self._name, edges, self._buckets[name])
             yield histogram
 
     def _settle(self) -> None:
@@ -115,10 +118,13 @@ class ModelMetrics:
             self._observe("batch_size", sizes)
         if not self._pending:
             return
-        answers, masks = zip(*self._pending, strict=True)
-        self._pending, self._pending_rows = [], 0
+        answers, batches = zip(*self._pending, strict=True)
+        self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
         found = {name: np.concatenate([answer[name] for answer in answers]) for name in _OUTPUTS}
-        present = np.concatenate(masks)
+        batch = Batch.join(batches)
+        present, views = batch.present, zip(self._manifest.views, batch.inputs, strict=True)
+        gaps = (spec.gaps(own) for spec, own in views)
+        self._add("view_filled", [0 if mask is None else int(mask.sum()) for mask in gaps])
         self._add("predictions", [len(present)])
         for flag in _FLAGS:
             self._add(flag, np.atleast_1d(found[flag].sum(axis=0)).tolist())
@@ -142,7 +148,7 @@ class ModelMetrics:
         buckets[-1] += np.nansum(values, dtype=float)
 
 
-def add_buckets(
+def _add_buckets(
     histogram: HistogramMetricFamily, label: str, edges: Sequence[float], buckets: Iterable[float]
 ) -> None:
     """`buckets` has the count up to each edge, the count past the last, and the sum."""

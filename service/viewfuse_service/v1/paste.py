@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import numpy as np
-import orjson
+from msgspec.json import encode
 from pydantic import ValidationError
 from pydantic_core import from_json
 
@@ -26,6 +26,8 @@ from viewfuse_service.v1.schemas import ParseRequest
 _DELIMITERS = "\t;|, "
 _MOST_VALUES = 1 << 20
 """In a pasted JSON instance, which is parsed in one call."""
+_CELL_LENGTH = 32
+"""A pasted table may have so many characters for each value of a row, and a million more."""
 
 
 def parse(decoder: Decoder, body: bytes) -> Response:
@@ -36,6 +38,11 @@ def parse(decoder: Decoder, body: bytes) -> Response:
         raise errors.from_pydantic(error, "the body") from None
     text, notes = asked.text.lstrip("\ufeff"), list[str]()
     is_json = bool(re.match(r"\s*(\{|\[\s*\{)", text))
+    most = _MOST_VALUES + _CELL_LENGTH * sum(spec.width for spec in decoder.views)
+    if len(text) > most and (asked.view is not None or not is_json):
+        raise InputError(
+            f"expected at most {most:,} characters, got {len(text):,}", code="too_long"
+        )
     if asked.view is not None:
         instance = _of_one_view(text, asked.view, decoder)
     elif is_json:
@@ -53,7 +60,7 @@ def parse(decoder: Decoder, body: bytes) -> Response:
         elif not is_json and asked.view is None:
             notes.append(f"the row has nothing for the view {spec.name!r}, so it is missing")
     filled, notes = found.filled[0] if found.filled else (), [*found.warnings, *notes]
-    return Response(200, orjson.dumps({"instance": views, "filled": filled, "notes": notes}))
+    return Response(200, encode({"instance": views, "filled": filled, "notes": notes}))
 
 
 def _of_json(text: str) -> Any:

@@ -1,29 +1,23 @@
 """From the JSON body of a request to a checked batch."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from viewfuse.batch import Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.apply.records import Instances, read_records
-from viewfuse.errors import InputError
+from viewfuse.errors import InputError, ViewfuseError
 from viewfuse_service import errors, json_text
-from viewfuse_service.v1.quick import QuickLists, QuickNames, is_quick
-from viewfuse_service.v1.schemas import Vector
+from viewfuse_service.inference.budget import SMALL_BODY
 
 _KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
-_VECTOR: TypeAdapter[list[float | None]] = TypeAdapter(Vector)
 _EXPECTED = '{"instances": [{"<view>": …}, …]}'
 _NAN = b"{\t\r}"
 """Stands for NaN while the body is split. No JSON string can hold these bytes."""
-_QUICK_BYTES = 1 << 20
-"""The most that is parsed in one call, during which no other thread can run."""
 _SPARE_VALUES = 1 << 16
 _SPARE_PIXELS = 1 << 21
 _MOST_WARNINGS = 20
@@ -32,80 +26,58 @@ _MOST_WARNINGS = 20
 class InstanceReader:
     def __init__(self, decoder: Decoder, max_rows: int) -> None:
         self._views, self._max_rows = decoder.views, max_rows
-        self._vectors = {spec.name: spec.is_plain for spec in decoder.views if spec.has_columns}
-        self.plain = all(map(is_quick, decoder.views))
-        self._decoder, columns = decoder, decoder.index
-        self._lists = QuickLists(decoder.views, max_rows) if self.plain else None
-        self._names = QuickNames(decoder.views, columns, max_rows) if self.plain else None
-        self._roles = sum(isinstance(place, str) for place in columns.places.values())
+        self._vectors = [spec.name for spec in decoder.views if spec.has_columns]
+        self._decoder = decoder
+        self._roles = sum(isinstance(place, str) for place in decoder.index.places.values())
 
-    def read_plain(self, body: bytes) -> Batch | None:
-        """The quickest way, for a small and faultless body of lists. None means: use `read`."""
-        return self._lists.read(body) if self._lists else None
-
-    def read_named(self, body: bytes) -> Instances | None:
-        """As `read_plain`, for rows that name their cells."""
-        return self._names.read(body) if self._names else None
+    def estimate_rows(self, body: bytes) -> int:
+        """No fewer than the body has, found without parsing it."""
+        return min(max(body.count(b"{") - 1, 1), self._max_rows)
 
     def read(self, body: bytes) -> Instances:
-        """Any body, or the error that says what is wrong with it. It suits a thread."""
-        small = len(body) <= _QUICK_BYTES
-        if small and (found := self._read_quickly(body)):
-            return found
-        self._check_size(body)
-        keys = json_text.split(body, _KEYS, _EXPECTED, nan=_NAN)
-        if "instances" not in keys:
-            raise InputError(f"expected {_EXPECTED}, got no 'instances'", code="wrong_type")
-        rows = json_text.split(bytes(keys.pop("instances")), _ROWS, _EXPECTED, nan=_NAN)
-        if not rows:
-            raise errors.no_rows()
-        if len(rows) > self._max_rows:
-            raise errors.too_many_rows(self._max_rows)
-        partial, warnings = _read_parameters(keys)
-        found = self._read_in_pieces(rows) if keys or not small else None
-        found = found or read_records(self._decoder, map(self._parse, rows), partial=partial)
+        try:
+            keys, rows = self._parse(body)
+            if len(rows) > self._max_rows:
+                raise errors.too_many_rows(self._max_rows)
+            partial, warnings = _read_parameters(keys) if keys else (False, ())
+            instances = (_from_raw(r) if type(r) is msgspec.Raw else r for r in rows)
+            if b"NaN" in body:
+                instances = (self._nan_in_list(own) or own for own in instances)
+            checked = b"true" not in body and b"false" not in body
+            found = read_records(self._decoder, instances, partial=partial, checked=checked)
+        except ViewfuseError:
+            json_text.commas_by_depth(body)  # Deep nesting is the cause to name, if there is any.
+            raise
         found.warnings = [*warnings, *found.warnings]
         return found
 
-    def _read_quickly(self, body: bytes) -> Instances | None:
-        if (batch := self.read_plain(body)) is not None:
-            return Instances(batch)
-        return self.read_named(body)
+    def _parse(self, body: bytes) -> tuple[dict[str, Any], list[Any]]:
+        """The body's other keys, and its instances, which stay text if the body is large."""
+        keys: Any
+        if len(body) <= SMALL_BODY:
+            keys = _from_json(body)
+        else:
+            self._check_size(body)
+            keys = json_text.split(body, _KEYS, _EXPECTED, nan=_NAN)
+            if "instances" in keys:
+                rows = json_text.split(bytes(keys["instances"]), _ROWS, _EXPECTED, nan=_NAN)
+                keys["instances"] = rows
+            if "parameters" in keys:
+                keys["parameters"] = _from_raw(keys["parameters"])
+        if not isinstance(keys, dict) or not isinstance(keys.get("instances"), list):
+            raise InputError(f"expected {_EXPECTED}, got no list of 'instances'", code="wrong_type")
+        if not keys["instances"]:
+            raise errors.no_rows()
+        return keys, keys.pop("instances")
 
-    def _read_in_pieces(self, rows: list[msgspec.Raw]) -> Instances | None:
-        longest = max(map(len, rows))
-        if not self.plain or longest > _QUICK_BYTES:
-            return None
-        step, pieces = _QUICK_BYTES // longest, []
-        for start in range(0, len(rows), step):
-            piece = self._read_quickly(
-                b'{"instances":[%b]}' % b",".join(rows[start : start + step])
-            )
-            if piece is None:
-                return None
-            pieces.append(piece)
-        ids = [own for piece in pieces for own in piece.ids or [None] * len(piece.batch)]
-        named = any(piece.ids for piece in pieces)
-        return Instances(Batch.join([piece.batch for piece in pieces]), ids if named else None)
-
-    def _parse(self, row: msgspec.Raw) -> Any:
-        """One instance, or the error that stands for it."""
-        instance = _from_json(row)
+    def _nan_in_list(self, instance: Any) -> InputError | None:
+        """In a list an empty cell is null. NaN is no JSON, and more likely a fault."""
         for name in self._vectors if isinstance(instance, dict) else ():
-            if isinstance(values := instance.get(name), list):
-                # In a list an empty cell is null. NaN is no JSON, and more likely a fault.
-                try:
-                    if self._vectors[name]:
-                        instance[name] = np.array(_VECTOR.validate_python(values), dtype=float)
-                    else:
-                        _VECTOR.validate_python([c if type(c) is float else None for c in values])
-                except ValidationError as error:
-                    # The decoder has the right words for an integer too large for a float.
-                    if type(error.errors()[0]["input"]) is not int:
-                        return errors.from_pydantic(error, "").at(
-                            view=name, feature=error.errors()[0]["loc"][0]
-                        )
-        return instance
+            for position, cell in enumerate(own if type(own := instance.get(name)) is list else ()):
+                if type(cell) is float and math.isnan(cell):
+                    error = InputError("expected a finite number, got NaN", code="non_finite")
+                    return error.at(view=name, feature=position)
+        return None
 
     def _check_size(self, body: bytes) -> None:
         """Refuse early what could only be wrong. The margins leave near misses their own errors."""
@@ -127,16 +99,20 @@ class InstanceReader:
             )
 
 
-def _from_json(text: msgspec.Raw) -> Any:
+def _from_json(text: bytes) -> Any:
     try:
-        return from_json(bytes(text).replace(_NAN, b"NaN"), cache_strings="keys")
+        return from_json(text, cache_strings="keys")
     except ValueError as error:
         raise json_text.not_json(error) from None
 
 
-def _read_parameters(keys: dict[str, msgspec.Raw]) -> tuple[bool, Sequence[str]]:
+def _from_raw(text: msgspec.Raw) -> Any:
+    return _from_json(bytes(text).replace(_NAN, b"NaN"))
+
+
+def _read_parameters(keys: dict[str, Any]) -> tuple[bool, Sequence[str]]:
     """`partial`, and a warning for each other key of the body."""
-    given = _from_json(keys["parameters"]) if "parameters" in keys else None
+    given = keys.get("parameters")
     parameters = given if isinstance(given, dict) else {}
     partial = parameters.pop("partial", None)
     if not isinstance(partial, bool | None):

@@ -3,14 +3,13 @@
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictStr, create_model
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictStr, create_model
 
 from viewfuse.artifact.manifest import Calibration
 from viewfuse.predictions import ROW_FIELDS, VARIANCE_PARTS, VIEW_FIELDS, AnswerField
 from viewfuse.schema.record import Label
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Vector = Annotated[list[Number | None], FailFast()]
 
 
 class Schema(BaseModel):

@@ -1,8 +1,8 @@
 """One tensor's elements, from its JSON `data` or from its bytes."""
 
 import math
+import re
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from viewfuse.batch import Array
 from viewfuse.errors import InputError
 from viewfuse_service.errors import RequestError
 from viewfuse_service.json_text import not_json
-from viewfuse_service.v2.schemas import Input
+from viewfuse_service.v2.messages import Input
 
 DTYPES = {
     "BOOL": np.dtype("?"),
@@ -24,11 +24,13 @@ LENGTH = struct.Struct("<I")
 """What stands before each element of a BYTES tensor."""
 
 _PIECE = 1 << 17
+_TWO_BRACKETS = re.compile(rb"\[\s*\[")
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
 _STRINGS = msgspec.json.Decoder(list[str | None])
 _FLOATS = msgspec.json.Decoder(list[float | None])
 _INTEGERS = msgspec.json.Decoder(list[int])
-_BOOLEANS = msgspec.json.Decoder(list[bool])
+_DECODERS = {"f": _FLOATS, "b": msgspec.json.Decoder(list[bool])}
+_FLOAT = np.dtype(float)
 
 
 def from_binary(tensor: Input, content: memoryview) -> Array:
@@ -47,10 +49,10 @@ def from_binary(tensor: Input, content: memoryview) -> Array:
     return values.view(np.uint8) != 0 if dtype.kind == "b" else values
 
 
-def from_json(tensor: Input, data: msgspec.Raw) -> Array:
+def from_json(tensor: Input) -> Array:
     """Numbers with NaN for null, or for BYTES an array of `str` and None."""
     try:
-        parts = [_flat(tensor, text) for text in _innermost(tensor, bytes(data), tensor.shape)]
+        values = _nested(tensor, bytes(tensor.data), tensor.shape)
     except msgspec.ValidationError as error:
         if "out of range" in str(error):
             raise InputError(
@@ -63,9 +65,6 @@ def from_json(tensor: Input, data: msgspec.Raw) -> Array:
         ) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise not_json(error) from None
-    if len({len(part) for part in parts}) > 1:
-        raise _wrong_data(tensor, "its rows differ in length", "wrong_shape")
-    values = np.concatenate(parts)
     if values.size != math.prod(tensor.shape):
         raise _wrong_data(tensor, f"it has {values.size} elements", "wrong_shape")
     return values.reshape(tensor.shape)
@@ -87,35 +86,41 @@ def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
     return elements
 
 
-def _innermost(tensor: Input, text: bytes, shape: list[int]) -> Iterator[bytes]:
-    """The lists that hold no further lists, in order."""
-    if len(shape) == 1 or not (text[:1] == b"[" and text[1:256].lstrip()[:1] == b"["):
-        yield text
-        return
+def _nested(tensor: Input, text: bytes, shape: list[int]) -> Array:
+    """The elements in order, from a list that is flat or has a list for each row."""
+    if len(shape) == 1 or not _TWO_BRACKETS.match(text):
+        return _flat(tensor, text)
     rows = _ROWS.decode(text)
     if len(rows) != shape[0]:
         raise _wrong_data(tensor, f"a list has {len(rows)} rows, not {shape[0]}", "wrong_shape")
-    for row in rows:
-        yield from _innermost(tensor, bytes(row), shape[1:])
+    parts = [_nested(tensor, bytes(row), shape[1:]) for row in rows]
+    if len(set(map(len, parts))) > 1:
+        raise _wrong_data(tensor, "its rows differ in length", "wrong_shape")
+    return np.concatenate(parts)
 
 
 def _flat(tensor: Input, text: bytes) -> Array:
     if tensor.datatype == "BYTES":
         return np.array(_STRINGS.decode(text), dtype=object)
     dtype = DTYPES[tensor.datatype]
-    decoder: Any = {"f": _FLOATS, "b": _BOOLEANS}.get(dtype.kind, _INTEGERS)
+    decoder: Any = _DECODERS.get(dtype.kind, _INTEGERS)
     # The text gives more digits than FP32 holds, and /v1 would use them all.
-    dtype = np.dtype(float) if dtype.kind == "f" else dtype
-    return np.concatenate([np.array(decoder.decode(piece), dtype) for piece in _pieces(text)])
-
-
-def _pieces(text: bytes) -> Iterator[bytes]:
-    """A long list of numbers as several short ones, so that other threads run in between."""
-    start, opening = 0, b""
+    dtype = _FLOAT if dtype.kind == "f" else dtype
+    # A long list is parsed as several short ones, so that other threads run in between.
+    pieces, start, opening = [], 0, b""
     while (end := text.find(b",", start + _PIECE)) > 0:
-        yield opening + text[start:end] + b"]"
+        pieces.append(_array(decoder.decode(opening + text[start:end] + b"]"), dtype))
         start, opening = end + 1, b"["
-    yield opening + text[start:]
+    last = _array(decoder.decode(opening + text[start:]), dtype)
+    return np.concatenate([*pieces, last]) if pieces else last
+
+
+def _array(values: list[Any], dtype: np.dtype[Any]) -> Array:
+    """Packing is several times quicker than NumPy's reading of a list, but cannot take a null."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}{dtype.char}", *values), dtype)
+    except struct.error:
+        return np.array(values, dtype)
 
 
 def _wrong_data(tensor: Input, problem: str, code: str) -> InputError:

@@ -4,20 +4,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import orjson
+from msgspec.json import encode
 
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array
 from viewfuse.errors import InputError
 from viewfuse.predictions import LABELS
 from viewfuse_service.errors import quoted, require_finite
-from viewfuse_service.response import Response
-from viewfuse_service.v2.quick import QuickRequest
-from viewfuse_service.v2.schemas import InferRequest
+from viewfuse_service.inference.batcher import RunPart
+from viewfuse_service.response import JSON, Headers, Response
+from viewfuse_service.v2.messages import Request
 from viewfuse_service.v2.tensors import DTYPES, LENGTH
 
 _DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 _STEP = 1 << 15
 """Values encoded in one call, during which no other thread can run."""
 _BINARY = (b"content-type", b"application/octet-stream")
@@ -39,24 +38,21 @@ class TensorWriter:
         self._packed = np.array([LENGTH.pack(len(t)) + t for t in map(str.encode, texts)], "O")
         self._datatypes = {output: _DATATYPES[values.dtype] for output, values in sample.items()}
         self._datatypes |= dict.fromkeys(LABELS, _DATATYPES.get(self._classes.dtype, "BYTES"))
-        self.all_in_json = dict.fromkeys(self._datatypes, False)
+        self._all_in_json = dict.fromkeys(self._datatypes, False)
         self.described: list[dict[str, Any]] = [
             {"name": output, "datatype": self._datatypes[output], "shape": [-1, *values.shape[1:]]}
             for output, values in sample.items()
         ]
-        self._class_texts = np.array([orjson.dumps(c) for c in self._classes.tolist()], "O")
-        blank = orjson.Fragment(b"[%b]")
-        self._one_row = orjson.dumps(
-            [
-                {**entry, "shape": [1, *entry["shape"][1:]], "data": blank}
-                for entry in self.described
-            ]
-        )
+        self._class_texts = np.array([encode(c) for c in self._classes.tolist()], "O")
+        self._step = max(1, _STEP // sum(values.size for values in sample.values()))
+        self._starts = {
+            own["name"]: encode(own)[:-1].replace(b"[-1", b"[%d") for own in self.described
+        }
 
-    def choose(self, request: InferRequest | QuickRequest) -> dict[str, bool]:
+    def choose(self, request: Request) -> dict[str, bool]:
         """The outputs that the request wants, each with whether it wants it in binary."""
         if request.outputs is None and request.parameters is None:
-            return self.all_in_json
+            return self._all_in_json
         default = bool(request.parameters and request.parameters.binary_data_output)
         wanted = {}
         for output in request.outputs or ():
@@ -71,58 +67,41 @@ class TensorWriter:
         return wanted or dict.fromkeys(self._datatypes, default)
 
     def write(
-        self, outputs: Mapping[str, Array], wanted: Mapping[str, bool], request_id: str | None
+        self, part: RunPart, wanted: Mapping[str, bool], request_id: str | None, headers: Headers
     ) -> Response:
-        entries, blobs = [], []
+        rows, entries, blobs = len(part), [], []
+        outputs = part.arrays()[0] if wanted is not self._all_in_json else {}
+        in_json = [] if all(wanted.values()) else part.encoded(self._encode, self._step)
+        texts = dict(zip(self._starts, map(b",".join, zip(*in_json, strict=True)), strict=False))
         for name, binary in wanted.items():
-            values = outputs[name]
-            flat = values.ravel()
-            entry: dict[str, Any] = {
-                "name": name,
-                "datatype": self._datatypes[name],
-                "shape": values.shape,
-            }
             if binary:
-                blobs.append(self._binary(name, flat))
-                entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+                blobs.append(self._binary(name, outputs[name].ravel()))
+                rest = b',"parameters":{"binary_data_size":%d}}' % len(blobs[-1])
             else:
-                data = self._classes.take(flat).tolist() if name in LABELS else flat
-                entry["data"] = data if len(data) <= _STEP else _in_steps(data)
-            entries.append(entry)
-        head = self._head if request_id is None else self._head | {"id": request_id}
-        header = orjson.dumps({**head, "outputs": entries}, option=_NUMPY)
+                rest = b',"data":[%b]}' % texts[name]
+            entries.append(self._starts[name] % rows + rest)
+        head = encode(self._head if request_id is None else self._head | {"id": request_id})
+        header = b'%b,"outputs":[%b]}' % (head[:-1], b",".join(entries))
         # In JSON a value that is not finite shows as null, which is quicker to look for.
-        if blobs or len(wanted) < len(outputs) or b"null" in header:
-            require_finite(outputs)
+        if outputs or b"null" in header:
+            require_finite(outputs or part.arrays()[0])
         if not blobs:
-            return Response(200, header)
+            return Response(200, header, JSON + headers)
         length = (b"inference-header-content-length", b"%d" % len(header))
-        return Response(200, b"".join([header, *blobs]), (_BINARY, length))
+        return Response(200, b"".join([header, *blobs]), (_BINARY, length, *headers))
 
-    def encode_rows(self, outputs: Mapping[str, Array], _: Array) -> list[bytes]:
-        """For each row, the `outputs` of an answer in JSON to a request of that row alone."""
+    def _encode(self, outputs: Mapping[str, Array], present: Array) -> list[tuple[bytes, ...]]:
+        """For each row, the elements of each output as JSON."""
         columns: list[Iterable[bytes]] = []
-        for name in self._datatypes:
-            values = outputs[name].reshape(len(outputs[name]), -1)
+        for name in self._starts:
+            values = outputs[name].reshape(len(present), -1)
             if name in LABELS:
                 columns.append(map(b",".join, self._class_texts.take(values).tolist()))
             else:
-                columns.append(orjson.dumps(values, option=_NUMPY)[2:-2].split(b"],["))
-        return list(map(self._one_row.__mod__, zip(*columns, strict=True)))
-
-    def join(self, row: bytes, request_id: str | None) -> Response | None:
-        """The answer with one of `encode_rows`, or None if a value may not be finite."""
-        if b"null" in row:
-            return None
-        head = self._head if request_id is None else self._head | {"id": request_id}
-        return Response(200, b'%b,"outputs":%b}' % (orjson.dumps(head)[:-1], row))
+                columns.append(encode(values.tolist())[2:-2].split(b"],["))
+        return list(zip(*columns, strict=True))
 
     def _binary(self, name: str, flat: Array) -> bytes:
         if name not in LABELS:
             return flat.tobytes()
         return self._classes[flat].tobytes() if self._numbered else b"".join(self._packed[flat])
-
-
-def _in_steps(data: Array | list[Any]) -> orjson.Fragment:
-    steps = (data[start : start + _STEP] for start in range(0, len(data), _STEP))
-    return orjson.Fragment(b"[%b]" % b",".join(orjson.dumps(s, option=_NUMPY)[1:-1] for s in steps))

@@ -75,6 +75,15 @@ def test_runs_keep_to_the_limit_and_a_large_request_takes_turns():
     asyncio.run(scenario(Echo()))
 
 
+def test_long_requests_end_one_after_another():
+    async def scenario(model):
+        requests = [list(range(rows)) for rows in (130, 131)]
+        assert await model.finish(await model.send(*requests)) == requests
+        assert model.runs == [64, 64, 2, 64, 64, 3]
+
+    asyncio.run(scenario(Echo()))
+
+
 def test_only_short_runs_stay_on_the_event_loop():
     threads = []
 

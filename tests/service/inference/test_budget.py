@@ -17,15 +17,30 @@ def transfers(timeout=30):
 
 def test_the_queue_is_bounded_but_each_model_keeps_a_share():
     queue = Capacity(10, 100, MODELS)
-    queue.check("a", 50, 500)  # An empty queue takes anything.
+    assert queue.fits("a", 50, 500)  # An empty queue takes anything.
     queue.add("a", 10, 100)
-    queue.check("b", 10, 50)
-    for model, rows, size in (("a", 1, 1), ("b", 1, 51)):
-        with pytest.raises(RequestError, match="queue is full"):
-            queue.check(model, rows, size)
+    assert queue.fits("b", 10, 50)
+    assert not queue.fits("a", 1, 1)
+    assert not queue.fits("b", 1, 51)
     queue.add("b", 5, 5)
-    with pytest.raises(RequestError, match="queue is full"):
-        queue.check("b", 1, 1)
+    assert not queue.fits("b", 1, 1)
+
+
+def test_a_few_refusals_are_prompt_and_a_flood_is_spaced_out(monkeypatch):
+    async def sleep(seconds):
+        delays.append(seconds)
+
+    async def flood(pace):
+        for _ in range(2000):
+            await pace.wait(0)
+
+    delays = []
+    monkeypatch.setattr(budget, "monotonic", lambda: 100.0)
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    asyncio.run(flood(budget.RefusalPace()))
+    assert len(delays) == pytest.approx(1750, abs=1)
+    assert delays[500] - delays[250] == pytest.approx(1)
+    assert delays[-1] == 4
 
 
 def test_room_goes_in_order_but_for_a_models_own_share():

@@ -91,12 +91,12 @@ def test_long_ids_count_towards_the_backlog(toy):
     backlog, batch = CaptureBacklog(share=1), toy.decoder.from_instances([STRANGE])
     capture, part = (
         Capture(backlog, "toy", toy.manifest),
-        RunPart(Run(toy.run(batch), batch.present)),
+        RunPart(Run(toy.run(batch), batch)),
     )
     given = Instances(batch)
     given.ids = ["x" * (BACKLOG_BYTES // 4)]
     for _ in range(10):
-        capture.offer(batch, part, given, "")
+        capture.offer(part, given)
     assert backlog.dropped == {"toy": 7}
 
 

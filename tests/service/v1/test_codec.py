@@ -1,7 +1,6 @@
-"""The quick reader and writer give exactly what the general ones do."""
+"""The reader and the writer give exactly what the library does."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -11,7 +10,9 @@ from hypothesis import strategies as st
 from tests.service.toy import VECTORS, random_rows
 from viewfuse import Predictions, ViewfuseError
 from viewfuse.data.apply.decoder import Decoder
+from viewfuse.data.apply.records import Instances
 from viewfuse_service import json_text
+from viewfuse_service.inference.batcher import Run, RunPart
 from viewfuse_service.v1.reader import InstanceReader
 from viewfuse_service.v1.schemas import PredictRequest, PredictResponse
 from viewfuse_service.v1.writer import RecordWriter
@@ -36,19 +37,16 @@ JSON = st.recursive(
 
 @SEEDED
 @given(st.lists(INSTANCE, min_size=1, max_size=3))
-def test_both_readers_agree_with_the_decoder(instances):
+def test_the_reader_agrees_with_the_decoder(instances):
     reader, body = InstanceReader(DECODER, 10), json.dumps({"instances": instances}).encode()
     try:
         expected = DECODER.from_instances(instances)
     except ViewfuseError:
-        assert reader.read_plain(body) is None
         with pytest.raises(ViewfuseError):
             reader.read(body)
         return
     PredictRequest.model_validate_json(body)
-    quick = reader.read_plain(body)
-    assert quick or re.search(rb"\d{19}", body)  # It leaves integers of over 64 bits to `read`.
-    for batch in filter(None, (quick, reader.read(body).batch)):
+    for batch in (reader.read(own).batch for own in (body, body.ljust(100_000))):
         np.testing.assert_array_equal(batch.present, expected.present, strict=True)
         for found, wanted in zip(batch.inputs, expected.inputs, strict=True):
             np.testing.assert_array_equal(found, wanted, strict=True)
@@ -65,24 +63,32 @@ def test_both_readers_agree_with_the_decoder(instances):
         '[{"c": [null]}]',
         '[{"c": [1e999]}]',
         '[{"c": [-1e39]}]',
-        '[{"c": [1], "c": [2]}]',
-        '[{"c": [1], "z": null}]',
-        '[{"c": [1], "b": 1}]',
-        '[{"c": [1], "b": {}}]',
+        '[{"c": [NaN], "b": [1, 2, 3]}]',
         '[{"c": [1]}, {"c": null}]',
         '[{"c": [1]}, null]',
         "[[1]]",
         '{"c": [1], "b": [1, 2, 3]}',
-        '[{"c": [1]}], "parameters": {}',
         '[{"c": [1]}]} {',
         "[" * 5000 + "]" * 5000,
     ],
     ids=lambda text: text[:40],
 )
-def test_the_quick_reader_takes_nothing_doubtful(instances):
+@pytest.mark.parametrize("length", [0, 100_000])
+def test_a_faulty_body_of_any_length_is_refused(instances, length):
     reader = InstanceReader(DECODER, 10)
-    assert reader.read_plain(b'{"instances": [{"c": [1], "b": null}]}')
-    assert reader.read_plain(b'{"instances": %b}' % instances.encode()) is None
+    assert len(reader.read(b'{"instances": [{"c": [1], "b": null}]}'.ljust(length)).batch) == 1
+    with pytest.raises(ViewfuseError):
+        reader.read((b'{"instances": %b}' % instances.encode()).ljust(length))
+
+
+@pytest.mark.parametrize(
+    "instance",
+    [{"c.0": "1" * 10_001}, {"c": [1], "k" * 10_001: 1}, {"c": [1], "id": "k" * 10_001}],
+    ids=["cell", "key", "id"],
+)
+def test_a_text_past_the_limit_is_refused(instance):
+    with pytest.raises(ViewfuseError, match="at most 10,000 characters, got 10,001"):
+        InstanceReader(DECODER, 10).read(json.dumps({"instances": [instance]}).encode())
 
 
 @pytest.mark.parametrize("rows", [1, 128, 300])
@@ -94,7 +100,7 @@ def test_the_writer_equals_to_records(toy, rows, classes, parts):
     if parts:
         outputs["variance_parts"] = outputs["variance"] / 3
     manifest = toy.manifest.model_copy(update={"classes": classes})
-    body = RecordWriter("toy", manifest).write(outputs, batch.present).body
+    body = RecordWriter("toy", manifest).write(RunPart(Run(outputs, batch)), Instances(batch)).body
     expected = Predictions.from_outputs(outputs, batch.present, classes, toy.view_names)
     assert json.loads(body)["predictions"] == expected.to_records()
     PredictResponse.model_validate_json(body, strict=True)

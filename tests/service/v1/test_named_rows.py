@@ -1,6 +1,7 @@
 """Rows by name, `partial` and pasted text, against a real server."""
 
 import json
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def test_every_form_has_the_same_answers_and_echoes_ids(client, toy, form, rows)
 
 
 @pytest.mark.parametrize("form", ["flat", "bare", "nested"])
-def test_the_quick_reader_gives_what_the_general_one_does(form):
+def test_packed_rows_are_those_that_are_read_cell_by_cell(form):
     views = [
         v.model_copy(update={"features": tuple(f"{v.name}{n}" for n in range(v.width))})
         for v in VECTORS
@@ -54,8 +55,9 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
         return cells if form == "nested" else columns
 
     rows = [named(row) | {"key": n, "kind": "x"} for n, row in enumerate(random_rows(20))]
-    expected = read_records(decoder, rows)
-    quick = reader.read_named(json.dumps({"instances": rows}).encode())
+    assert all(map(decoder.numbers.pack, rows))
+    expected = read_records(decoder, map(UserDict, rows))
+    quick = reader.read(json.dumps({"instances": rows}).encode())
     in_pieces = reader.read(json.dumps({"instances": rows * 500}).encode())
     for found, times in ((quick, 1), (in_pieces, 500)):
         assert found.ids == expected.ids * times
@@ -64,7 +66,6 @@ def test_the_quick_reader_gives_what_the_general_one_does(form):
             np.testing.assert_array_equal(ours, np.tile(theirs, (times, 1)), strict=True)
     for cell in (None, np.nan, "NA"):
         body = json.dumps({"instances": [named({"a": [cell, 0, 0, 0]})]}).encode()
-        assert reader.read_named(body) is None
         np.testing.assert_array_equal(reader.read(body).batch.inputs[0], [[np.nan, 0, 0, 0]])
 
 
