@@ -111,6 +111,10 @@ async def _serve(
         await _stop_listening(server, listener)
         server.should_exit = True
         await serving
+        # After a second Ctrl+C some are left. They end here, while the log is still open.
+        for task in (left := list(server.server_state.tasks)):
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
 
 
 async def _stop_listening(server: uvicorn.Server, listener: socket.socket) -> None:

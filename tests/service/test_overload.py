@@ -8,8 +8,9 @@ import tracemalloc
 import pytest
 
 from tests.service.inference.test_shared_runs import in_process
-from tests.service.toy import ROW, write_toy
+from tests.service.toy import ROW, VECTORS, write_toy
 from tests.service.wire import INFER, PREDICT
+from viewfuse.data.apply.decoder import Decoder
 from viewfuse_service.v1.reader import InstanceReader
 
 MODEL, MANY = "/v1/models/toy", 60_000
@@ -64,6 +65,13 @@ def test_only_admitted_bodies_are_parsed_and_each_of_them_is_answered(tmp_path, 
     assert set(statuses) == {200, 503}
     assert statuses.count(200) == len(parsed) >= 5
     assert total("queue_rows") == total("queue_bytes") == 0
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("row", [ROW, {"a": {"0": 1}, "b": {"0": 1}}, {"note": "{{{"}])
+def test_rows_are_counted_in_every_form(row, indent):
+    body = json.dumps({"instances": [row] * 70, "parameters": {}}, indent=indent).encode()
+    assert InstanceReader(Decoder(VECTORS, {}), 100).estimate_rows(body) == 70
 
 
 def test_every_route_counts_its_faults_from_zero(tmp_path):

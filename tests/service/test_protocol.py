@@ -166,6 +166,10 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
     with serving(tmp_path, *options) as server, client_of(server) as client:
         silent, in_head, in_body, large = (connect(server) for _ in range(4))
         in_head.sendall(b"POST /v1/mod")
+        behind = connect(server)
+        behind.sendall(post([ROW]) + b"POST /v1/mod")
+        assert read_answer(behind)[0] == 200
+        behind.settimeout(60)  # Less than an idle connection gets.
         in_body.sendall(post([ROW])[:-1])
         large.sendall(head(LIMIT) + bytes(100_000))
         assert client.post(PREDICT, content=BODY).status_code == 200
@@ -173,7 +177,7 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
         assert client.post(PREDICT, content=BODY.ljust(400_000)).status_code == 200
         assert read_answer(large)[1]["code"] == "overloaded"
         assert read_answer(in_body)[1]["code"] == "timeout"
-        for connection in (silent, in_head, in_body, large):
+        for connection in (silent, in_head, behind, in_body, large):
             with connection:
                 assert connection.recv(1) == b""
 

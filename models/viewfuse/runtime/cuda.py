@@ -2,15 +2,18 @@
 
 import logging
 import re
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
+from viewfuse.batch import Array
 from viewfuse.errors import DeviceError
 from viewfuse.runtime import driver, providers
 from viewfuse.runtime.capture import Captured
@@ -45,6 +48,20 @@ def _thread() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="cuda")
 
 
+@cache
+def _unused() -> SimpleQueue[tuple[dict[int, Captured], list[Graph]]]:
+    """What is put here gets freed. A finalizer may run inside `submit`, and so cannot call that."""
+
+    def hand_over() -> None:
+        with suppress(RuntimeError):  # The interpreter is ending.
+            while True:
+                _thread().submit(_free, *queue.get())
+
+    queue: SimpleQueue[tuple[dict[int, Captured], list[Graph]]] = SimpleQueue()
+    threading.Thread(target=hand_over, name="cuda-free", daemon=True).start()
+    return queue
+
+
 class CudaGraph:
     """Each of `sizes` is captured, and kept if it answers the `probes` as the plain run does.
 
@@ -67,7 +84,7 @@ class CudaGraph:
         self._plain: list[Graph] = []
         self._probes = probes
         self._options = _OPTIONS | {"gpu_mem_limit": str(gpu_bytes // (len(sizes) + 1))}
-        weakref.finalize(self, _release, self.captured, self._plain).atexit = False
+        weakref.finalize(self, _unused().put, (self.captured, self._plain)).atexit = False
         # These are separate jobs, so that other models' runs take their turns in between.
         expected = _thread().submit(self._open, content).result()
         for rows in self.sizes:
@@ -125,11 +142,7 @@ class CudaGraph:
             except Exception as error:
                 return self._drop(rows, brief(error))
             for name, values in expected.items():
-                close = 0.0 if name == "probabilities" else 100 * CAPTURE_TOLERANCE
-                limits: dict[str, Any] = {"rtol": close, "atol": max(close, CAPTURE_TOLERANCE)}
-                if values.dtype.kind == "f" and not np.allclose(
-                    found[name], values[picks], **limits
-                ):
+                if not _agree(name, found[name], values[picks]):
                     return self._drop(rows, f"its {name} differ from the probes'")
 
     def _drop(self, rows: int, reason: str) -> None:
@@ -154,24 +167,27 @@ class CudaGraph:
         try:
             return run(*arguments)
         except Exception as error:
-            failure = _worded(error, f"the model failed on cuda: {brief(error)}")
-        # After a fatal error CUDA fails every later call, even with the rows that worked at first.
-        try:
-            self._plain[0].run(self._probes)
-        except Exception as error:
-            self.lost = self.lost or not _OUT_OF_MEMORY.search(str(error))
-        raise failure
+            # After a fatal error CUDA fails every later call, even with rows that worked at first.
+            try:
+                self._plain[0].run(self._probes)
+            except Exception as again:
+                self.lost = self.lost or not _OUT_OF_MEMORY.search(str(again))
+            raise _worded(error, f"the model failed on cuda: {brief(error)}") from None
+
+
+def _agree(name: str, found: Array, expected: Array) -> bool:
+    """Labels and flags must be equal. A probe on a threshold then costs speed, and no answer."""
+    if expected.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    loose = 0 if name == "probabilities" else 100 * CAPTURE_TOLERANCE
+    return np.allclose(found, expected, rtol=loose, atol=max(loose, CAPTURE_TOLERANCE))
 
 
 def _worded(error: Exception, message: str) -> DeviceError:
     return DeviceError(message, code="out_of_memory" if _OUT_OF_MEMORY.search(str(error)) else None)
 
 
-def _release(captured: dict[int, Captured], plain: list[Graph]) -> None:
-    def free() -> None:
-        while captured:
-            captured.popitem()[1].close()
-        plain.clear()
-
-    with suppress(RuntimeError):  # The interpreter is ending.
-        _thread().submit(free)
+def _free(captured: dict[int, Captured], plain: list[Graph]) -> None:
+    while captured:
+        captured.popitem()[1].close()
+    plain.clear()

@@ -1,7 +1,9 @@
 """From the JSON body of a request to a checked batch."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -16,7 +18,8 @@ from viewfuse_service.inference.budget import SMALL_BODY
 _KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
 _EXPECTED = '{"instances": [{"<view>": …}, …]}'
-_NAN = b"{\t\r}"
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+_NAN = b"{\t\r\t\r\r\t}"
 """Stands for NaN while the body is split. No JSON string can hold these bytes."""
 _SPARE_VALUES = 1 << 16
 _SPARE_PIXELS = 1 << 21
@@ -31,8 +34,8 @@ class InstanceReader:
         self._roles = sum(isinstance(place, str) for place in decoder.index.places.values())
 
     def estimate_rows(self, body: bytes) -> int:
-        """No fewer than the body has, found without parsing it."""
-        return min(max(body.count(b"{") - 1, 1), self._max_rows)
+        """Found without parsing the body. Only its instances are objects within a list."""
+        return 1 + len(list(islice(_BETWEEN_OBJECTS.finditer(body), self._max_rows - 1)))
 
     def read(self, body: bytes) -> Instances:
         try:
@@ -45,6 +48,8 @@ class InstanceReader:
                 instances = (self._nan_in_list(own) or own for own in instances)
             checked = b"true" not in body and b"false" not in body
             found = read_records(self._decoder, instances, partial=partial, checked=checked)
+            if keys or found.errors or found.warnings:  # What was passed over may be deep.
+                json_text.commas_by_depth(body)
         except ViewfuseError:
             json_text.commas_by_depth(body)  # Deep nesting is the cause to name, if there is any.
             raise
