@@ -15,6 +15,7 @@ from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.apply.frames import as_records
 from viewfuse.data.apply.records import read_records
+from viewfuse.drift.check import DriftCheck
 from viewfuse.errors import ArtifactError
 from viewfuse.explain.explainer import TOP, Explainer, Explanation
 from viewfuse.predictions import Predictions
@@ -97,10 +98,16 @@ class Predictor:
         """
         return self.predict_batch(*self._read(views))
 
-    def predict_batch(self, batch: Batch, ids: Sequence[Any] | None = None) -> Predictions:
+    def predict_batch(
+        self,
+        batch: Batch,
+        ids: Sequence[Any] | None = None,
+        outputs: Mapping[str, Array] | None = None,
+    ) -> Predictions:
+        """`outputs` are those of `run`, if the caller has them already."""
         names, gaps = self.view_names, self.decoder.gaps(batch)
         return Predictions.from_outputs(
-            self.run(batch), batch.present, self.classes, names, ids, gaps
+            outputs or self.run(batch), batch.present, self.classes, names, ids, gaps
         )
 
     def explain(self, views: Any, *, top: int = TOP) -> list[Explanation]:
@@ -114,6 +121,11 @@ class Predictor:
     @cached_property
     def explainer(self) -> Explainer:
         return Explainer(self.manifest, self.decoder)
+
+    @cached_property
+    def drift(self) -> DriftCheck | None:
+        """None for an artifact with no summary of its training rows."""
+        return DriftCheck.of(self.manifest, self.files)
 
     def run(self, batch: Batch, max_rows: int | None = None) -> dict[str, Array]:
         """The graph's outputs, by name. Batches over `max_rows` run in pieces, to bound memory."""

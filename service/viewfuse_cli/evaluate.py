@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from viewfuse.artifact.store import Artifact
 from viewfuse.data import ReadOptions, open_source
 from viewfuse_cli import reporting
 from viewfuse_cli.data_options import with_read_options
@@ -36,7 +37,9 @@ def evaluate(
     from viewfuse_evaluation.slices import read_slices
 
     reporting.check_report(report)
-    predictor, source, learnt = reporting.open_model(artifact, data, read_options, device.value)
+    model = reporting.open_model(Artifact.open(artifact), data, read_options, device.value)
+    predictor, source, learnt, _ = model
+    assert source is not None
     views, columns = predictor.manifest.views, predictor.manifest.columns
     # The OOD data need not have the part of DATA that was asked for.
     ood_options = replace(read_options, split="all" if read_options.split == "all" else None)

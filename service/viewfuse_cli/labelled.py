@@ -27,39 +27,44 @@ def labelled(
     import pyarrow as pa
 
     from viewfuse.data.messages import counted
-    from viewfuse.data.names import RANDOM_DRAW
+    from viewfuse.data.names import RANDOM_DRAW, TRAFFIC_WEIGHT
     from viewfuse.scoring.writers import replacing
     from viewfuse_service.store.database import Database
-    from viewfuse_service.store.export import LabelledRows
+    from viewfuse_service.store.export import StoredRows
 
     suffix = out.suffix.lower()
     if suffix not in (".parquet", ".csv") or out.is_dir():
         raise SettingsError(f"--out: expected a file that ends in .parquet or .csv, got {out}")
     start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else 0
-    drawn: list[bool] = []
+    drawn: list[float] = []
 
     def counting(tables: Iterable[Any]) -> Iterator[Any]:
         for table in tables:
-            drawn.extend(table[RANDOM_DRAW].to_pylist())
+            drawn.extend(
+                table[
+                    TRAFFIC_WEIGHT if TRAFFIC_WEIGHT in table.schema.names else RANDOM_DRAW
+                ].to_pylist()
+            )
             yield table
 
     with closing(Database(store_url, create=False)) as store, store.transaction() as connection:
-        found = LabelledRows(connection, model, start, lists=suffix == ".parquet")
+        found = StoredRows(connection, model, start, lists=suffix == ".parquet")
         if suffix == ".csv" and pa.binary() in found.schema.types:
             raise SettingsError(
                 "--out: a CSV file cannot hold images or sounds, so write a .parquet file"
             )
         with replacing(out) as file:
-            write = _write_parquet if suffix == ".parquet" else _write_csv
+            write = write_parquet if suffix == ".parquet" else _write_csv
             write(counting(found.chunks()), found.schema, file)
     print(
-        f"wrote {counted(len(drawn), 'labelled row')} to {out}, with {sum(drawn):,} marked as a "
-        "random draw of traffic. The others are for learning, not for thresholds or rates",
+        f"wrote {counted(len(drawn), 'labelled row')} to {out}, with "
+        f"{sum(map(bool, drawn)):,} that "
+        "stand for traffic. The others are for learning, not for thresholds or rates",
         file=sys.stderr,
     )
 
 
-def _write_parquet(tables: Iterable[Any], schema: Any, file: Any) -> None:
+def write_parquet(tables: Iterable[Any], schema: Any, file: Any) -> None:
     import pyarrow.parquet as pq
 
     with pq.ParquetWriter(file, schema) as writer:

@@ -1,20 +1,23 @@
 """`viewfuse predict`."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from viewfuse.artifact.store import Artifact, split_version
+from viewfuse.batch import Array
 from viewfuse.data import ReadOptions, open_source
 from viewfuse.data.messages import counted
+from viewfuse.drift.check import DriftCheck, drifted
 from viewfuse.scoring.chunks import Scored, Scorer, score_source
 from viewfuse.scoring.writers import Answers, choose_writer, replacing, write_json_lines
 from viewfuse_cli.data_options import with_read_options
+from viewfuse_cli.reporting import print_notes, with_notes
 from viewfuse_cli.shared_options import (
     ArtifactArgument,
     DataArgument,
@@ -22,6 +25,8 @@ from viewfuse_cli.shared_options import (
     DeviceOption,
     SchedulerOption,
 )
+
+LISTED_COLUMNS = 10
 
 
 @with_read_options
@@ -43,8 +48,11 @@ def predict(
     )
     model = Artifact.open(artifact)
     views, columns = model.manifest.views, model.manifest.columns
-    scorer = Scorer(model.manifest, model.served_files(), device.value)
     source = open_source(data, read_options, purpose="predict", views=views, columns=columns)
+    scorer, readings = (
+        Scorer(model.manifest, model.served_files(), device.value, source.rows),
+        list[Array](),
+    )
     with ExitStack() as stack:
         runner = None
         if scheduler is not None:
@@ -52,21 +60,19 @@ def predict(
 
             runner = stack.enter_context(open_runner(scheduler))
         file = sys.stdout.buffer if out is None else stack.enter_context(replacing(out))
-        write(_with_notes(score_source(scorer, source, runner)), file)
+        write(_answers(score_source(scorer, source, runner), readings), file)
         file.flush()
     if out is not None:
         print(f"wrote {counted(source.rows, 'prediction')} to {out}", file=sys.stderr)
+    if readings and (check := DriftCheck.of(scorer.manifest, scorer.files)):
+        changes = drifted(check.judge(np.concatenate(readings)))
+        notes = [f"drift in {name}: {entry['change']}" for name, entry in changes[:LISTED_COLUMNS]]
+        if more := len(changes[LISTED_COLUMNS:]):
+            notes.append(f"drift in {more:,} more, which `viewfuse drift` lists")
+        print_notes(notes)
 
 
-def _with_notes(chunks: Iterable[Scored]) -> Answers:
-    """Pass the answers on. Each note is printed when first seen, and the repairs at the end."""
-    seen, repairs = set[str](), Counter[str]()
-    for chunk in chunks:
-        for note in chunk.notes:
-            if note not in seen:
-                seen.add(note)
-                print(f"note: {note}", file=sys.stderr)
-        repairs += chunk.repairs
+def _answers(chunks: Iterable[Scored], readings: list[Array]) -> Answers:
+    for chunk in with_notes(chunks):
+        readings += [] if chunk.readings is None else [chunk.readings]
         yield chunk.predictions, chunk.ids
-    for phrase, count in repairs.items():
-        print(f"note: {count:,} {phrase}", file=sys.stderr)

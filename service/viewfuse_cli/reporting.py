@@ -1,19 +1,25 @@
-"""What `evaluate`, `validate` and `compare` share: their flags, and how they show findings."""
+"""What the commands that judge a model share: their flags, and how they show findings."""
 
 import json
 import os
 import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from viewfuse.data import ReadOptions
+from viewfuse import Predictor
+from viewfuse.artifact.digests import met_digests
+from viewfuse.artifact.store import LEARNT, Artifact
+from viewfuse.data import ReadOptions, open_source
+from viewfuse.scoring.chunks import Scored
+from viewfuse_evaluation.report.cells import TextTable, printable
 
 if TYPE_CHECKING:
     from viewfuse_evaluation.compare import Contender
     from viewfuse_evaluation.findings import Evaluation
-    from viewfuse_evaluation.report.cells import TextTable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")]
 ReportOption = Annotated[
@@ -37,22 +43,26 @@ StrictOption = Annotated[bool, typer.Option("--strict", help="Exit with 1 if a p
 _COLOURS = {"broken": "bold red", "unclear": "yellow"}
 
 
-def open_model(path: Path, data: Path, options: ReadOptions, device: str) -> "Contender":
+def open_model(
+    artifact: Artifact, data: Path | None, options: ReadOptions, device: str
+) -> "Contender":
     """A model, and the data as read for it. Rows are grouped by the column that training was."""
-    from viewfuse import Predictor
-    from viewfuse.artifact.digests import met_digests
-    from viewfuse.artifact.store import LEARNT, Artifact
-    from viewfuse.data import open_source
     from viewfuse_evaluation.compare import Contender
 
-    artifact = Artifact.open(path)
     manifest = artifact.manifest
     predictor = Predictor.load(f"{artifact.path}@{manifest.version}", device=device)
     views, columns = manifest.views, manifest.columns
-    source = open_source(data, options, purpose="evaluate", views=views, columns=columns)
+    source = (
+        open_source(data, options, purpose="evaluate", views=views, columns=columns)
+        if data
+        else None
+    )
     if LEARNT in manifest.files and not artifact.has(LEARNT):
         print_notes(
-            [f"the state of {path} is not here, so nothing checks that these rows are new to it"]
+            [
+                f"the state of {artifact.path} is not here, so nothing checks that these rows are "
+                "new to it"
+            ]
         )
     return Contender(predictor, source, met_digests(artifact))
 
@@ -67,23 +77,43 @@ def check_report(report: Path | None) -> None:
 def show(found: "Evaluation", title: str, as_json: bool, report: Path | None, strict: bool) -> None:
     from viewfuse_evaluation.report.tables import summarise
 
-    print_notes(found.notes)
-    # The report comes first, so that a reader such as `head` cannot cut it off.
-    try:
-        if report is not None:
-            from viewfuse_evaluation.report.page import render, write_report
+    def page() -> str:
+        from viewfuse_evaluation.report.page import render
 
-            write_report(report, render(found, title))
-            print(f"wrote {report}", file=sys.stderr)
-    finally:
-        print_findings(found.to_json() if as_json else summarise(found))
+        return render(found, title)
+
+    print_notes(found.notes)
+    deliver(found.to_json() if as_json else summarise(found), report, page)
     if strict and found.verdict == "broken":
         raise typer.Exit(1)
 
 
-def print_notes(notes: list[str]) -> None:
-    from viewfuse_evaluation.report.cells import printable
+def deliver(
+    findings: "dict[str, object] | list[TextTable]", report: Path | None, page: Callable[[], str]
+) -> None:
+    """The report comes first, so that a reader such as `head` cannot cut it off."""
+    try:
+        if report is not None:
+            from viewfuse_evaluation.report.page import write_report
 
+            write_report(report, page())
+            print(f"wrote {report}", file=sys.stderr)
+    finally:
+        print_findings(findings)
+
+
+def with_notes(chunks: Iterable[Scored]) -> Iterator[Scored]:
+    """Pass the chunks on. Each note is printed when first seen, and the repairs at the end."""
+    seen, repairs = set[str](), Counter[str]()
+    for chunk in chunks:
+        print_notes([note for note in chunk.notes if note not in seen])
+        seen.update(chunk.notes)
+        repairs += chunk.repairs
+        yield chunk
+    print_notes([f"{count:,} {phrase}" for phrase, count in repairs.items()])
+
+
+def print_notes(notes: list[str]) -> None:
     for note in notes:
         print(f"note: {printable(note)}", file=sys.stderr)
 
@@ -118,7 +148,8 @@ def _draw(tables: "list[TextTable]") -> str:
             for row in table.rows:
                 grid.add_row(*map(_encodable, row), style=_COLOURS.get(table.verdict_of(row)))
             console.print(_encodable(table.title), style="bold")
-            console.print(grid)
+            if table.rows:
+                console.print(grid)
             console.print(f"{_encodable(table.caption)}\n" if table.caption else "", style="dim")
     return drawn.get().removesuffix("\n")
 

@@ -32,6 +32,9 @@ def serve(
     max_connections: Annotated[int | None, _option("The most open connections.", 1024)] = None,
     queue_rows: Annotated[int | None, _option("Rows that may wait before a 503.", 8192)] = None,
     queue_bytes: Annotated[int | None, _option("Bytes that may wait.", "64 MiB")] = None,
+    drift_rows: Annotated[
+        int | None, _option("The latest rows in which drift is looked for; 0 never looks.", 1000)
+    ] = None,
     store: Annotated[
         str | None, _option("Keep rows for labelling, in sqlite:///FILE or postgresql://….")
     ] = None,

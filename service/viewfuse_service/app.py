@@ -26,6 +26,7 @@ from viewfuse_service.middleware.same_site import SameSite
 from viewfuse_service.openapi import complete, errors
 from viewfuse_service.page import add_pages
 from viewfuse_service.settings import ServerSettings
+from viewfuse_service.v1.drift_routes import drift_routes
 from viewfuse_service.v1.routes import v1_described, v1_routes
 from viewfuse_service.v1.schemas import ParseRequest, PredictRequest
 from viewfuse_service.v1.store_routes import FeedbackRequest, store_routes
@@ -90,7 +91,7 @@ def _routes(service: Service, middleware: list[Middleware]) -> FastAPI:
             (ViewfuseError, HTTPException, RequestValidationError), _refuse
         ),
     )
-    for routes in (v1_routes, store_routes, v2_routes, _operation_routes):
+    for routes in (v1_routes, drift_routes, store_routes, v2_routes, _operation_routes):
         app.include_router(router := routes(service))
         service.metrics.expect_faults(getattr(route, "path", "other") for route in router.routes)
     service.metrics.expect_faults(add_pages(app))

@@ -121,7 +121,9 @@ class GuardedConnection(HttpToolsProtocol):
     def _abort_once_closed(self) -> None:
         """Closing TLS waits for the client's farewell, which an idle one never sends."""
         done = self.transport.is_closing() and not self.transport.get_write_buffer_size()
-        self.loop.call_later(LINGER_SECONDS, self.transport.abort if done else self._abort_once_closed)
+        self.loop.call_later(
+            LINGER_SECONDS, self.transport.abort if done else self._abort_once_closed
+        )
 
     def _pass_over_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2, at which the parser stops and would lose the body."""
@@ -188,7 +190,9 @@ class GuardedConnection(HttpToolsProtocol):
     def _check_deadline(self) -> None:
         """The app has its own deadline for a body, and uvicorn one for an idle connection."""
         cycle, left = self.cycle, self._timeout
-        stalled = not cycle or (cycle.response_complete and (self._in_head or not self.timeout_keep_alive_task))
+        stalled = not cycle or (
+            cycle.response_complete and (self._in_head or not self.timeout_keep_alive_task)
+        )
         if stalled or self.transport.get_write_buffer_size():
             left += self._since - monotonic()
         if left > 0:

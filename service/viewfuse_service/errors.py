@@ -38,6 +38,7 @@ _STATUS = {
     "unauthorized": 401,
     "cross_site": 403,
     "no_store": 404,
+    "no_summary": 404,
     "unknown_row": 404,
     "not_found": 404,
     "unknown_model": 404,

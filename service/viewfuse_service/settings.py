@@ -35,6 +35,8 @@ class ServerSettings(BaseSettings):
     queue_rows: int = Field(8192, ge=1)
     queue_bytes: int = Field(64 * MIB, ge=1)
 
+    drift_rows: int = Field(1000, ge=0, le=1_000_000)
+
     store: SecretStr | None = None
     capture_share: float = Field(0.01, ge=0, le=1)
     store_bytes: int = Field(1024 * MIB, ge=1)

@@ -21,7 +21,7 @@ from viewfuse_evaluation.figures import (
     view_figures,
 )
 from viewfuse_evaluation.intervals import FEW_GROUPS, Figures, Jackknife
-from viewfuse_evaluation.leakage import Leakage
+from viewfuse_evaluation.leakage import Leakage, Traffic
 from viewfuse_evaluation.metrics import Tally
 from viewfuse_evaluation.promises import (
     advise,
@@ -32,7 +32,7 @@ from viewfuse_evaluation.promises import (
 )
 from viewfuse_evaluation.protocols import MOST_CHOICES, Ablation, Protocols, Strangeness
 from viewfuse_evaluation.ranking import risk_at
-from viewfuse_evaluation.scan import Scan, StrangeRows, read_pieces, some
+from viewfuse_evaluation.scan import Scan, StrangeRows, read_pieces, rows_that_fit, some
 from viewfuse_evaluation.slices import Slices
 
 SAMPLE_ROWS, NOISY_ROWS = 1000, 8000
@@ -63,17 +63,29 @@ def assess(
     progress, manifest = progress or Progress(), predictor.manifest
     sample_rows = default_sample(manifest) if sample_rows is None else sample_rows
     scan, strange = Scan(manifest.classes, manifest.views, sample_rows, seed), StrangeRows(seed)
-    notes, leakage = list[str](), Leakage(source, learnt, manifest)
+    notes, traffic, readings = list[str](), Traffic.of(source), []
+    leakage, step = Leakage(traffic, learnt, manifest), rows_that_fit(manifest.views)
     drivers, start = Drivers(predictor, sample_rows, seed), 0
     for rows, batch in read_pieces(predictor, source, "the data", progress, notes):
         places, start = np.arange(start, start + len(rows)), start + len(rows)
-        drivers.add(batch, fair := leakage.select(rows))
-        if not fair.all():
-            rows, batch, places = rows.take(fair), batch.take(fair), places[fair]
-        if len(rows):
-            leakage.add(batch)
+        outputs, counts = predictor.run(batch), traffic.counts[places]
+        drivers.add(batch, counts > 0)
+        if predictor.drift:
+            readings.append(
+                predictor.drift.sample(batch, outputs, rows.traffic, source.rows, places[0])
+            )
+        if traffic.copied and rows.groups is None:
+            rows = replace(rows, groups=places)
+        if counts.any():
+            leakage.add(batch.take(counts > 0))
+        copies = np.arange(len(rows)).repeat(counts)
+        for own in (copies[first : first + step] for first in range(0, len(copies), step)):
+            answers = {name: values[own] for name, values in outputs.items()}
             scan.add(
-                rows, batch, predictor.run(batch), slices.positions[places] if slices else None
+                rows.take(own),
+                batch.take(own),
+                answers,
+                slices.positions[places[own]] if slices else None,
             )
     notes += _notes_on_labels(scan)
     if ood is not None:
@@ -81,8 +93,18 @@ def assess(
             strange.add(predictor.run(batch))
 
     protocols = scan.protocols(predictor, seed, progress)
-    found = conclude(scan, manifest, protocols, notes, strange=strange, slices=slices, seed=seed)
-    return leakage.qualify(replace(found, drivers=drivers.ranking(progress)))
+    found = conclude(
+        scan,
+        manifest,
+        protocols,
+        notes,
+        strange=strange,
+        slices=slices,
+        seed=seed,
+        copied=traffic.copied,
+    )
+    drift = predictor.drift.judge(np.concatenate(readings)) if predictor.drift else None
+    return leakage.qualify(replace(found, drivers=drivers.ranking(progress), drift=drift))
 
 
 def default_sample(manifest: Manifest) -> int:
@@ -98,6 +120,7 @@ def conclude(
     strange: StrangeRows | None = None,
     slices: Slices | None = None,
     seed: int = 0,
+    copied: bool = False,
 ) -> findings.Evaluation:
     """The findings of a finished scan, and of the protocols, which are run here."""
     strange = strange or StrangeRows(seed)
@@ -112,7 +135,7 @@ def conclude(
         kinds["far_ood"] = Strangeness(protocols.far_outputs)
 
     rows, classes = scan.answers(), tuple(scan.classes)
-    jackknife = Jackknife.of(len(rows), rows.groups, seed)
+    jackknife = Jackknife.of(len(rows), rows.groups, seed, copied)
     views = {
         spec.name: _view_findings(scan, view, ablations[view], view_figures(rows, view, jackknife))
         for view, spec in enumerate(manifest.views)
@@ -139,7 +162,7 @@ def conclude(
         promises=worst_first(advise(promise, suspect, grouped) for promise in promises),
         clean=scan.tally.metrics(),
         figures=overall_figures(rows, jackknife),
-        groups=jackknife.count if jackknife.grouped else None,
+        groups=jackknife.count if jackknife.grouped and not copied else None,
         by_class=class_findings(rows, classes, jackknife),
         by=by,
         reliability=_reliability(scan.tally),

@@ -117,6 +117,8 @@ class Evaluation:
     validation: CrossValidation | None = None
     drivers: dict[str, Any] | None = None
     """`FeatureRanking.summary` of the explanations of a sample."""
+    drift: dict[str, Any] | None = None
+    """As `viewfuse drift --json` gives it. None for a model with no summary of its rows."""
 
     @property
     def verdict(self) -> Verdict:

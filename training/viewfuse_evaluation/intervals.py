@@ -41,25 +41,32 @@ class Change:
 
 
 class Jackknife:
-    """The groups of some rows, numbered from 0 in a random order."""
+    """The groups of some rows, numbered from 0 in a random order.
 
-    def __init__(self, units: Array, grouped: bool) -> None:
-        self.units, self.grouped = units, grouped
+    If the rows are `copied`, a group is one row that counts many times, and is no more evidence.
+    """
+
+    def __init__(self, units: Array, grouped: bool, copied: bool = False) -> None:
+        self.units, self.grouped, self.copied = units, grouped, copied
         self.count = int(units.max(initial=-1)) + 1
 
     @classmethod
-    def of(cls, rows: int, groups: Array | None = None, seed: int = 0) -> "Jackknife":
+    def of(
+        cls, rows: int, groups: Array | None = None, seed: int = 0, copied: bool = False
+    ) -> "Jackknife":
         units = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
         order = np.random.default_rng(seed).permutation(units.max(initial=-1) + 1)
-        return cls(order[units], groups is not None)
+        return cls(order[units], groups is not None, copied)
 
     def take(self, rows: Array | slice) -> "Jackknife":
-        return Jackknife(np.unique(self.units[rows], return_inverse=True)[1], self.grouped)
+        return Jackknife(
+            np.unique(self.units[rows], return_inverse=True)[1], self.grouped, self.copied
+        )
 
     def join(self, other: "Jackknife") -> "Jackknife":
         """These rows, and then the other's, with which they share no group."""
         units = np.concatenate([self.units, other.units + self.count])
-        return Jackknife(units, self.grouped or other.grouped)
+        return Jackknife(units, self.grouped or other.grouped, self.copied)
 
     def share(
         self, hits: Array, among: Array | None = None, level: float = LEVEL
@@ -84,12 +91,17 @@ class Jackknife:
         if not len(old):
             return None
         # Two models that agree on every row here may still differ on a row in so many.
-        unseen = 1 / len(old) ** 2 if old.dtype == bool else 0
+        unseen = (self._row_copies / len(old)) ** 2 if old.dtype == bool else 0
         found = self.number(self._means(new.astype(float) - old), level, unseen)
         low, high = found.interval
         if old.dtype == bool:
             low, high = max(low, -1.0), min(high, 1.0)
         return Change(float(old.mean()), float(new.mean()), found.value, (low, high))
+
+    @cached_property
+    def _row_copies(self) -> float:
+        """Rows divided by this are Kish's effective number of rows."""
+        return float(np.bincount(self.units)[self.units].mean()) if self.copied else 1
 
     @cached_property
     def _blocks(self) -> tuple[Array, int]:
@@ -114,6 +126,8 @@ class Jackknife:
         effective = max(rows, one_row / (variance + (0.5 / rows) ** 2))
         if variance > _ROUNDING:
             effective = min(effective, one_row / variance)
+        if self.copied:
+            effective = min(effective, rows / self._row_copies)
         effective *= min(_student(rows, level) / t, 1) ** 2
         return _clopper_pearson(value, max(effective, 1), level)
 

@@ -19,12 +19,13 @@ from viewfuse.artifact.digests import (
 )
 from viewfuse.artifact.manifest import FORMAT, Manifest
 from viewfuse.artifact.migrations.graph import with_fills
-from viewfuse.artifact.store import GRAPH, LEARNT, SITE, STATE, Artifact, seal
+from viewfuse.artifact.store import GRAPH, LEARNT, SITE, STATE, SUMMARY, Artifact, seal
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.labels import class_positions
 from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
+from viewfuse.data.weights import copies
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.progress import Progress
 from viewfuse.runtime.session import Session
@@ -38,9 +39,10 @@ from viewfuse_training.calibration.signals import Measures
 from viewfuse_training.export.graph import with_head
 from viewfuse_training.export.package import Trained, held_out_figures
 from viewfuse_training.export.rehead import without_head
+from viewfuse_training.export.summary import site_summary
 from viewfuse_training.job import Rows
 from viewfuse_training.prepare.duplicates import equal_by_chance, find_duplicates
-from viewfuse_training.prepare.groups import group_sample, named_keys
+from viewfuse_training.prepare.groups import NAMED, group_sample, named_keys
 from viewfuse_training.prepare.sample import draw_sample
 from viewfuse_training.prepare.scaler import vector_stem
 from viewfuse_training.settings import Settings, parse_settings
@@ -51,6 +53,8 @@ CHANGEABLE = (
 )
 STEP_ROWS = 64
 """Through the graph at once: an image or text encoder can need megabytes for each row."""
+MOST_COPIES = 20
+"""For each weighted row, in the mean."""
 MOST_LEARNT = 0.5
 """A smaller share of learnt rows may be chance, and gets only a warning."""
 ROUNDING = 0.05
@@ -72,7 +76,7 @@ def recalibrate(
             "checks that these rows are new to the model. Its training rows would spoil every flag"
         )
     old = Predictor(manifest, files, device=device)
-    batch, rows = _read_rows(source, old.decoder, manifest, settings, progress)
+    batch, rows, weights = _read_rows(source, old.decoder, manifest, settings, progress)
     _check_unlearnt(parent, old, batch, rows, progress)
     batch = batch if manifest.graph_takes_gaps else with_fills(manifest.views, batch)[0]
     present, labels = rows.present, rows.labels
@@ -83,6 +87,11 @@ def recalibrate(
             f"too few of these rows have the views {listed(names)}, so no flag, set or decision "
             "keeps its promise in a row that has one of them: add such rows, or send none"
         )
+    if np.ptp(weights):
+        progress.note("the rows count by their chance of being kept")
+        own = copies(weights, min(max(settings.sample_rows, len(batch)), MOST_COPIES * len(batch)))
+        # A named group counts in full, where a set of mere copies would count once.
+        batch, labels, groups = batch.take(own), labels[own], groups[own] | NAMED
     if settings.keep_state:
         files[SITE] = pack_site(batch, labels.numpy(), groups.numpy())
     child = manifest.model_copy(update={"format": FORMAT, "parent": manifest.version})
@@ -148,16 +157,23 @@ def _with_new_head(
     head, whole = fit_head(sample, manifest.classes, settings, progress), measure(present)
     files[GRAPH] = with_head(body, head, whole.take(slice(2)))
     figures = {name: value for name, value in manifest.figures.items() if name != "later_rows"}
+    keys = np.column_stack([row_digests(batch), groups.numpy().astype(np.uint64)])
+    repeats = np.unique(keys, axis=0, return_counts=True)[1]
     child = manifest.model_copy(
         update={
-            "calibration": head.promises,
+            "calibration": head.promises.model_copy(update={"rows": len(repeats)}),
             "settings": settings.model_dump(mode="json", exclude_none=True),
             "figures": figures | held_out_figures(head, whole, labels, groups),
         }
     )
-    child = seal(child, files)
-    Predictor(child, files, device="cpu", threads=1)  # Loading replays the parent's probes.
-    return child, files
+    predictor = Predictor(
+        seal(child, files), files, device=device
+    )  # This replays the parent's probes.
+    # A weighted row's copies lie together, so this step takes each row at most once.
+    even = slice(None, None, int(repeats.max()))
+    named = groups.numpy()[even] if manifest.columns.group else None
+    files[SUMMARY] = site_summary(predictor, batch.take(even), named)
+    return seal(child, files), files
 
 
 def _counts(manifest: Manifest, labels: Tensor) -> Tensor:
@@ -185,8 +201,8 @@ def _changed_settings(parent: Artifact, changes: Mapping[str, Any]) -> Settings:
 @torch.no_grad()
 def _read_rows(
     source: Source, decoder: Decoder, manifest: Manifest, settings: Settings, progress: Progress
-) -> tuple[Batch, Rows]:
-    """A sample of the ordinary rows: as the graph takes them, and as copies are looked for."""
+) -> tuple[Batch, Rows, Array]:
+    """A sample of the ordinary rows, for the graph and for finding copies, and their weights."""
     rows = draw_sample(source, settings.sample_rows, settings.seed, run_here).sample
     for note in rows.notes:
         progress.repaired(note)
@@ -198,10 +214,10 @@ def _read_rows(
             f"{(~keep).sum():,} rows are left out, since the model has no class "
             f"{listed(np.unique(rows.labels[~keep]).tolist())}"
         )
-    if rows.sampled is not None and not rows.sampled.all():
-        keep &= rows.sampled
+    if (chosen := rows.traffic == 0).any():
+        keep &= ~chosen
         progress.repaired(
-            f"{(~rows.sampled).sum():,} rows are left out, since they were kept for being flagged"
+            f"{chosen.sum():,} rows are left out, since they were kept for being flagged"
         )
     _need_rows(int(keep.sum()), settings)
     rows = rows.take(keep)
@@ -218,7 +234,7 @@ def _read_rows(
     if repeats.any():
         progress.repaired(f"{int(repeats.sum()):,} rows repeat others exactly, and count once")
         _need_rows(int((~repeats).sum()), settings)
-    return batch.take(~repeats.numpy()), sample.take(~repeats)
+    return batch.take(~repeats.numpy()), sample.take(~repeats), rows.traffic[~repeats.numpy()]
 
 
 def _comparable(spec: ViewSpec, inputs: Array) -> Tensor:

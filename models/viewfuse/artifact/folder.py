@@ -21,7 +21,7 @@ MANIFEST = "manifest.json"
 LOCK = ".viewfuse-lock"
 STAGING = ".viewfuse-staging-"
 HASHED_NAME = re.compile(
-    r"(graph|state|learnt|site|(tokenizer|encoder)\w*)-[0-9a-f]{16}"
+    r"(graph|summary|state|learnt|site|(tokenizer|encoder)\w*)-[0-9a-f]{16}"
     r"\.(onnx|safetensors|json|bin|npz)"
 )
 UNREAD = "manifest-unread-"
@@ -155,9 +155,9 @@ def version_of(fields: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def parse_manifest(path: Path) -> Manifest:
+def parse_manifest(path: Path, content: bytes | None = None) -> Manifest:
     try:
-        fields = json.loads(read_bytes(path))
+        fields = json.loads(content or read_bytes(path))
     except (ValueError, RecursionError) as error:
         raise ArtifactError(f"{path} is cut or damaged: it is not valid JSON ({error})") from error
     found = fields.get("format") if isinstance(fields, dict) else None

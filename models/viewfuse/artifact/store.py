@@ -30,7 +30,7 @@ from viewfuse.artifact.history import HISTORY, Entry, kept_manifest, kept_manife
 from viewfuse.artifact.manifest import Manifest, StoredFile
 from viewfuse.errors import ArtifactError
 
-GRAPH = "graph.onnx"
+GRAPH, SUMMARY = "graph.onnx", "summary.json"
 STATE, LEARNT, SITE = PRIVATE = ("state.safetensors", "learnt.bin", "site.npz")
 """What `update` needs, the digests of the training rows, and the rows that `calibrate` was given.
 These files are training data, and lie in the artifact's `state_folder`."""
@@ -85,9 +85,21 @@ class Artifact:
             if len(held.files) == len(manifest.files) or before == _identity(folder / MANIFEST):
                 return cls(folder, manifest, held)
 
+    @property
+    def manifest_bytes(self) -> bytes:
+        """As they are stored. Written anew, an older format's hash would change."""
+        version = self.manifest.version
+        for path in (self.path / MANIFEST, kept_manifest(self.path, version)):
+            with suppress(ArtifactError):
+                content = read_bytes(path)
+                if parse_manifest(path, content).version == version:
+                    return content
+        raise ArtifactError(f"{self.path} no longer has version {version}", code="unknown_version")
+
     def served_files(self) -> dict[str, bytes]:
         """What prediction needs, by role."""
         roles = [GRAPH, *(role for view in self.manifest.views for role in view.files)]
+        roles += [SUMMARY] * (SUMMARY in self.manifest.files)
         return {role: self.read(role) for role in roles}
 
     def has(self, role: str) -> bool:
@@ -123,10 +135,14 @@ class Artifact:
         return content
 
 
-def _path_of(folder: Path, manifest: Manifest, role: str) -> Path:
+def _lies_apart(manifest: Manifest, role: str) -> bool:
     """Formats 1 and 2 hold their own state."""
-    apart = role in PRIVATE and manifest.format > 2
-    return (state_folder(folder) if apart else folder) / manifest.files[role].name
+    return role in PRIVATE and manifest.format > 2
+
+
+def _path_of(folder: Path, manifest: Manifest, role: str) -> Path:
+    home = state_folder(folder) if _lies_apart(manifest, role) else folder
+    return home / manifest.files[role].name
 
 
 def split_version(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -220,22 +236,12 @@ def write_artifact(
     folder = Path(path)
     check_destination(folder)
     manifest = seal(manifest, files)
-    contents = {manifest.files[role].name: content for role, content in files.items()}
-    state = {
-        name: contents.pop(name) for r in PRIVATE if r in files for name in [manifest.files[r].name]
-    }
     created = not folder.exists()
     try:
         with locked(folder):
             if parent:
                 check_parent(folder, parent)
-            history, current = read_history(folder), current_version(folder)
-            if current != manifest.version:
-                now = datetime.now(UTC)
-                history.make_current(Entry(version=manifest.version, time=now, replaced=current))
-            if state:
-                store_state(folder, state)
-            commit(folder, history, manifest.model_dump_json(indent=1).encode(), contents)
+            save_version(folder, manifest, manifest.model_dump_json(indent=1).encode(), files)
             return Artifact.open(folder)
     except ArtifactError:
         with suppress(OSError):
@@ -243,6 +249,20 @@ def write_artifact(
                 (folder / LOCK).unlink(missing_ok=True)
                 folder.rmdir()
         raise
+
+
+def save_version(folder: Path, manifest: Manifest, text: bytes, files: Mapping[str, bytes]) -> None:
+    """Hold the folder's lock for this. `text` is the manifest's file, and `files` are by role."""
+    history, current = read_history(folder), current_version(folder)
+    if current != manifest.version:
+        now = datetime.now(UTC)
+        history.make_current(Entry(version=manifest.version, time=now, replaced=current))
+    own, state = dict[str, bytes](), dict[str, bytes]()
+    for role, content in files.items():
+        (state if _lies_apart(manifest, role) else own)[manifest.files[role].name] = content
+    if state:
+        store_state(folder, state)
+    commit(folder, history, text, own)
 
 
 def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:

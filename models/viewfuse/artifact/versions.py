@@ -1,4 +1,4 @@
-"""List the versions of an artifact, return to an earlier one, and choose how many are kept."""
+"""List an artifact's versions, promote one, roll back, and choose how many are kept."""
 
 import os
 from contextlib import suppress
@@ -17,7 +17,13 @@ from viewfuse.artifact.folder import (
     state_folder,
 )
 from viewfuse.artifact.history import History, kept_manifest, kept_manifests
-from viewfuse.artifact.store import PRIVATE, Artifact, split_version
+from viewfuse.artifact.store import (
+    PRIVATE,
+    Artifact,
+    check_destination,
+    save_version,
+    split_version,
+)
 from viewfuse.errors import ArtifactError, SettingsError
 
 
@@ -57,6 +63,25 @@ def roll_back(path: str | os.PathLike[str], to: str | None = None) -> Artifact:
             # The bytes go back as they were: written anew, an older format's hash would change.
             commit(folder, history, read_bytes(kept_manifest(folder, version)), {})
     return target
+
+
+def promote(candidate: Artifact, path: str | os.PathLike[str], over: str | None = None) -> None:
+    """Make `candidate` the current version at `path`, byte for byte, and copy its state there.
+
+    With `over`, nothing changes unless that is still the current version.
+    """
+    folder, manifest = Path(path), candidate.manifest
+    check_destination(folder)
+    roles = [role for role in manifest.files if candidate.has(role) or role not in PRIVATE]
+    contents = {role: candidate.read(role) for role in roles}
+    with locked(folder):
+        if over not in (None, current := current_version(folder)):
+            raise ArtifactError(
+                f"nothing was promoted: {folder} went from version {over} to {current} during the "
+                "check, so run it again",
+                code="stale_parent",
+            )
+        save_version(folder, manifest, candidate.manifest_bytes, contents)
 
 
 def keep_versions(path: str | os.PathLike[str], count: int) -> list[str]:

@@ -30,6 +30,7 @@ __all__ = ["AsyncClient", "Client"]
 _REQUEST_ROWS = 256
 _REQUEST_BYTES = 2**20
 _LONGEST_WAIT = 60.0
+_REQUEST_LABELS = 1000
 _RESTARTS = 3
 _LISTS = {"predict": "predictions", "explain": "explanations"}
 _PLAIN_BODY = b'{"instances":[%b]}'
@@ -83,8 +84,9 @@ class _Calls:
             return decode_answers(answers)
         # The server takes no empty request. Its example shows what the arrays are like.
         [example] = (yield from self._describe(model))["example"]["instances"]
-        answers = yield from self._answers(model, [orjson.dumps(example)], partial=False)
-        return without_rows(decode_answers(answers))
+        body = orjson.dumps({"instances": [example], "parameters": {"trial": True}})
+        response = yield from self._send(f"{_path(model)}:predict", body)
+        return without_rows(decode_answers([_parse(response, "predictions")]))
 
     def _predict_partial(self, model: str, views: Any) -> _Call[list[dict[str, Any]]]:
         answers = yield from self._of_one_version(model, views, partial=True)
@@ -144,12 +146,20 @@ class _Calls:
     def _feedback(self, model: str, labels: Any, new_class: bool) -> _Call[dict[str, Any]]:
         given = encode_labels(labels)
         found: dict[str, Any] = {"stored": 0, "unknown": []}
-        for start in range(0, len(given), _REQUEST_ROWS):
-            body = {"labels": given[start : start + _REQUEST_ROWS], "new_class": new_class}
-            response = yield from self._send(f"{_path(model)}:feedback", orjson.dumps(body))
-            answer = _parse(response, "stored", first_row=start)
-            found = {name: total + answer[name] for name, total in found.items()}
+        starts = range(0, len(given), _REQUEST_LABELS)
+        # Each request stores all of its labels or none. So must several, which are tried first.
+        for more in ({"dry_run": True}, {}) if len(starts) > 1 else ({},):
+            for start in starts:
+                body = {"labels": given[start : start + _REQUEST_LABELS], "new_class": new_class}
+                response = yield from self._send(
+                    f"{_path(model)}:feedback", orjson.dumps(body | more)
+                )
+                answer = _parse(response, "stored", first_row=start)
+                found = found if more else {name: own + answer[name] for name, own in found.items()}
         return found
+
+    def _drift(self, model: str) -> _Call[dict[str, Any]]:
+        return (yield from self._json(f"{_path(model)}/drift", "drifted"))
 
     def _json(self, path: str, field: str) -> _Call[dict[str, Any]]:
         return _parse((yield from self._send(path)), field)
@@ -210,6 +220,10 @@ class Client(_Calls):
         """
         return self._run(self._feedback(model, labels, new_class))
 
+    def drift(self, model: str) -> dict[str, Any]:
+        """Which columns of the server's latest rows differ from the training rows, and how."""
+        return self._run(self._drift(model))
+
     def close(self) -> None:
         self._http.close()
 
@@ -262,6 +276,9 @@ class AsyncClient(_Calls):
 
     async def feedback(self, model: str, labels: Any, *, new_class: bool = False) -> dict[str, Any]:
         return await self._run(self._feedback(model, labels, new_class))
+
+    async def drift(self, model: str) -> dict[str, Any]:
+        return await self._run(self._drift(model))
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -94,6 +94,8 @@ class Dataset:
     ordinary rows. None if no row was."""
     times: Array | None = None
     """A number for each row that rises with time, if --time names a column."""
+    weights: Array | None = None
+    """How many rows of traffic each stands for, where a store kept some more often than others."""
 
     def __post_init__(self) -> None:
         if not self.views:
@@ -112,6 +114,13 @@ class Dataset:
     def __len__(self) -> int:
         return len(next(iter(self.views.values())).values)
 
+    @property
+    def traffic(self) -> Array:
+        """`weights`, or without them 1 for each row that is a random draw, and 0 for any other."""
+        if self.weights is not None:
+            return self.weights
+        return np.ones(len(self)) if self.sampled is None else self.sampled.astype(float)
+
     def take(self, rows: slice | Array) -> "Dataset":
         return Dataset(
             {name: view.take(rows) for name, view in self.views.items()},
@@ -122,6 +131,7 @@ class Dataset:
             self.columns,
             None if self.sampled is None else self.sampled[rows],
             None if self.times is None else self.times[rows],
+            None if self.weights is None else self.weights[rows],
         )
 
     @classmethod
@@ -148,4 +158,7 @@ class Dataset:
             pieces[0].columns,
             np.concatenate(sampled) if any(p.sampled is not None for p in pieces) else None,
             joined("times"),
+            np.concatenate([p.traffic for p in pieces])
+            if any(p.weights is not None for p in pieces)
+            else None,
         )

@@ -11,7 +11,7 @@ LABEL_NAMES = (
 )
 """In order of trust. A file with two names of one rank is ambiguous."""
 
-RANDOM_DRAW, CHANCE_KEPT = "random_draw", "chance_kept"
+RANDOM_DRAW, CHANCE_KEPT, TRAFFIC_WEIGHT = "random_draw", "chance_kept", "traffic_weight"
 """The columns in which `viewfuse labelled` says how each row came to be in its table."""
 
 ID_NAMES = ("id", "ids")

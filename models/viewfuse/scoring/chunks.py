@@ -56,6 +56,8 @@ class Scored(NamedTuple):
     ids: Array | None
     notes: tuple[str, ...]
     repairs: Counter[str]
+    readings: Array | None
+    """Of some of the rows, for the drift check, if the model has one."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,11 @@ class Scorer:
     manifest: Manifest
     files: Mapping[str, bytes]
     device: str
+    rows: int = 0
+    """Those of the whole source."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer, (self.manifest, self.files, self.device)
+        return Scorer, (self.manifest, self.files, self.device, self.rows)
 
     def score_part(self, task: tuple[Part, int]) -> list[Scored]:
         return list(self.score(*task))
@@ -79,7 +83,13 @@ class Scorer:
     def score(self, part: Part, first_row: int) -> Iterator[Scored]:
         pieces = decode_chunks(part.chunks(), self.predictor.decoder, first_row, place=part.name)
         for rows, batch, repairs in pieces:
-            yield Scored(self.predictor.predict_batch(batch), rows.ids, rows.notes, repairs)
+            outputs, check = self.predictor.run(batch), self.predictor.drift
+            readings = (
+                check.sample(batch, outputs, rows.traffic, self.rows, first_row) if check else None
+            )
+            found = self.predictor.predict_batch(batch, outputs=outputs)
+            yield Scored(found, rows.ids, rows.notes, repairs, readings)
+            first_row += len(batch)
 
 
 def score_source(

@@ -76,6 +76,8 @@ class _Job(msgspec.Struct, eq=False):
     rows: int
     answer: asyncio.Future[RunPart]
     queued: float
+    counted: bool
+    """Whether its rows go into the metrics."""
     pieces: tuple[Run, ...] = ()
     alone: bool = False
     """Whether it was in a run that failed, and so shares no other."""
@@ -108,10 +110,10 @@ class Batcher:
         # The thread ends by itself once the last request has let go of a replaced model.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
 
-    async def submit(self, batch: Batch) -> RunPart:
+    async def submit(self, batch: Batch, counted: bool = True) -> RunPart:
         """The graph's outputs for these rows. Cancelling takes them out of the queue."""
         loop = asyncio.get_running_loop()
-        job = _Job(batch, batch, len(batch.present), loop.create_future(), perf_counter())
+        job = _Job(batch, batch, len(batch.present), loop.create_future(), perf_counter(), counted)
         self._queue.append(job)
         if not self._running and len(self._queue) >= _OVERLAP_REQUESTS:
             self._work()
@@ -196,7 +198,7 @@ class Batcher:
             if not job.answer.done():
                 parts.append((job, RunPart(run, rows)))
         # The usual run is all short requests whose clients are still there, and is counted whole.
-        if len(parts) == len(jobs) and not any(job.pieces for job in jobs):
+        if len(parts) == len(jobs) and all(job.counted and not job.pieces for job in jobs):
             self._metrics.count_rows(run.outputs, run.batch)
             for job, part in parts:
                 job.answer.set_result(part)
@@ -220,5 +222,6 @@ class Batcher:
             pieces = (*job.pieces, run)
             outputs = {n: np.concatenate([p.outputs[n] for p in pieces]) for n in run.outputs}
             run = Run(outputs, job.batch)
-        self._metrics.count_rows(run.outputs, run.batch)
+        if job.counted:
+            self._metrics.count_rows(run.outputs, run.batch)
         job.answer.set_result(RunPart(run))

@@ -90,7 +90,7 @@ class ServedModel:
         self.records = RecordWriter(name, manifest)
         self.inputs = TensorReader(predictor.decoder, self.max_rows)
         self.outputs = TensorWriter(name, manifest, sample)
-        self.metrics = ModelMetrics(name, predictor)
+        self.metrics = ModelMetrics(name, predictor, settings.drift_rows)
         default_batch = (_MAX_BATCH if only_vectors else _ENCODER_BATCH)[device]
         max_batch = settings.max_batch or default_batch
         short = ShortRuns(predictor, row, settings.threads)
@@ -107,11 +107,12 @@ class ServedModel:
             given = await self._read(self.instances.read, rows, body)
             if not (rows := len(given.batch)):
                 return self.records.write(None, given), None
-            if self.capture:
+            named = given.ids is not None
+            if self.capture and not given.trial:
                 prefix, own = self.capture.id_prefix(), given.ids or [None] * rows
                 given.ids = [f"{prefix}{n}" if name is None else name for n, name in enumerate(own)]
             size = rows * self._json_bytes + sum(map(len, given.filled or ())) * self._name_bytes
-            return await self._answer(place, given, size, self.records.write, given)
+            return await self._answer(place, given, named, size, self.records.write, given)
 
     async def infer(self, body: bytes, header_length: bytes | None) -> Answer:
         rows = self.inputs.estimate_rows(body)
@@ -125,7 +126,7 @@ class ServedModel:
                 headers = ((b"x-row-id-prefix", prefix.encode()),)
             size = rows * (self._binary_bytes if all(wanted.values()) else self._json_bytes)
             write = self.outputs.write
-            return await self._answer(place, given, size, write, wanted, request.id, headers)
+            return await self._answer(place, given, False, size, write, wanted, request.id, headers)
 
     async def parse(self, body: bytes) -> Answer:
         shared, decoder = self._shared, self.predictor.decoder
@@ -160,20 +161,29 @@ class ServedModel:
         return await self._shared.workers.run(self.name, small, read, body, *more)
 
     async def _answer(
-        self, place: Place, given: Instances, size: int, write: Callable[..., Response], *more: Any
+        self,
+        place: Place,
+        given: Instances,
+        named: bool,
+        size: int,
+        write: Callable[..., Response],
+        *more: Any,
     ) -> Answer:
-        """Run the rows, and write their outputs, which take about `size` bytes."""
+        """Run the rows, and write their outputs, which take about `size` bytes.
+
+        `named` says that the client chose ids, which earlier rows may have had too.
+        """
         batch = given.batch
         place.resize(len(batch))
         if not self.capture:
             batch.originals.clear()
-        part = await self.batcher.submit(batch)
+        part = await self.batcher.submit(batch, counted=not given.trial)
         if size <= SMALL_BODY:
             answer: Answer = write(part, *more), None
         else:
             answer = await self._write_large(size, write, part, *more)
-        if self.capture:
-            self.capture.offer(part, given)
+        if self.capture and not given.trial:
+            self.capture.offer(part, given, named)
         return answer
 
     async def _write_large(

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from viewfuse import Predictor
@@ -28,6 +29,8 @@ _UPLOAD_SILENCE_SECONDS = 2.0
 _DOWNLOAD_SILENCE_SECONDS = 5.0
 """Longer, since the kernel takes megabytes at a time, and reports nothing in between."""
 _MODELS_LISTED = 20
+_DRIFT_REST, _DRIFT_SECONDS = 50, (1, 30)
+"""Between drift checks it rests so many times as long as the last took, within these bounds."""
 
 logger = logging.getLogger("viewfuse")
 
@@ -79,6 +82,8 @@ class Service:
                 await stack.enter_async_context(self.store.running())
             if settings.reload_seconds:
                 stack.callback(asyncio.create_task(registry.follow(settings.reload_seconds)).cancel)
+            if settings.drift_rows:
+                stack.callback(asyncio.create_task(self._follow_drift()).cancel)
             self.started = True
             yield
 
@@ -131,6 +136,18 @@ class Service:
                 code="unknown_model",
             )
         return model
+
+    async def _follow_drift(self) -> None:
+        """Keep each model's metric up to date, whether or not anyone asks for a report."""
+        while True:
+            started = perf_counter()
+            try:
+                for metrics in [model.metrics for model in self.models.values()]:
+                    await metrics.drift_report()
+            except Exception:
+                logger.exception("the drift check failed")
+            rest = _DRIFT_REST * (perf_counter() - started)
+            await asyncio.sleep(min(max(rest, _DRIFT_SECONDS[0]), _DRIFT_SECONDS[1]))
 
     def _versions(self) -> dict[str, str]:
         return {name: model.predictor.version for name, model in self.models.items()}

@@ -1,4 +1,4 @@
-"""The pages for people: `/` tries a model, `/review` labels rows, and `/docs` describes the API."""
+"""The pages for people: `/` to try a model, `/review` to label rows, `/drift` and `/docs`."""
 
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
@@ -6,7 +6,12 @@ from importlib.resources import files
 from fastapi import FastAPI, Response
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_ALIASES = {"index.html": "/", "docs.html": "/docs", "review.html": "/review"}
+_ALIASES = {
+    "index.html": "/",
+    "docs.html": "/docs",
+    "review.html": "/review",
+    "drift.html": "/drift",
+}
 _FILES = {
     _ALIASES.get(file.name, f"/page/{file.name}"): file
     for file in (files(__name__) / "assets").iterdir()

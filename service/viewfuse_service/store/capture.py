@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 from secrets import token_hex
 from typing import Any
 
@@ -12,7 +12,8 @@ from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.data.apply.records import Instances
 from viewfuse_service.inference.batcher import Outputs, Run, RunPart
-from viewfuse_service.store.captured import Captured, ids_size, original_size
+from viewfuse_service.store.captured import Captured, Passed, describe, ids_size, original_size
+from viewfuse_service.store.schema import key_of
 
 BACKLOG_BYTES = 32 << 20
 """The most that waits for the database or is being written. Further rows are dropped."""
@@ -21,10 +22,15 @@ _UNSORTED_ROWS = 1024
 _UNSORTED_BYTES = 4 << 20
 _LARGEST_ORIGINAL = 8 << 20
 """Of a longer text the start is kept, and of a larger image file the pixels that the model saw."""
+_MOST_IDS = 250_000
+"""Of one version's answers that wait. Further ones cannot stop an earlier row taking their label."""
+_TICK = 1e-6
+"""The time between two rows of a request, in seconds."""
 _FLAGS = ("ood", "conflict", "refer")
 
-Answered = tuple[Instances, RunPart]
-"""A request's rows, each with an id, and their outputs."""
+Answered = tuple[Instances, RunPart, float, bool]
+"""A request's rows with their ids, their outputs, its time, and whether the client chose ids."""
+Unwritten = tuple[list[Captured], dict[tuple[str, str], Passed]]
 
 
 class CaptureBacklog:
@@ -35,12 +41,22 @@ class CaptureBacklog:
         self.dropped: Counter[str] = Counter()
         self.unsorted: set[Capture] = set()
         self._waiting: list[Captured] = []
-        self._bytes = 0
+        self._passed: dict[tuple[str, str], Passed] = {}
+        self._bytes, self._clock = 0, 0.0
         self._process, self._requests = token_hex(6), count()
 
     def id_prefix(self) -> str:
         """The start of the ids of one request's rows, which no other request or replica has."""
         return f"{self._process}{next(self._requests):x}-"
+
+    def stamp(self, rows: int) -> float:
+        """The time of a request's first row. The others follow at each `_TICK`."""
+        first = max(time.time(), self._clock)
+        self._clock = first + rows * _TICK
+        return first
+
+    def passed(self, model: str, version: str, description: str) -> Passed:
+        return self._passed.setdefault((model, version), Passed(description))
 
     @property
     def room(self) -> int:
@@ -50,15 +66,23 @@ class CaptureBacklog:
         self._waiting.append(captured)
         self._bytes += captured.nbytes
 
-    def take(self) -> list[Captured]:
-        """Everything that waits. It counts against the bound until it is given to `release`."""
+    def take(self) -> Unwritten | None:
+        """Everything that waits. It counts against the bound until it is released or put back."""
         while self.unsorted:
             self.unsorted.pop().sort()
-        taken, self._waiting = self._waiting, []
-        return taken
+        taken, self._waiting, self._passed = (self._waiting, self._passed), [], {}
+        return taken if any(taken) else None
 
-    def release(self, taken: list[Captured]) -> None:
-        self._bytes -= sum(captured.nbytes for captured in taken)
+    def release(self, taken: Unwritten) -> None:
+        self._bytes -= sum(captured.nbytes for captured in taken[0])
+
+    def put_back(self, taken: Unwritten) -> None:
+        self._waiting[:0] = taken[0]
+        for key, earlier in taken[1].items():
+            if later := self._passed.get(key):
+                earlier.rows += later.rows
+                earlier.ids.update(islice(later.ids.items(), max(_MOST_IDS - len(earlier.ids), 0)))
+            self._passed[key] = earlier
 
 
 class Capture:
@@ -66,16 +90,16 @@ class Capture:
 
     def __init__(self, backlog: CaptureBacklog, model: str, manifest: Manifest) -> None:
         self._backlog, self._model, self._manifest = backlog, model, manifest
-        self.id_prefix = backlog.id_prefix
+        self.id_prefix, self._description = backlog.id_prefix, describe(manifest)
         self._answers: list[Answered] = []
         self._bytes = 0
         row_bytes = sum(np.dtype(view.dtype).itemsize * view.width for view in manifest.views)
         self._row_bytes = max(row_bytes, _UNSORTED_BYTES // _UNSORTED_ROWS)
 
-    def offer(self, part: RunPart, given: Instances) -> None:
+    def offer(self, part: RunPart, given: Instances, named: bool = False) -> None:
         if not self._answers:
             self._backlog.unsorted.add(self)
-        self._answers.append((given, part))
+        self._answers.append((given, part, self._backlog.stamp(len(given.batch)), named))
         self._bytes += len(given.batch) * self._row_bytes + ids_size(given.ids or ())
         if self._bytes >= _UNSORTED_BYTES or given.batch.originals:
             self.sort()
@@ -102,6 +126,13 @@ class Capture:
         flagged = np.any([outputs[flag] for flag in _FLAGS], axis=0)[places]
         draws = backlog.generator.random(len(places))
         kept = np.flatnonzero(flagged | (draws < backlog.share))
+        passed = backlog.passed(self._model, self._manifest.version, self._description)
+        passed.rows += len(places) - len(kept)
+        for given, _, first, named in answers:
+            if named and len(passed.ids) < _MOST_IDS:
+                passed.ids |= {
+                    key_of(own): first + row * _TICK for row, own in enumerate(given.ids or ())
+                }
         while len(kept):
             own = {name: values[places[kept]] for name, values in outputs.items()}
             pairs = zip(owners[kept].tolist(), own_rows[kept].tolist(), strict=True)
@@ -118,14 +149,15 @@ class Capture:
     ) -> Captured:
         """A copy of these rows, so that the rest of their requests can be freed."""
         ids, filled, originals, batches = [], [], [], []
-        for (given, _), row in rows:
+        for (given, *_), row in rows:
             batch = given.batch
             ids.append((given.ids or ())[row])
             filled.append(given.filled[row] if given.filled else ())
             originals.append(_originals(batch, row))
             batches.append(batch if len(batch.present) == 1 else batch.take(slice(row, row + 1)))
         joined = Batch.join(batches) if len(rows) > 1 else batches[0].take(np.arange(1))
-        source = self._model, self._manifest, time.time(), self._backlog.share
+        times = np.array([answer[2] + row * _TICK for answer, row in rows])
+        source = self._model, self._manifest, times, self._backlog.share
         return Captured(*source, joined, outputs, flagged, draws, ids, filled, originals)
 
 

@@ -1,7 +1,8 @@
 """Answered rows on their way to the store, and the values that its columns get for them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -24,7 +25,8 @@ class Captured:
 
     model: str
     manifest: Manifest
-    time: float
+    times: Array
+    """When each was answered. No two of a process's rows have the same."""
     share: float
     batch: Batch
     outputs: Mapping[str, Array]
@@ -42,12 +44,8 @@ class Captured:
         originals = sum(original_size(v) for row in self.originals for v in row.values())
         return arrays + originals + ids_size(self.ids)
 
-    def description(self) -> str:
-        """What `export` needs to know of the version."""
-        view = {"name", "kind", "width", "features", "columns", "image_shape", "channels", "rate"}
-        return self.manifest.model_dump_json(include={"classes": True, "views": {"__all__": view}})
-
-    def columns(self, generator: np.random.Generator) -> list[dict[str, Any]]:
+    @cached_property
+    def columns(self) -> list[dict[str, Any]]:
         """One dict for each row, by the names of the table's columns."""
         manifest, batch = self.manifest, self.batch
         classes = np.array(manifest.classes, dtype=object)
@@ -59,7 +57,7 @@ class Captured:
             self.flagged.tolist(),
             self.draws.tolist(),
             useful.tolist(),
-            ranking.priority(useful, self.time, generator).tolist(),
+            ranking.priority(useful, self.times, np.random.default_rng()).tolist(),
             ranking.sketch(manifest.views, batch),
             batch.present.tolist(),
             strict=True,
@@ -78,7 +76,7 @@ class Captured:
                     "model": self.model,
                     "id": key_of(self.ids[row]),
                     "version": manifest.version,
-                    "captured_at": self.time,
+                    "captured_at": float(self.times[row]),
                     "size": len(instance) + len(prediction) + sketch.nbytes + _ROW_OVERHEAD,
                     "flagged": flagged,
                     "chance": 1.0 if flagged else self.share,
@@ -97,6 +95,23 @@ class Captured:
         if spec.is_plain and not np.isnan(values).any():
             return values.astype("<f8", copy=False).tobytes()
         return spec.show(values, self.originals[row].get(spec.name))
+
+
+@dataclass
+class Passed:
+    """What the store must know of all answered rows of one version, kept or not."""
+
+    description: str
+    rows: int = 0
+    """The unflagged ones that were not kept."""
+    ids: dict[str, float] = field(default_factory=dict)
+    """The ids that clients chose, each with when it was last answered."""
+
+
+def describe(manifest: Manifest) -> str:
+    """What `export` needs to know of a version."""
+    view = {"name", "kind", "width", "features", "columns", "image_shape", "channels", "rate"}
+    return manifest.model_dump_json(include={"classes": True, "views": {"__all__": view}})
 
 
 def read_instance(packed: bytes) -> dict[str, Any]:

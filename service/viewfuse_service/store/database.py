@@ -17,6 +17,7 @@ CONNECTIONS = 4
 WAIT_SECONDS = 5
 """How long a connection, a lock or a silent network is waited for."""
 
+_STATEMENT_SECONDS = 60
 _ADVISORY_LOCK = int.from_bytes(b"viewfuse")
 _EXPECTED = "expected sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 
@@ -38,13 +39,15 @@ class Database:
         waits = {name: value for name, value in waits.items() if name not in parsed.query}
         self._engine = create_engine(
             parsed,
-            connect_args={"timeout": WAIT_SECONDS} if self._embedded else waits,
+            connect_args={"timeout": WAIT_SECONDS}
+            if self._embedded
+            else waits | {"client_encoding": "utf8"},
             pool_size=CONNECTIONS,
             pool_pre_ping=not self._embedded,
             hide_parameters=True,
         )
-        if self._embedded:
-            event.listen(self._engine, "connect", _configure_sqlite)
+        configure = _configure_sqlite if self._embedded else _configure_postgresql
+        event.listen(self._engine, "connect", configure)
 
     def __str__(self) -> str:
         """The place of the store, with no password."""
@@ -55,15 +58,23 @@ class Database:
     def transaction(self) -> Iterator[Connection]:
         """When this ends without an error, the changes are on disk."""
         try:
-            if not self._ready:
+            if not self._ready or (self._embedded and not Path(str(self)).exists()):
                 with self._migrating:
                     self._prepare()
             with self._engine.begin() as connection:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
+            self._ready = False  # It may have been dropped, and made again with no tables.
             # Further lines can quote a row.
             reason = str(getattr(error, "orig", None) or error).partition("\n")[0]
             raise StoreError(f"the store at {self} cannot be used: {reason}") from error
+
+    def erase_deleted(self) -> None:
+        """SQLite's write-ahead log holds a deleted row until it is emptied."""
+        if self._embedded:
+            with self.transaction() as connection:
+                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    raise StoreError(f"another process is using {self}, so its log is not emptied")
 
     def close(self) -> None:
         self._engine.dispose()
@@ -73,6 +84,7 @@ class Database:
         if self._embedded and not (file := Path(str(self))).exists():
             if not self._create:
                 raise absent
+            self._engine.dispose()  # Open connections would write to a file that was deleted.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.touch(mode=0o600)  # It will hold users' data.
         with self._engine.begin() as connection:
@@ -94,6 +106,8 @@ class Database:
         from alembic import command, config
 
         # Replicas start together. The second waits here, and then finds nothing left to do.
+        if not self._embedded:
+            connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
         take_turn(connection)
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "viewfuse_service.store:migrations")
@@ -101,7 +115,7 @@ class Database:
 
 
 def take_turn(connection: Connection) -> None:
-    """Wait for the other transactions that called this. It must come before any write."""
+    """Every transaction that writes calls this first, so they take turns and cannot deadlock."""
     lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else lock)
 
@@ -126,6 +140,12 @@ def _parse(url: str) -> URL:
     if parsed.host or parsed.database in (None, "", ":memory:"):
         raise SettingsError(f"the store's URL names no file: {_EXPECTED}, with three slashes")
     return parsed.set(database=str(Path(parsed.database or "").expanduser().absolute()))
+
+
+def _configure_postgresql(connection: Any, _: object) -> None:
+    connection.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
+    connection.execute(f"SET statement_timeout = '{_STATEMENT_SECONDS}s'")
+    connection.commit()
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

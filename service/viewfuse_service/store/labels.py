@@ -2,54 +2,90 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import orjson
-from sqlalchemy import Connection, bindparam, delete, select, update
+import msgspec
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
 from viewfuse.errors import InputError
 from viewfuse.schema.numerals import TRUTH_WORDS
 from viewfuse.schema.record import Label
 from viewfuse.schema.spelling import Spellings
 from viewfuse_service.store.database import take_turn
-from viewfuse_service.store.schema import NEW_CLASS, key_of, rows
+from viewfuse_service.store.schema import CURRENT, NEW_CLASS, key_of, rows
 
 _MOST_NEW_CLASSES = 1000
+_MOST_EARLIER = 20
 _PLACE = "labels.{}.label"
 
 
-GivenLabel = tuple[object, str | None, bool]
-"""An id, its label or None to take that back, and whether the label may be a new class."""
+class GivenLabel(NamedTuple):
+    id: object
+    label: str | None
+    """None takes it back."""
+    may_be_new: bool = False
+    row: int | None = None
+    """A row's own number. Without it, the label is for the row last answered under the id."""
+    replaces: str | None = None
+    """With `row`, the label that it was seen to have. If it now has another, that one stays."""
+
+
+class Outcome(NamedTuple):
+    """Of one label. `other` is the label that someone else has given, if that one stays."""
+
+    found: bool
+    other: str | None = None
 
 
 def store_labels(
-    connection: Connection, model: str, classes: Sequence[Label], given: Sequence[GivenLabel]
-) -> set[str]:
-    """Store all of the labels, or none if one is no class. Returns the keys that have a row."""
-    # Two people who add "Wren" and "wren" at once must see each other's. SQLite has no row locks.
-    if connection.dialect.name == "sqlite" or any(may_be_new for *_, may_be_new in given):
-        take_turn(connection)
+    connection: Connection,
+    model: str,
+    classes: Sequence[Label],
+    given: Sequence[GivenLabel],
+    dry_run: bool = False,
+) -> list[Outcome]:
+    """Store all of the labels, or none if one is no class."""
+    take_turn(connection)
     names = _class_names(given, classes, new_classes(connection, model))
-    labels = {key_of(item[0]): name for item, name in zip(given, names, strict=True)}
-    # The lock keeps PostgreSQL from evicting a row between the two statements.
-    found = select(rows.c.number, rows.c.id, rows.c.label, rows.c.prediction)
-    found = found.where(rows.c.model == model, rows.c.id.in_(labels))
-    stored = connection.execute(found.order_by(rows.c.number).with_for_update()).all()
-    known, changes, now = set(map(str, classes)), [], time.time()
-    for row in stored:
-        if (label := labels[row.id]) == row.label:
-            continue
-        answer = orjson.loads(row.prediction)
-        facts: dict[str, object] = {
-            "labelled_at": now,
-            "new_class": label not in known,
-            "correct": label == str(answer["label"]),
-            "covered": label in [*map(str, answer["prediction_set"])],
-        }
-        facts = dict.fromkeys(facts) if label is None else facts
-        changes.append({"row": row.number, "label": label, **facts})
-    if changes:
-        connection.execute(update(rows).where(rows.c.number == bindparam("row")), changes)
-    return {row.id for row in stored}
+    query = select(*rows.c["number", "id", "superseded", "label", "earlier", "prediction"]).where(
+        rows.c.model == model,
+        rows.c.id.in_({key_of(own.id) for own in given}),
+        or_(CURRENT, rows.c.number.in_({own.row for own in given if own.row is not None})),
+    )
+    stored = [row._asdict() for row in connection.execute(query.order_by(rows.c.captured_at))]
+    places = {(row["id"], row["number"]): row for row in stored}
+    places |= {(row["id"], None): row for row in stored if not row["superseded"]}
+    known, changes, outcomes = set(map(str, classes)), {}, []
+    for own, label in zip(given, names, strict=True):
+        if (row := places.get((key_of(own.id), own.row))) is None:
+            outcomes.append(Outcome(False))
+        elif own.row is not None and row["label"] not in (None, own.replaces, label):
+            outcomes.append(Outcome(True, row["label"]))
+        else:
+            outcomes.append(Outcome(True))
+            if label != row["label"]:
+                changes[row["number"]] = {"row": row["number"], **_relabel(row, label, known)}
+    if changes and not dry_run:
+        connection.execute(
+            update(rows).where(rows.c.number == bindparam("row")), [*changes.values()]
+        )
+    return outcomes
+
+
+def _relabel(row: dict[str, Any], label: str | None, known: set[str]) -> dict[str, Any]:
+    """Give `row` the label, and return the values of all columns that change with it."""
+    if row["label"] is not None:
+        earlier = [*msgspec.json.decode(row["earlier"] or "[]"), row["label"]][-_MOST_EARLIER:]
+        row["earlier"] = msgspec.json.encode(earlier).decode()
+    row["label"], answer = label, msgspec.json.decode(row["prediction"])
+    facts: dict[str, Any] = {
+        "labelled_at": time.time(),
+        "new_class": label not in known,
+        "correct": label == str(answer["label"]),
+        "covered": label in [*map(str, answer["prediction_set"])],
+    }
+    facts = dict.fromkeys(facts) if label is None else facts
+    return facts | {"label": label, "earlier": row["earlier"]}
 
 
 def new_classes(connection: Connection, model: str) -> list[str]:
@@ -58,9 +94,13 @@ def new_classes(connection: Connection, model: str) -> list[str]:
     return list(connection.scalars(found.order_by(rows.c.label).limit(_MOST_NEW_CLASSES)))
 
 
-def forget(connection: Connection, model: str, row_id: str) -> bool:
+def forget(connection: Connection, model: str, row_id: str, number: int | None) -> int:
+    """Delete all rows with this id, or just the one with this number. Returns how many went."""
+    take_turn(connection)
     gone = delete(rows).where(rows.c.model == model, rows.c.id == key_of(row_id))
-    return connection.execute(gone).rowcount > 0
+    return connection.execute(
+        gone if number is None else gone.where(rows.c.number == number)
+    ).rowcount
 
 
 def typed(label: str, classes: Sequence[Label]) -> Label:
@@ -77,7 +117,7 @@ def _class_names(
     names = list(dict.fromkeys([*map(str, classes), *new]))
     spellings = Spellings(names)
     found: list[str | None] = []
-    for index, (_, label, may_be_new) in enumerate(given):
+    for index, (_, label, may_be_new, *_) in enumerate(given):
         if label is None:
             found.append(None)
             continue

@@ -9,21 +9,22 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, or_, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_, update
 
 from viewfuse.batch import Array
 from viewfuse.schema.record import Label
 from viewfuse_service.errors import RequestError
 from viewfuse_service.store import labels, ranking
 from viewfuse_service.store.captured import read_instance
-from viewfuse_service.store.schema import DRAWN, LABELLED, UNLABELLED, rows
+from viewfuse_service.store.database import take_turn
+from viewfuse_service.store.schema import DRAWN, LABELLED, UNLABELLED, key_of, rows
 
 POOL = 512
 """The rows of highest priority, which are ordered against each other. Then come the next 512."""
 RESERVED_SECONDS = 300
 """How long the rows that one reviewer was given are kept from the others."""
 _PAGE_BYTES = 8 << 20
-_TRIES = 3
+MOST_COUNTED = 10_000
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -48,18 +49,28 @@ class Listing(NamedTuple):
     limit: int
     cursor: str | None
     reviewer: str | None
+    id: str | None = None
+    label: str | None = None
+    """With `id`, these narrow a listing of labelled rows."""
 
 
 def read_page(connection: Connection, listing: Listing) -> bytes:
     """The JSON of `GET …/rows`."""
     cursor = _decode(listing.cursor)
     choose = _most_useful if (listing.state, listing.order) == ("unlabelled", "useful") else _sorted
-    for _ in range(_TRIES):
-        numbers, following = choose(connection, listing, cursor)
-        reserved = _reserve(connection, listing, numbers)
-        if len(reserved) == len(numbers):  # Otherwise another reviewer was quicker.
-            break
-    found = {r.number: r for r in connection.execute(select(rows).where(_among(reserved)))}
+    if listing.state == "unlabelled":
+        take_turn(connection)
+    numbers, following = choose(connection, listing, cursor)
+    if listing.state == "unlabelled":
+        until = time.time() + RESERVED_SECONDS
+        reserved = (
+            {"reviewer": listing.reviewer, "reserved_until": until} if listing.reviewer else {}
+        )
+        queued = listing.order == "useful"
+        connection.execute(update(rows).where(_among(numbers)).values(queued=queued, **reserved))
+    waiting = select(rows.c.number).where(rows.c.model == listing.model, UNLABELLED)
+    remaining = select(func.count()).select_from(waiting.limit(MOST_COUNTED).subquery())
+    found = {r.number: r for r in connection.execute(select(rows).where(_among(numbers)))}
     new = [
         labels.typed(name, listing.classes)
         for name in labels.new_classes(connection, listing.model)
@@ -68,6 +79,7 @@ def read_page(connection: Connection, listing: Listing) -> bytes:
         "rows": [_shown(found[number], listing.classes) for number in numbers if number in found],
         "next": following and base64.urlsafe_b64encode(msgspec.msgpack.encode(following)).decode(),
         "new_classes": [name for name in new if name not in listing.classes],
+        "remaining": connection.scalar(remaining),
     }
     return msgspec.json.encode(page)
 
@@ -123,6 +135,8 @@ def _sorted(
     place, last = tuple_(key, rows.c.number), (cursor.after, cursor.number)
     if latest_first:
         query = query.where(LABELLED).order_by(key.desc(), rows.c.number.desc())
+        wanted = {"id": listing.id and key_of(listing.id), "label": listing.label}
+        query = query.where(*(rows.c[name] == own for name, own in wanted.items() if own))
     else:
         query = query.where(UNLABELLED, DRAWN, _is_free(listing)).order_by(key, rows.c.number)
     if cursor.after is not None:
@@ -131,15 +145,6 @@ def _sorted(
     page = _fitting(found[: listing.limit])
     following = _Cursor(page[-1].key, page[-1].number) if len(page) < len(found) else None
     return [row.number for row in page], following
-
-
-def _reserve(connection: Connection, listing: Listing, numbers: list[int]) -> list[int]:
-    if listing.reviewer is None or listing.state == "labelled" or not numbers:
-        return numbers
-    reserving = update(rows).where(_among(numbers), UNLABELLED, _is_free(listing))
-    until = time.time() + RESERVED_SECONDS
-    reserving = reserving.values(reviewer=listing.reviewer, reserved_until=until)
-    return list(connection.scalars(reserving.returning(rows.c.number)))
 
 
 def _is_free(listing: Listing) -> ColumnElement[bool]:
@@ -177,6 +182,10 @@ def _shown(row: Any, classes: Sequence[Label]) -> dict[str, Any]:
         "time": datetime.fromtimestamp(row.captured_at, UTC),
         "chance": row.chance,
         "label": row.label and labels.typed(row.label, classes),
+        "row": row.number,
+        "earlier_labels": [
+            labels.typed(own, classes) for own in msgspec.json.decode(row.earlier or "[]")
+        ],
     }
 
 

@@ -32,7 +32,7 @@ def usefulness(outputs: Mapping[str, Array]) -> Array:
     return np.maximum(doubt + strangeness, _LEAST_USEFULNESS, dtype=np.float64)
 
 
-def priority(useful: Array, now: float, generator: np.random.Generator) -> Array:
+def priority(useful: Array, now: Array, generator: np.random.Generator) -> Array:
     """Keys whose k highest are a random sample of k rows, drawn in proportion to usefulness.
 
     The most useful rows of a large store could all be of one kind, and a sample holds every kind.

@@ -18,7 +18,7 @@ from sqlalchemy import (
     true,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 """The last migration."""
 REVISION_TABLE = "viewfuse_schema"
 _LONGEST_KEY = 200
@@ -38,7 +38,7 @@ versions = Table(
     Column("drawn_unflagged", BigInteger, nullable=False),
 )
 
-# Times are seconds since 1970. The long columns are last, where SQLite need not read them.
+# Times are seconds since 1970. The columns that are read most come before the long ones.
 rows = Table(
     "viewfuse_rows",
     metadata,
@@ -65,11 +65,40 @@ rows = Table(
     Column("prediction", Text, nullable=False),
     # MessagePack, which `captured.read_instance` reads.
     Column("instance", LargeBinary, nullable=False),
+    # Empty for a row of schema 1.
+    Column("period", BigInteger),
+    # True once a later row has been answered under its id, whether or not that one was kept.
+    Column("superseded", Boolean),
+    # True if it was last listed in the order of usefulness, so that its label is a chosen one.
+    Column("queued", Boolean),
+    # A JSON list of the labels that it had before.
+    Column("earlier", Text),
+)
+
+# The answers of a version, in stretches of about a hundred kept rows. Eviction leaves these alone.
+periods = Table(
+    "viewfuse_periods",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("flagged", BigInteger, nullable=False),
+    Column("unflagged", BigInteger, nullable=False),
+    # The unflagged rows that were answered and not kept.
+    Column("passed", BigInteger, nullable=False),
+)
+
+servers = Table(
+    "viewfuse_servers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
 )
 
 UNLABELLED = rows.c.label.is_(None)
 LABELLED = rows.c.label.is_not(None)
 DRAWN = rows.c.draw.is_not(None)
+CURRENT = rows.c.superseded.is_not(True)
 NEW_CLASS = rows.c.new_class == true()
 
 
@@ -78,12 +107,24 @@ def _index(name: str, where: ColumnElement[bool], *columns: str) -> Index:
     return Index(f"viewfuse_rows_{name}", *keys, sqlite_where=where, postgresql_where=where)
 
 
-Index("viewfuse_rows_id", rows.c.model, rows.c.id, unique=True)
+Index("viewfuse_rows_id", rows.c.model, rows.c.id, rows.c.captured_at, unique=True)
 _index("queue", UNLABELLED, "model", "priority")
 _index("draws", and_(UNLABELLED, DRAWN), "model", "draw")
 _index("eviction", UNLABELLED, "captured_at", "size")
 _index("labels", LABELLED, "model", "labelled_at")
-_index("quality", LABELLED, "model", "version", "flagged", "draw", "correct", "covered")
+_index(
+    "quality",
+    LABELLED,
+    "model",
+    "version",
+    "flagged",
+    "draw",
+    "period",
+    "queued",
+    "correct",
+    "covered",
+    "chance",
+)
 _index("new_classes", NEW_CLASS, "model", "label")
 
 

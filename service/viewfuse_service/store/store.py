@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from secrets import token_hex
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -16,16 +17,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.schema.record import Label
 from viewfuse_service.settings import ServerSettings
-from viewfuse_service.store import labels, quality, queue
+from viewfuse_service.store import labels, quality, queue, replicas
 from viewfuse_service.store.capture import Capture, CaptureBacklog
 from viewfuse_service.store.database import CONNECTIONS, WAIT_SECONDS, Database, StoreError
-from viewfuse_service.store.schema import key_of
 from viewfuse_service.store.writing import Writer
 
 T = TypeVar("T")
 
 _WRITE_SECONDS = 0.25
 """Rows are written in bulk. Another replica knows an id within about this time."""
+_RETRY_SECONDS = 1
 _QUALITY_SECONDS = 15
 """How soon the metrics show labels that another replica took."""
 _UNAVAILABLE = "the store does not answer: try again. The server's log has the cause"
@@ -44,6 +45,7 @@ class Store:
         self._stored: Counter[str] = Counter()
         self._evicted = 0
         self._up: bool | None = None
+        self._name, self._stuck = token_hex(8), False
         self._quality: dict[tuple[str, str], dict[str, quality.Quality]] = {}
         self._quality_at = -math.inf
 
@@ -55,31 +57,48 @@ class Store:
         try:
             yield
         finally:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._flush(), WAIT_SECONDS)
             following.cancel()
+            with suppress(TimeoutError, StoreError):
+                await asyncio.wait_for(self._ask(replicas.withdraw, self._name), WAIT_SECONDS)
             self._database.close()
 
     def capture(self, model: str, manifest: Manifest) -> Capture:
         return Capture(self.backlog, model, manifest)
 
     async def label(
-        self, model: str, classes: Sequence[Label], given: Sequence[labels.GivenLabel]
-    ) -> list[bool]:
-        """Whether each label found its row. By now those that did are on disk."""
-        found = await self._ask(labels.store_labels, model, classes, given)
+        self,
+        model: str,
+        classes: Sequence[Label],
+        given: Sequence[labels.GivenLabel],
+        dry_run: bool,
+    ) -> list[labels.Outcome]:
+        """By now the labels that found their rows are on disk."""
+        # A label goes to the latest answer under its id, which another server may still hold.
+        if any(own.row is None for own in given) and await self._ask(replicas.others, self._name):
+            await asyncio.sleep(3 * _WRITE_SECONDS)
+        found = await self._ask(labels.store_labels, model, classes, given, dry_run)
         self._quality_at = min(self._quality_at, monotonic() - _QUALITY_SECONDS + 1)
-        return [key_of(row_id) in found for row_id, *_ in given]
+        return found
 
     async def page(self, *listing: Any) -> bytes:
         """The JSON of a page of rows. The arguments are those of `queue.Listing`."""
         return await self._ask(queue.read_page, queue.Listing(*listing))
 
-    async def forget(self, model: str, row_id: str) -> bool:
-        return await self._ask(labels.forget, model, row_id)
+    async def forget(self, model: str, row_id: str, number: int | None) -> int:
+        gone = await self._ask(labels.forget, model, row_id, number)
+        try:
+            await self._call(self._database.erase_deleted)
+        except StoreError:
+            raise StoreError(_UNAVAILABLE) from None
+        return gone
+
+    def quality_of(self, model: str, version: str) -> quality.Quality | None:
+        """As last estimated for that version's traffic."""
+        found = self._quality.get((model, version), {}).get("random_draw")
+        return found if found and found.rows else None
 
     def collect(self) -> Iterator[Metric]:
-        up = "1 if the last use of the store's database worked."
+        up = "1 if the store's database works, and takes the rows that are kept."
         yield GaugeMetricFamily("viewfuse_store_up", up, value=bool(self._up))
         evicted = "Unlabelled rows that this process deleted for their age or for room."
         yield CounterMetricFamily("viewfuse_store_evicted", evicted, value=self._evicted)
@@ -94,7 +113,9 @@ class Store:
         for field, name, text in (
             ("rows", "rows", "Labelled rows in the store."),
             ("accuracy", "accuracy_ratio", "The share of them that the model got right."),
-            ("coverage", "coverage_ratio", "The share of them whose set held the label."),
+            ("accuracy_low", "accuracy_low_ratio", "The lower end of its 95% interval."),
+            ("accuracy_high", "accuracy_high_ratio", "The upper end of its 95% interval."),
+            ("coverage", "coverage_ratio", "The share whose set held the label."),
         ):
             names = ["model", "version", "sample"]
             gauge = GaugeMetricFamily(f"viewfuse_feedback_{name}", text, labels=names)
@@ -109,6 +130,8 @@ class Store:
 
         async def in_turn() -> T:
             await self._flush()
+            if self._stuck:  # The row that is asked about may be among those that wait.
+                raise StoreError(_UNAVAILABLE)
             async with self._turns:
                 waiting[0] = False
                 return await self._call(self._transact, function, *arguments)
@@ -132,12 +155,13 @@ class Store:
                     self._evicted += await self._call(self._writer.evict)
                 if monotonic() - self._quality_at > _QUALITY_SECONDS:
                     self._quality_at = monotonic()
+                    await self._call(self._transact, replicas.announce, self._name)
                     self._quality = await self._call(self._measure, self._served())
             except StoreError:
-                pass
+                self._quality_at = -math.inf
             except Exception:
                 logger.exception("the upkeep of the store failed")
-            await asyncio.sleep(_WRITE_SECONDS)
+            await asyncio.sleep(_WRITE_SECONDS if self._up else _RETRY_SECONDS)
 
     async def _flush(self) -> None:
         await self._writing.acquire()
@@ -147,17 +171,20 @@ class Store:
         await asyncio.shield(writing)
 
     async def _write(self) -> None:
-        pieces = []
+        """Rows that the database does not take wait for the next try."""
+        if not (taken := self.backlog.take()):
+            return
         try:
-            if pieces := self.backlog.take():
-                self._stored += await self._call(self._writer.write, pieces)
-        except Exception as error:
-            if not isinstance(error, StoreError):
-                logger.exception("captured rows could not be written")
-            for piece in pieces:
+            self._stored += await self._call(self._writer.write, taken)
+        except StoreError:
+            self._stuck = True
+            return self.backlog.put_back(taken)
+        except Exception:
+            logger.exception("captured rows could not be written")
+            for piece in taken[0]:
                 self.backlog.dropped[piece.model] += len(piece.batch)
-        finally:
-            self.backlog.release(pieces)
+        self._stuck = False
+        self.backlog.release(taken)
 
     async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run `function` in a daemon thread, which a hung database cannot keep from exiting."""
@@ -178,6 +205,8 @@ class Store:
                 logger.error("%s", error)
             self._up = False
             raise
+        if self._stuck and function != self._writer.write:
+            return result  # A full disk can still be read.
         if not self._up:
             logger.info("store opened", extra={"fields": {"store": str(self._database)}})
         self._up = True

@@ -15,6 +15,8 @@ from prometheus_client.utils import floatToGoString
 
 from viewfuse import Predictor
 from viewfuse.batch import Array, Batch
+from viewfuse.drift.check import Report
+from viewfuse_service.telemetry.drift import DriftWindow
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -43,14 +45,17 @@ _HISTOGRAMS = {
 }
 _FLAGS = ("ood", "conflict", "refer", "view_ood", "view_conflict")
 """Outputs that are counted under their own names."""
-_OUTPUTS = ("label", "probabilities", "uncertainty", "view_weights", *_FLAGS)
+_OUTPUTS = ("label", "probabilities", "uncertainty", "view_weights", "view_ood_score", *_FLAGS)
 _PENDING_ROWS, _PENDING_BYTES = 256, 1 << 20
 
 
 class ModelMetrics:
     """Used on the event loop only. A model's new version carries on from the old one's totals."""
 
-    def __init__(self, name: str, predictor: Predictor) -> None:
+    def __init__(self, name: str, predictor: Predictor, drift_rows: int = 0) -> None:
+        self.drift = (
+            DriftWindow(predictor.drift, drift_rows) if predictor.drift and drift_rows else None
+        )
         manifest, cuda = predictor.manifest, predictor.session.cuda
         self._name, self._manifest, self._device = name, manifest, predictor.device
         self._captured = {rows: rows in cuda.captured for rows in cuda.sizes} if cuda else {}
@@ -88,6 +93,10 @@ class ModelMetrics:
         if full or self._replaced:
             self._settle()
 
+    async def drift_report(self) -> Report | None:
+        self._settle()
+        return await self.drift.report() if self.drift else None
+
     def collect(self) -> Iterator[Metric]:
         self._settle()
         model, manifest = {"model": self._name}, self._manifest
@@ -98,6 +107,13 @@ class ModelMetrics:
         text = "1 if the CUDA graph for this many rows is in use, and 0 if it was dropped."
         for rows, kept in self._captured.items():
             yield _gauge("cuda_graph", text, model | {"rows": str(rows)}, kept)
+        if self.drift:
+            text = "The columns of a view that have drifted in the latest rows."
+            gauge = GaugeMetricFamily("viewfuse_drifted_columns", text, labels=["model", "view"])
+            counts = Counter(own["view"] for own in self.drift.latest["columns"] if own["drifted"])
+            for view in self._labels["view"]:
+                gauge.add_metric([self._name, view], counts[view])
+            yield gauge
         for name, (label, text) in _COUNTERS.items():
             names = ["model", label] if label else ["model"]
             counter = CounterMetricFamily(f"viewfuse_{name}", text, labels=names)
@@ -129,6 +145,8 @@ class ModelMetrics:
         for flag in _FLAGS:
             self._add(flag, np.atleast_1d(found[flag].sum(axis=0)).tolist())
         chances = found["probabilities"][np.arange(len(present)), found["label"]]
+        if self.drift:
+            self.drift.add(batch, found, chances)
         self._add("expected_correct", [float(np.nansum(chances, dtype=float))])
         self._add("version_predictions", [len(present)])
         for flag in ("ood", "conflict", "refer"):

@@ -42,7 +42,7 @@ class InstanceReader:
             keys, rows = self._parse(body)
             if len(rows) > self._max_rows:
                 raise errors.too_many_rows(self._max_rows)
-            partial, warnings = _read_parameters(keys) if keys else (False, ())
+            partial, trial, warnings = _read_parameters(keys) if keys else (False, False, ())
             instances = (_from_raw(r) if type(r) is msgspec.Raw else r for r in rows)
             if b"NaN" in body:
                 instances = (self._nan_in_list(own) or own for own in instances)
@@ -53,7 +53,7 @@ class InstanceReader:
         except ViewfuseError:
             json_text.commas_by_depth(body)  # Deep nesting is the cause to name, if there is any.
             raise
-        found.warnings = [*warnings, *found.warnings]
+        found.warnings, found.trial = [*warnings, *found.warnings], trial
         return found
 
     def _parse(self, body: bytes) -> tuple[dict[str, Any], list[Any]]:
@@ -115,19 +115,18 @@ def _from_raw(text: msgspec.Raw) -> Any:
     return _from_json(bytes(text).replace(_NAN, b"NaN"))
 
 
-def _read_parameters(keys: dict[str, Any]) -> tuple[bool, Sequence[str]]:
-    """`partial`, and a warning for each other key of the body."""
+def _read_parameters(keys: dict[str, Any]) -> tuple[bool, bool, Sequence[str]]:
+    """`partial`, `trial`, and a warning for each other key of the body."""
     given = keys.get("parameters")
     parameters = given if isinstance(given, dict) else {}
-    partial = parameters.pop("partial", None)
-    if not isinstance(partial, bool | None):
-        found = type(partial).__name__
-        raise InputError(
-            f"parameters.partial: expected true or false, got {found}", code="wrong_type"
-        )
+    switches = {name: parameters.pop(name, None) for name in ("partial", "trial")}
+    for name, value in switches.items():
+        if not isinstance(value, bool | None):
+            expected = f"parameters.{name}: expected true or false, got {type(value).__name__}"
+            raise InputError(expected, code="wrong_type")
     unread = [key for key in keys if key != "parameters" or not isinstance(given, dict | None)]
     unread += [f"parameters.{key}" for key in parameters]
     warnings = [f"the key {errors.quoted(key)} has no effect" for key in unread[:_MOST_WARNINGS]]
     if len(unread) > _MOST_WARNINGS:
         warnings.append(f"{len(unread) - _MOST_WARNINGS:,} more keys have no effect")
-    return bool(partial), warnings
+    return bool(switches["partial"]), bool(switches["trial"]), warnings

@@ -33,6 +33,9 @@ class Parameters(BaseModel):
     partial: StrictBool | None = Field(
         False, description="Answer the good rows, and put an error in the place of each bad one."
     )
+    trial: StrictBool | None = Field(
+        False, description="The rows are made up: leave them out of the store, metrics and drift."
+    )
 
 
 class PredictRequest(BaseModel):

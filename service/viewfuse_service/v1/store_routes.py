@@ -28,6 +28,7 @@ _EXPECTED = {
     "id": "a string or a finite number",
     "label": f"a string of at most {_LONGEST_LABEL} characters, a finite number, or null",
 }
+_RowNumber = Annotated[StrictInt, Field(ge=0, lt=2**63)]
 _Name = Annotated[StrictStr, Field(max_length=_LONGEST_LABEL)]
 
 
@@ -36,17 +37,30 @@ class RowLabel(Schema):
     label: StrictInt | Number | StrictBool | _Name | None
     """The true class. Null takes a label back."""
     new_class: StrictBool = Field(False, description=_NEW_CLASS)
+    row: _RowNumber | None = None
+    """A listed row's number. Without it, the label is for the row last answered under the id."""
+    replaces: StrictInt | Number | StrictBool | _Name | None = None
+    """With `row`, the label that it was seen to have. If it now has another, that one stays."""
 
 
 class FeedbackRequest(Schema):
     labels: list[RowLabel] = Field(max_length=MOST_LABELS)
     new_class: StrictBool = Field(False, description=f"{_NEW_CLASS} It holds for every label.")
+    dry_run: StrictBool = False
+    """Answer as if the labels were stored, and store none."""
+
+
+class Conflict(Schema):
+    id: Id
+    label: Label
+    """What someone else has given meanwhile."""
 
 
 class FeedbackResponse(Schema):
     stored: int
     unknown: list[Id]
     """The ids of which the store has no row. Their labels are not kept."""
+    conflicts: list[Conflict] | None = None
 
 
 class StoredRow(Schema):
@@ -59,6 +73,9 @@ class StoredRow(Schema):
     chance: float
     """The chance that this row had of being kept."""
     label: Label | None
+    row: int
+    """Its own number, since rows may share an id."""
+    earlier_labels: list[Label]
 
 
 class RowPage(Schema):
@@ -67,6 +84,8 @@ class RowPage(Schema):
     """Send it as `next` to get the following page. It is null on the last."""
     new_classes: list[Label]
     """The labels given so far that are no class of the model."""
+    remaining: int
+    """The unlabelled rows, counted up to 10,000."""
 
 
 class Deleted(BaseModel):
@@ -87,18 +106,35 @@ def store_routes(service: Service) -> APIRouter:
         summary="Label stored rows",
         responses=errors(413, 422),
         openapi_extra=body_of(FeedbackRequest),
+        response_model_exclude_none=True,
     )
     async def feedback(name: str, request: Request) -> FeedbackResponse:
         """It answers once the labels are on disk. A later label replaces an earlier one."""
         classes, found = service.find(name).predictor.classes, store()
         given = _parse(await request.body())
+        from viewfuse_service.store.labels import GivenLabel, typed
+
         labels = [
-            (read_id(item.id), _as_label(item.label), item.new_class or given.new_class)
-            for item in given.labels
+            GivenLabel(
+                read_id(own.id),
+                _as_label(own.label),
+                own.new_class or given.new_class,
+                own.row,
+                _as_label(own.replaces),
+            )
+            for own in given.labels
         ]
-        known = await found.label(name, classes, labels)
-        unknown = [item.id for item, has in zip(given.labels, known, strict=True) if not has]
-        return FeedbackResponse(stored=sum(known), unknown=unknown)
+        outcomes = list(
+            zip(given.labels, await found.label(name, classes, labels, given.dry_run), strict=True)
+        )
+        unknown = [own.id for own, outcome in outcomes if not outcome.found]
+        conflicts = [
+            Conflict(id=own.id, label=typed(other, classes))
+            for own, (_, other) in outcomes
+            if other
+        ]
+        stored = len(labels) - len(unknown) - len(conflicts)
+        return FeedbackResponse(stored=stored, unknown=unknown, conflicts=conflicts or None)
 
     @router.get("/v1/models/{name}/rows", summary="List stored rows", response_model=RowPage)
     async def list_rows(
@@ -108,22 +144,27 @@ def store_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=MOST_ROWS)] = 50,
         cursor: Annotated[str | None, Query(alias="next")] = None,
         reviewer: Annotated[str | None, Query(pattern=r"^[A-Za-z0-9_.@-]{1,100}$")] = None,
+        id: str | None = None,
+        label: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
     ) -> Any:
         """Unlabelled rows with the most useful first, or labelled ones with the latest first.
 
         `order=random` lists the unlabelled rows of the random draw instead. The rows that a
-        `reviewer` gets are kept from other reviewers for five minutes.
+        `reviewer` gets are kept from other reviewers for five minutes. `id` and `label` narrow a
+        listing of labelled rows.
         """
         classes = service.find(name).predictor.classes
-        page = await store().page(name, classes, state, order, limit, cursor, reviewer)
+        page = await store().page(name, classes, state, order, limit, cursor, reviewer, id, label)
         return Response(page, media_type="application/json", headers={"Cache-Control": "no-store"})
 
     @router.delete("/v1/models/{name}/rows/{id:path}", summary="Forget a row")
-    async def forget(name: str, id: str) -> Deleted:
-        """It goes with its label. This works for a model that is no longer served, too."""
-        if not name.isprintable() or not await store().forget(name, id):
+    async def forget(
+        name: str, id: str, row: Annotated[int | None, Query(ge=0, lt=2**63)] = None
+    ) -> Deleted:
+        """All rows with this id go, or just `row`, with their labels. The model may be gone."""
+        if not (gone := name.isprintable() and await store().forget(name, id, row)):
             raise RequestError("the store has no row with this id", code="unknown_row")
-        return Deleted(deleted=1)
+        return Deleted(deleted=gone)
 
     return router
 
@@ -139,7 +180,9 @@ def _parse(body: bytes) -> FeedbackRequest:
         if first["type"] == "too_long":
             raise RequestError(too_many, code="too_many_rows") from None
         match first["loc"]:
-            case ("labels", index, str(key), _):  # pydantic would ask for its first type alone.
+            case ("labels", index, str(key), _) if (
+                key in _EXPECTED
+            ):  # pydantic would ask for its first type alone.
                 fault = InputError(f"expected {_EXPECTED[key]}", code="wrong_type")
                 raise fault.at(row=index, row_name=f"labels.{{}}.{key}") from None
         raise from_pydantic(error, "request") from None

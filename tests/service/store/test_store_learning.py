@@ -17,7 +17,7 @@ from viewfuse.schema.views.vector import VectorView
 from viewfuse_cli.labelled import labelled
 from viewfuse_service.store import ranking
 from viewfuse_service.store.database import Database
-from viewfuse_service.store.export import LabelledRows
+from viewfuse_service.store.export import StoredRows
 
 
 def test_a_sketch_keeps_the_distances_of_scaled_rows():
@@ -58,7 +58,7 @@ def test_the_marked_rows_keep_the_mix_of_traffic(storing, asker):
 
     def marked():
         with Database(storing.store).transaction() as connection:
-            [table] = LabelledRows(connection, asker.model, 0, lists=True).chunks()
+            [table] = StoredRows(connection, asker.model, 0, lists=True).chunks()
         chosen = set(table.filter(table["random_draw"])["id"].to_pylist())
         return len(chosen & set(ids[:100])), len(chosen & set(ids[100:]))
 

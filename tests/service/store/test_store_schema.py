@@ -14,7 +14,7 @@ from sqlalchemy import text
 from viewfuse import ViewfuseError
 from viewfuse_service.store import quality
 from viewfuse_service.store.database import Database
-from viewfuse_service.store.export import LabelledRows
+from viewfuse_service.store.export import StoredRows
 from viewfuse_service.store.queue import Listing, read_page
 from viewfuse_service.store.schema import REVISION, REVISION_TABLE, metadata
 
@@ -45,7 +45,7 @@ def test_a_store_of_each_schema_opens_with_its_rows_and_labels(number, tmp_path)
     with Database(f"sqlite:///{tmp_path}/rows.db", create=False).transaction() as connection:
         listing = Listing("toy", ("x", "y", "z"), "unlabelled", "useful", 50, None, None)
         page = orjson.loads(read_page(connection, listing))
-        [table] = LabelledRows(connection, "toy", 0, lists=True).chunks()
+        [table] = StoredRows(connection, "toy", 0, lists=True).chunks()
         [version] = quality.lately_labelled(connection, "toy")
         measured = quality.measure(connection, "toy", version)["all"]
     assert [(row["id"], row["instance"]) for row in page["rows"]] == [(3, {"c": [2.0]})]

@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from viewfuse_evaluation.intervals import Estimate
+if TYPE_CHECKING:  # `predict` prints notes, and need not load SciPy for them.
+    from viewfuse_evaluation.intervals import Estimate
 
 NOTHING = "n/a"
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
@@ -40,11 +41,11 @@ def span(interval: tuple[float, float], write: Format) -> str:
     return f"{100 * low:.1f}-{high:.1%}" if write is percent else f"{write(low)}-{write(high)}"
 
 
-def with_interval(estimate: Estimate | None, write: Format = percent) -> str:
+def with_interval(estimate: "Estimate | None", write: Format = percent) -> str:
     return f"{write(estimate.value)}\n{span(estimate.interval, write)}" if estimate else NOTHING
 
 
-def beside_interval(estimate: Estimate | None, write: Format = percent) -> list[str]:
+def beside_interval(estimate: "Estimate | None", write: Format = percent) -> list[str]:
     return [write(estimate.value), span(estimate.interval, write)] if estimate else [NOTHING, ""]
 
 

@@ -10,7 +10,6 @@ from viewfuse_evaluation.findings import Evaluation
 from viewfuse_evaluation.intervals import LEVEL, Change
 from viewfuse_evaluation.promises import PROMISE_LEVEL, Promise
 from viewfuse_evaluation.report.cells import (
-    NOTHING,
     Format,
     TextTable,
     beside_interval,
@@ -143,16 +142,14 @@ def _verdict(found: Evaluation) -> TextTable:
         if verdict == "broken" or len(promises) <= LISTED_PROMISES:
             rows += map(_promise_row, promises)
         else:
-            shares = [p.measured for p in promises if p.measured is not None]
-            lowest = f"from {percent(min(shares))}" if shares else NOTHING
-            bound = _bound(min(promises, key=lambda promise: promise.promised))
-            rows.append(
-                [f"{_PROMISES[kind]} of {len(promises)} classes", verdict, bound, lowest, ""]
-            )
+            lowest = min(promises, key=lambda own: (own.measured is None, own.measured))
+            title = f"{_PROMISES[kind]} of {len(promises)} classes (the lowest)"
+            rows.append([title, *_promise_row(lowest)[1:]])
     counts = Counter(promise.verdict for promise in found.promises)
     caption = (
-        "A promise is broken when its whole interval misses it, by more than its threshold could "
-        "be off. It is unclear while the rows are too few to tell."
+        "A threshold is set on a limited number of rows, so the figure under a promise is "
+        "tolerated. A promise is broken when its whole interval misses that figure. It is unclear "
+        "while the rows are too few to tell."
     )
     header = ["Promise", "Verdict", "Promised", "Measured", f"{PROMISE_LEVEL:.0%} interval"]
     title = f"Promises: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}"
@@ -171,6 +168,8 @@ def _title(promise: Promise) -> str:
 
 def _bound(promise: Promise) -> str:
     bound = f"at {'least' if promise.is_floor else 'most'} {100 * promise.promised:g}%"
+    if percent(promise.tolerated) != percent(promise.promised):
+        bound += f"\ntolerated: {percent(promise.tolerated)}"
     return bound if promise.made else "nothing"
 
 

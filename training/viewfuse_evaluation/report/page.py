@@ -1,15 +1,18 @@
-"""An evaluation as one HTML page that loads nothing and runs nothing."""
+"""Findings as one HTML page that loads nothing and runs nothing."""
 
 import base64
 import os
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
+from viewfuse.drift.check import Report
 from viewfuse.errors import SettingsError
 from viewfuse_evaluation.findings import Evaluation
 from viewfuse_evaluation.report import claims
 from viewfuse_evaluation.report.cells import TextTable, printable
-from viewfuse_evaluation.report.plots import draw_plots
+from viewfuse_evaluation.report.drift import drift_table
+from viewfuse_evaluation.report.plots import draw_drift, draw_plots
 from viewfuse_evaluation.report.tables import details
 
 PHONE_COLUMNS = 3
@@ -27,7 +30,7 @@ _PAGE = """<!doctype html>
 <style>
 body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
        max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
-h1, li, th {{ overflow-wrap: anywhere }}
+h1, h2, li, th {{ overflow-wrap: anywhere }}
 h1 {{ font-size: 1.5rem }}
 h2 {{ font-size: 1.05rem; margin: 0 0 .4rem }}
 .plots {{ display: grid; grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr));
@@ -67,7 +70,7 @@ img {{ width: 100%; max-width: 28rem }}
 <main>
 {tables}
 <div class="plots">{plots}</div>
-{classes}
+{last}
 </main>
 </body>
 </html>
@@ -75,18 +78,36 @@ img {{ width: 100%; max-width: 28rem }}
 
 
 def render(found: Evaluation, title: str) -> str:
-    plots = [
+    last = [claims.every_class(found), *([drift_table(found.drift)] if found.drift else [])]
+    return render_page(
+        title, found.notes, claims.tables(found) + details(found), draw_plots(found), last
+    )
+
+
+def render_drift(report: Report, title: str) -> str:
+    return render_page(title, [], [drift_table(report)], draw_drift(report))
+
+
+def render_page(
+    title: str,
+    notes: Sequence[str],
+    tables: Sequence[TextTable],
+    plots: Mapping[str, bytes] | None = None,
+    last: Sequence[TextTable] = (),
+) -> str:
+    figures = [
         f'<section><h2>{name}</h2><img alt="{name}" '
         f'src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"></section>'
-        for name, svg in draw_plots(found).items()
+        for heading, svg in (plots or {}).items()
+        for name in [escape(printable(heading))]
     ]
-    notes = "".join(f"<li>{escape(printable(note))}</li>" for note in found.notes)
+    items = "".join(f"<li>{escape(printable(note))}</li>" for note in notes)
     return _PAGE.format(
         title=escape(printable(title)),
-        notes=f"<ul>{notes}</ul>" if notes else "",
-        tables="\n".join(map(_section, claims.tables(found) + details(found))),
-        plots="\n".join(plots),
-        classes=_section(claims.every_class(found)),
+        notes=f"<ul>{items}</ul>" if items else "",
+        tables="\n".join(map(_section, tables)),
+        plots="\n".join(figures),
+        last="\n".join(map(_section, last)),
     )
 
 

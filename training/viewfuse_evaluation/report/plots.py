@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import matplotlib.style
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from viewfuse.drift.check import Report, drifted
 from viewfuse_evaluation.findings import Evaluation
 from viewfuse_evaluation.report.cells import printable
 from viewfuse_evaluation.report.tables import KINDS
@@ -22,6 +24,7 @@ NAMED_CLASSES, NAME_LENGTH = 20, 18
 """The most class names, and the longest, that fit beside the confusion matrix in that print."""
 LINE_LETTERS = 24
 """The most letters or digits that fit across the confusion matrix."""
+DRIFT_PLOTS = 12
 CURVES = 6
 """More lines than this cannot be told apart."""
 NAMED_VIEWS, CYCLE_COLOURS = 12, 10
@@ -53,6 +56,17 @@ def draw_plots(found: Evaluation) -> dict[str, bytes]:
     if found.protocols:
         painters["Accuracy against noise"] = _accuracy_under_noise
         painters["View weights against noise"] = _weights_under_noise
+    return _draw(painters, found)
+
+
+def draw_drift(report: Report) -> dict[str, bytes]:
+    entries = drifted(report)[:DRIFT_PLOTS]
+    return _draw({name: partial(_shares, entry["plot"]) for name, entry in entries}, None)
+
+
+def _draw(
+    painters: Mapping[str, Callable[[Axes, Any], None]], found: Evaluation | None
+) -> dict[str, bytes]:
     plots = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*(missing from font|does not support)")
@@ -63,6 +77,16 @@ def draw_plots(found: Evaluation) -> dict[str, bytes]:
             figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
             plots[title] = file.getvalue()
     return plots
+
+
+def _shares(plot: Report, axes: Axes, _: None) -> None:
+    places = np.arange(len(plot["bins"]))
+    axes.barh(places - 0.2, plot["training"], 0.4, color="0.6", label="training")
+    axes.barh(places + 0.2, plot["recent"], 0.4, label="these rows")
+    axes.set_yticks(places, list(map(_short, plot["bins"])))
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
 def _roc(axes: Axes, found: Evaluation) -> None:
@@ -121,8 +145,7 @@ def _confusion(axes: Axes, found: Evaluation) -> None:
     else:
         across = max(map(len, names)) * len(names) <= LINE_LETTERS
         axes.set_yticks(range(len(names)), names)
-        axes.set_xticks(range(len(names)), names if across else [""] * len(names))
-        answer_label = answer_label if across else "Answer, in the same order"
+        axes.set_xticks(range(len(names)), names, rotation=0 if across else 90)
     if max(len(str(counts.max())), 2) * len(counts) <= LINE_LETTERS:
         for true, answer in np.argwhere(counts):
             colour = "white" if shares[true, answer] > 0.5 else "black"

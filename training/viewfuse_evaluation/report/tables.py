@@ -13,6 +13,7 @@ from viewfuse_evaluation.report.cells import (
     printable,
     with_interval,
 )
+from viewfuse_evaluation.report.drift import drift_table
 
 KINDS = {
     "data": "The data",
@@ -36,7 +37,8 @@ FAULT_TITLES = {
 
 def summarise(found: Evaluation) -> list[TextTable]:
     """The verdict comes first."""
-    return [*claims.tables(found), claims.weakest_classes(found), *details(found)]
+    drift = [drift_table(found.drift)] if found.drift else []
+    return [*claims.tables(found), claims.weakest_classes(found), *details(found), *drift]
 
 
 def details(found: Evaluation) -> list[TextTable]:

@@ -17,7 +17,7 @@ from viewfuse.schema.record import Label
 from viewfuse_evaluation.assess import conclude, default_sample
 from viewfuse_evaluation.findings import CrossValidation, Evaluation
 from viewfuse_evaluation.intervals import Change, Jackknife
-from viewfuse_evaluation.leakage import Leakage
+from viewfuse_evaluation.leakage import Leakage, Traffic
 from viewfuse_evaluation.metrics import row_scores
 from viewfuse_evaluation.protocols import Protocols
 from viewfuse_evaluation.scan import Scan, labels_of, read_pieces, some
@@ -68,8 +68,8 @@ def validate(
     held = [test for _, test in splits]
     judged = np.sort(np.concatenate(held))
     rows = replace(rows, notes=(), times=None)
-    leakage = Leakage(Source.of(rows))
-    fair = leakage.select(rows)
+    traffic = Traffic.of(Source.of(replace(rows, weights=None)))
+    leakage, fair = Leakage(traffic), traffic.counts > 0
     scan, protocols, pieces, unlearnt, recalls = None, None, [], set[Label](), []
     for learnt, test in progress.track(splits, f"training {folds} folds"):
         training = rows.take(learnt)

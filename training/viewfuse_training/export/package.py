@@ -21,6 +21,7 @@ from viewfuse_training.calibration.signals import Measures, Signals
 from viewfuse_training.export.check import check_export
 from viewfuse_training.export.graph import Body, ExportedModel, export_graph
 from viewfuse_training.export.probes import Instance, example_rows, probe_instances
+from viewfuse_training.export.summary import summary_file
 from viewfuse_training.method import Fit
 from viewfuse_training.prepare.job import Prepared
 
@@ -86,6 +87,7 @@ def package(
     with torch.no_grad():
         fused = fit.held_out.answer(fit.held_out.present)
         measures = signals(fused, fit.held_out.present)
+        files |= summary_file(prepared, fit.held_out, head(*measures), parent)
     weights = [round(weight, 4) for weight in fused.view_weights.mean(0).tolist()]
     figures = held_out_figures(head, measures, fit.held_out.labels, fit.held_out.groups)
     manifest = Manifest(

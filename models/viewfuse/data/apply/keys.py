@@ -19,7 +19,7 @@ from viewfuse.data.options import ReadOptions, matches
 from viewfuse.data.splits import SPLIT_WORDS
 from viewfuse.data.table import Table, to_mask
 from viewfuse.errors import DataError
-from viewfuse.schema.numerals import TRUTH_WORDS
+from viewfuse.schema.numerals import TRUTH_WORDS, read_number
 from viewfuse.schema.record import Label
 from viewfuse.schema.roles import ColumnRoles
 from viewfuse.schema.spelling import fold
@@ -38,6 +38,7 @@ class Keys:
     split: str | None = None
     draw: str | None = None
     """The column that marks the rows that are a random draw."""
+    weight: str | None = None
     unused: tuple[str, ...] = ()
     """Those that are in no view, and are not the label, the id or the group."""
     splits: tuple[str, ...] = ()
@@ -48,7 +49,8 @@ class Keys:
     @property
     def columns(self) -> list[str]:
         time = self.time.used[0] if self.time else None
-        return [*filter(None, (self.label, self.id, self.split, self.group, self.draw, time))]
+        own = self.label, self.id, self.split, self.group, self.draw, self.weight, time
+        return [*filter(None, own)]
 
     def in_split(self, table: Table) -> Table:
         if self.split is None:
@@ -86,6 +88,7 @@ class Keys:
             ),
             _read_draw(table, self.draw) if self.draw else None,
             read_times(table, self.time, options, problems) if self.time else None,
+            _read_weights(table, self.weight) if self.weight else None,
         )
 
     def _ids(self, table: Table, name: str) -> Array:
@@ -170,6 +173,17 @@ def read_groups(table: Table, name: str, options: ReadOptions) -> tuple[Array, l
     groups = np.array([*(usual[word] for word in words), ""])[codes]
     note = f"the rows with an empty {shown(name)} are taken as one group"
     return groups, [note] * ("" in groups)
+
+
+def _read_weights(table: Table, name: str) -> Array:
+    """An empty cell is 1, as in the rows of an ordinary table that was joined to this one."""
+    weights = np.ones(len(table))
+    for row, cell in enumerate(table.text(name).to_pylist()):
+        weight = read_number(cell, "," if "," in cell else ".") if cell else 1
+        if weight is None or not 0 <= weight < np.inf:
+            raise DataError(f"{table.at(row, name)}: expected a number from 0, got {shown(cell)}")
+        weights[row] = weight
+    return weights
 
 
 def _read_draw(table: Table, name: str) -> Array:

@@ -31,6 +31,8 @@ class Instances:
     errors: dict[int, InputError] = field(default_factory=dict)
     """The instances that are not in the batch, by their places among those given."""
     warnings: Sequence[str] = ()
+    trial: bool = False
+    """Whether the rows are made up, and so are no traffic."""
 
 
 def read_records(

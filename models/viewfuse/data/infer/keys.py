@@ -6,7 +6,7 @@ from dataclasses import replace
 from viewfuse.data.apply.keys import Keys
 from viewfuse.data.infer import groups, roles
 from viewfuse.data.messages import counted, listed, shown
-from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW, is_called_label
+from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW, TRAFFIC_WEIGHT, is_called_label
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
@@ -17,8 +17,8 @@ def find_keys(table: Table, reading: Reading) -> tuple[Keys, list[str], list[str
     options = reading.options
     group, notes = groups.find_group(table, reading)
     names = [name for name in table.names if not matches(name, options.ignore) and name != group]
-    draw = RANDOM_DRAW if RANDOM_DRAW in names else None
-    names = [name for name in names if name not in (RANDOM_DRAW, CHANCE_KEPT)]
+    draw, weight = (own if own in names else None for own in (RANDOM_DRAW, TRAFFIC_WEIGHT))
+    names = [name for name in names if name not in (RANDOM_DRAW, CHANCE_KEPT, TRAFFIC_WEIGHT)]
     free = [name for name in names if not _is_feature(name, reading)]
     label = _find_label(table, free, reading)
     free = [name for name in free if name != label]
@@ -32,7 +32,7 @@ def find_keys(table: Table, reading: Reading) -> tuple[Keys, list[str], list[str
         taken |= set() if time.columns[0].kind == "date" else set(time.used)
     copies = [name for name in free if is_called_label(name.rpartition(".")[2])]
     taken |= {name for name in copies if not matches(name, options.categorical)}
-    keys = Keys(label, id_, group, time, split, draw)
+    keys = Keys(label, id_, group, time, split, draw, weight)
     return keys, [name for name in names if name not in taken], notes
 
 

@@ -26,7 +26,6 @@ _FARTHEST = 2.0
 """In training ranges from the middle. One wild cell must not decide all of a point's distances."""
 _GOLDEN_ANGLE = 2.39996
 """Its multiples spread evenly round a circle, so that no two categories come out alike."""
-_LONGEST_ORIGINAL = 1000
 
 
 @dataclass(slots=True)
@@ -137,7 +136,7 @@ class VectorView(HasColumns, ViewSpec, Scaling):
         unknown = np.argwhere(inputs[:, coded] == UNKNOWN).tolist()
         found: list[Any] = [None] * len(inputs) if unknown else []
         for row, place in unknown:
-            text = (cell_text(values[row].cells[coded[place]]) or "")[:_LONGEST_ORIGINAL]
+            text = cell_text(values[row].cells[coded[place]]) or ""
             found[row] = (*(found[row] or ()), text.encode(errors="replace").decode())
         return found or None
 

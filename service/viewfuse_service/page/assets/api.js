@@ -1,6 +1,6 @@
 // Calls to the server. Paths are relative, so the pages work behind a proxy's path prefix.
 
-import { byId, showError } from "./dom.js";
+import { byId, element, fill, showError } from "./dom.js";
 
 const KEY = "viewfuse-api-key";
 let keyGiven = null;
@@ -31,6 +31,24 @@ export async function call(path, body) {
 }
 
 export const modelPath = (name) => `v1/models/${encodeURIComponent(name)}`;
+
+/** Fill the list of models. Gives the one that the address names, or else the first. */
+export async function chooseModel() {
+  const names = (await call("v1/models")).models.map(({ name }) => name);
+  const asked = new URLSearchParams(location.search).get("model") ?? names[0];
+  fill(byId("model"), names.map((name) => element("option", { value: name }, name)));
+  byId("model").value = asked;
+  byId("picker").hidden = false;
+  if (!names.length) throw new Error("The server has no model yet.");
+  return asked;
+}
+
+/** Put the model in the page's address, and in its links to the other pages. */
+export function rememberModel(name) {
+  const query = `?${new URLSearchParams({ model: name })}`;
+  history.replaceState(null, "", query);
+  for (const link of document.querySelectorAll("nav a")) link.search = query;
+}
 
 // JavaScript rounds a 64-bit id, to what may be another row's. The server takes the digits as text too.
 const parse = (text) => JSON.parse(text, (_, value, { source } = {}) =>

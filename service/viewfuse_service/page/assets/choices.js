@@ -4,6 +4,7 @@ import { element, fill, percent } from "./dom.js";
 
 const MOST_SHOWN = 100;
 const fold = (text) => String(text).trim().replace(/\s+/g, " ").toLowerCase();
+const unaccented = (text) => fold(text).normalize("NFD").replace(/\p{Diacritic}/gu, "");
 
 export class Choices {
   #all = [];
@@ -21,7 +22,11 @@ export class Choices {
     known.sort((a, b) => (b.label === answer) - (a.label === answer) || (b.chance ?? 0) - (a.chance ?? 0));
     const added = newClasses.filter((label) => !classes.includes(label));
     this.#all = [...known, ...added.map((label) => ({ label, isNew: true }))];
-    this.field.value = "";
+    this.#narrow();
+  }
+
+  type(text) {
+    this.field.value = text;
     this.#narrow();
   }
 
@@ -35,14 +40,14 @@ export class Choices {
 
   #narrow() {
     const typed = fold(this.field.value);
-    const rank = ({ label }) => (fold(label) === typed ? 0 : fold(label).startsWith(typed) ? 1 : 2);
-    const fitting = this.#all.filter(({ label }) => fold(label).includes(typed));
+    const rank = ({ label }) => (fold(label) === typed ? 0 : unaccented(label).startsWith(unaccented(typed)) ? 1 : 2);
+    const fitting = this.#all.filter(({ label }) => unaccented(label).includes(unaccented(typed)));
     this.#shown = fitting.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
     if (typed && !fitting.some((choice) => rank(choice) === 0)) {
       this.#shown.push({ label: this.field.value.trim(), isNew: true, typed: true });
     }
     fill(this.list, this.#shown.map((choice, index) =>
-      element("li", { id: `class-${index}`, role: "option", onclick: () => this.onPick(choice) },
+      element("li", { id: `class-${index}`, role: "option", onclick: ({ detail }) => detail > 1 || this.onPick(choice) },
         element("bdi", {}, String(choice.label)),
         element("span", {}, choice.typed ? "add as a new class" : choice.isNew ? "new" : choice.chance >= 0 && percent(choice.chance)))));
     // A slip of the finger and Enter must not make a class, so a new one takes an arrow key too.

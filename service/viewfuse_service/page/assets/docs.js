@@ -56,6 +56,8 @@ function operation(path, method, { summary, description, parameters = [], reques
 function trial(path, method, parameters, requestBody) {
   const names = parameters.filter((given) => given.in === "path").map(({ name }) => name);
   const inputs = new Map(names.map((name) => [name, element("input", { type: "text", required: "" })]));
+  const queries = new Map(parameters.filter((given) => given.in === "query").map(({ name, schema }) =>
+    [name, element("input", { type: "text", placeholder: schema.default ?? "" })]));
   const body = requestBody && element("textarea", { rows: 5, spellcheck: false, "aria-label": "Request body" });
   const output = element("pre", { tabindex: 0, hidden: "", role: "status" });
 
@@ -63,12 +65,13 @@ function trial(path, method, parameters, requestBody) {
     event.preventDefault();
     await filling;
     const url = path.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(inputs.get(name).value));
+    const query = new URLSearchParams([...queries].filter(([, input]) => input.value).map(([name, input]) => [name, input.value]));
     const headers = body && { "Content-Type": JSON_TYPE };
-    output.textContent = await send(`.${url}`, { method, headers, body: body?.value }).then(describe, ({ message }) => message);
+    output.textContent = await send(`.${url}${query.size ? `?${query}` : ""}`, { method, headers, body: body?.value }).then(describe, ({ message }) => message);
     output.hidden = false;
   }
 
-  const [name, version] = inputs.values();
+  const [name, version, id] = ["name", "version", "id"].map((key) => inputs.get(key));
   let filledFor;
 
   /** Start from a served model and its example, so that Send works at once. */
@@ -79,11 +82,13 @@ function trial(path, method, parameters, requestBody) {
     name.value ||= models[0]?.name ?? "";
     const chosen = models.find((model) => model.name === name.value);
     if (!chosen || chosen.name === filledFor) return;
-    const { example, views } = await call(modelPath(chosen.name));
+    const described = await call(modelPath(chosen.name));
+    const stored = id || path.endsWith(":feedback") ? await storedRow(chosen.name) : null;
     if (name.value !== chosen.name) return;
     filledFor = chosen.name;
     if (version) version.value = chosen.version;
-    if (body) body.value = JSON.stringify(exampleBody(path, example, views));
+    if (id) [id.value, queries.get("row").value] = [stored?.id ?? "", stored?.row ?? ""];
+    if (body) body.value = JSON.stringify(exampleBody(path, described, stored));
   }
 
   // Send waits for the chosen model's body, or a quick hand would send the last model's.
@@ -91,12 +96,17 @@ function trial(path, method, parameters, requestBody) {
   name?.setAttribute("list", "models");
   name?.addEventListener("input", () => (filling = name.value && prefill().catch(({ message }) => showError(message))));
 
-  const labels = [...inputs].map(([name, input]) => element("label", {}, `${name} `, input));
+  const labels = [...inputs, ...queries].map(([name, input]) => element("label", {}, `${name} `, input));
   return { prefill, form: element("form", { onsubmit }, labels, body, element("button.primary", {}, "Send"), output) };
 }
 
-function exampleBody(path, example, views) {
+const storedRow = (name) => call(`${modelPath(name)}/rows?limit=1&order=random`)
+  .then(async (page) => page.rows[0] ?? (await call(`${modelPath(name)}/rows?limit=1`)).rows[0]).catch(() => null);
+
+function exampleBody(path, { example, views, classes }, stored) {
   const [instance] = example.instances;
+  if (path.endsWith(":feedback")) return { labels: [{ id: stored?.id ?? "row-1", label: classes[0] }], dry_run: true };
+  if (path.endsWith(":predict")) return { ...example, parameters: { trial: true } };
   if (path.startsWith("/v2")) return asTensors(instance, views);
   return path.endsWith(":parse") ? { text: JSON.stringify(instance) } : example;
 }

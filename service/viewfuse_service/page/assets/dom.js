@@ -45,4 +45,8 @@ export function percent(share) {
   return `${Number((share * 100).toFixed(1))}%`;
 }
 
+/** A cell as it is. Only the noise that float32 adds after the eighth digit is dropped. */
+export const cellText = (value) =>
+  String(typeof value === "number" && !Number.isInteger(value) && Math.fround(value) === value ? Number(value.toPrecision(8)) : value);
+
 export const cssShare = (share) => `${Math.min(Math.max(share, 0), 1) * 100}%`;

@@ -43,13 +43,13 @@ const inOrder = (spec, value) =>
 
 function fields(spec, onText) {
   const cells = () => inputs.map((input, column) => [nameOf(spec, column), input.value]);
-  const onchange = () => onText({ text: JSON.stringify({ [spec.name]: Object.fromEntries(cells().map(typed)) }) });
+  const oninput = () => onText({ text: JSON.stringify({ [spec.name]: Object.fromEntries(cells().map(typed)) }) });
   // A cell that was not touched goes as the number it is, whatever the model's decimal mark.
   let loaded = [];
   const typed = ([name, text], column) => [name, text === String(loaded[column]) ? loaded[column] : text];
   const inputs = Array.from({ length: spec.width }, (_, column) => {
     const options = spec.categories?.[column]?.map((value) => element("option", { value }, value));
-    return options ? element("select", { onchange }, options) : element("input", { type: "text", onchange });
+    return options ? element("select", { oninput }, options) : element("input", { type: "text", oninput });
   });
   const labelled = inputs.map((input, column) =>
     element("label", {}, spec.features?.[column] ?? `feature ${column}`, input));
@@ -71,7 +71,7 @@ function numberBox(spec, onText) {
     rows: 4,
     spellcheck: false,
     "aria-label": `Values of ${spec.name}`,
-    onchange: () => onText({ text: box.value, view: spec.name }),
+    oninput: () => onText({ text: box.value, view: spec.name }),
   });
   return { controls: box, load: (values) => (box.value = values.join(", ")) };
 }

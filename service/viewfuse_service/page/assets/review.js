@@ -1,51 +1,46 @@
 // The page on which people label stored rows, one at a time.
 
-import { call, modelPath, send } from "./api.js";
+import { call, chooseModel, modelPath, rememberModel, send } from "./api.js";
 import { Choices } from "./choices.js";
 import { byId, element, fill, showError } from "./dom.js";
+import { labelledList } from "./labelled.js";
 import { describeAnswer, describeViews } from "./stored.js";
 
 // The server keeps these rows from other reviewers for five minutes, which is time enough for ten.
 const PAGE_ROWS = 10;
-const REVIEWER = "viewfuse-reviewer";
+const DOUBLE_PRESS_MILLISECONDS = 400;
 const search = byId("search");
-const choices = new Choices(search, byId("classes"), (choice) => act(() => label(choice)));
-const reviewer = sessionStorage.getItem(REVIEWER) ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
-sessionStorage.setItem(REVIEWER, reviewer);
+const choices = new Choices(search, byId("classes"), (choice) => act(() => label(choice), DOUBLE_PRESS_MILLISECONDS));
+const listLabelled = labelledList(() => model.name, (row) => act(() => correct(row)));
+// A duplicated tab would inherit a stored name, and with it the same rows.
+const reviewer = crypto.getRandomValues(new Uint32Array(3)).join("-");
 
-let model, waiting, next, skipped, newClasses, done, busy = false;
+let model, waiting, next, skipped, newClasses, remaining, saved, busy = false;
+let done; // The steps that Undo can take back: skips, and before them at most one label.
 
 /** One step at a time, so that a second key press cannot land on a row that nobody has seen. */
-async function act(step) {
+async function act(step, leastMilliseconds = 0) {
   if (busy) return;
   busy = true;
   byId("main").setAttribute("aria-busy", true);
+  const pause = new Promise((resolve) => setTimeout(resolve, leastMilliseconds));
   try {
     await step();
     showError("");
   } catch (error) {
     showError(error.message.replace(/^labels\.0\.label/, "Not saved"));
   }
+  await pause;
   busy = false;
   byId("main").setAttribute("aria-busy", false);
 }
 
-async function start() {
-  const names = (await call("v1/models")).models.map(({ name }) => name);
-  const asked = new URLSearchParams(location.search).get("model") ?? names[0];
-  fill(byId("model"), names.map((name) => element("option", { value: name }, name)));
-  byId("model").value = asked;
-  byId("picker").hidden = false;
-  if (!names.length) throw new Error("The server has no model yet.");
-  await open(asked);
-}
-
 async function open(name) {
-  [waiting, next, skipped, done] = [[], null, 0, []];
+  [waiting, next, skipped, done, saved, remaining] = [[], null, 0, [], 0, null];
   [byId("main").hidden, byId("undo").hidden] = [true, true];
   say("");
   model = { name };
-  history.replaceState(null, "", `?${new URLSearchParams({ model: name })}`);
+  rememberModel(name);
   await show();
 }
 
@@ -53,9 +48,12 @@ async function fetchRows() {
   // Starting afresh lets in the rows that came meanwhile, but would bring back the skipped ones.
   if (skipped && !next) return;
   model = await call(modelPath(model.name));
-  const query = { limit: PAGE_ROWS, reviewer, order: byId("order").value, ...(skipped && { next }) };
-  const page = await call(`${modelPath(model.name)}/rows?${new URLSearchParams(query)}`);
-  [waiting, next, newClasses] = [page.rows, page.next, page.new_classes];
+  const query = { limit: PAGE_ROWS, order: byId("order").value, ...(skipped && { next }) };
+  const list = (more) => call(`${modelPath(model.name)}/rows?${new URLSearchParams({ ...query, ...more })}`);
+  let page = await list({ reviewer });
+  // The last rows may be held for a tab that has been closed.
+  if (!page.rows.length && page.remaining && !skipped) page = await list({});
+  [waiting, next, newClasses, remaining] = [page.rows, page.next, page.new_classes, page.remaining];
 }
 
 async function show() {
@@ -68,6 +66,8 @@ async function show() {
 
 function draw() {
   const [row] = waiting;
+  fill(byId("remaining"), remaining !== null && `${remaining.toLocaleString("en")}${remaining >= 10000 ? " or more" : ""} without a label`);
+  listLabelled();
   [byId("main").hidden, byId("empty").hidden, byId("undo").hidden] = [!row, Boolean(row), !done.length];
   if (!row) {
     fill(byId("empty-text"), "There is no row to show.", skipped > 0 && ` You skipped ${skipped}.`);
@@ -84,44 +84,79 @@ function draw() {
 }
 
 const say = (...parts) => fill(byId("status"), parts);
-const feedback = (entry) => call(`${modelPath(model.name)}:feedback`, { labels: [entry] });
+const named = (label) => element("bdi", {}, String(label));
+
+/** Change a row's label, unless someone else has given another. Then `row` gets that one. */
+async function store(row, label, isNew = false) {
+  const entry = { id: row.id, row: row.row, label, replaces: row.label, new_class: isNew };
+  const { stored, conflicts } = await call(`${modelPath(model.name)}:feedback`, { labels: [entry] });
+  const now = conflicts ? conflicts[0].label : label;
+  remaining = Math.max(remaining + (now === null) - (row.label === null), 0);
+  row.label = now;
+  if (conflicts) say("Not saved: someone else has labelled this row ", named(now), ".");
+  else if (!stored) say("That row has left the store, so its label was not saved.");
+  return { stored, conflicts };
+}
 
 async function label({ label: name, isNew, typed }) {
-  const { stored } = await feedback({ id: waiting[0].id, label: name, new_class: Boolean(isNew) });
-  const row = waiting.shift();
+  const [[row], text] = [waiting, search.value];
+  const before = row.label;
+  // What is typed from here on is for the next row.
+  choices.type("");
+  const { stored, conflicts } = await store(row, name, isNew).catch((error) => {
+    choices.type(text);
+    throw error;
+  });
+  if (conflicts) choices.type("");
+  else waiting.shift();
   if (stored) {
-    done.push({ row, labelled: true });
+    done = [{ row, before, labelled: true }];
     if (typed) newClasses.push(name);
-    const count = done.filter(({ labelled }) => labelled).length;
-    say("Saved ", element("bdi", {}, String(name)), `. You have labelled ${count}.`);
-  } else say("That row has left the store, so its label was not saved.");
+    say("Saved ", named(name), `. You have labelled ${(saved += before === null)}.`);
+  }
   await show();
 }
 
 async function skip() {
-  done.push({ row: waiting.shift(), labelled: false });
-  skipped += 1;
-  say("Skipped a row.");
+  const row = waiting.shift();
+  done.push({ row });
+  skipped += row.label === null;
+  choices.type("");
+  say(row.label === null ? "Skipped a row." : "Kept the label.");
   await show();
 }
 
 async function undo() {
   if (!done.length) return;
-  const { row, labelled } = done.at(-1);
-  if (labelled) await feedback({ id: row.id, label: null });
-  else skipped -= 1;
+  const { row, before, labelled } = done.at(-1);
+  if (!labelled) {
+    skipped -= row.label === null;
+    say("Back at the skipped row.");
+  } else if ((await store(row, before, true)).stored) {
+    saved -= before === null;
+    say("Took the label back.");
+  }
   done.pop();
-  waiting = [row, ...waiting.filter(({ id }) => id !== row.id)];
-  say(labelled ? "Took the label back." : "Back at the skipped row.");
+  bringForward(row);
+}
+
+function correct(row) {
+  say("");
+  bringForward(row);
+}
+
+function bringForward(row) {
+  waiting = [row, ...waiting.filter((other) => other.row !== row.row && other.label === null)];
+  choices.type("");
   draw();
 }
 
 async function forget() {
   if (!confirm("Delete this row from the store? That cannot be undone.")) return;
-  const path = `${modelPath(model.name)}/rows/${encodeURIComponent(waiting[0].id)}`;
+  const path = `${modelPath(model.name)}/rows/${encodeURIComponent(waiting[0].id)}?row=${waiting[0].row}`;
   const { ok, status } = await send(path, { method: "DELETE" });
   if (!ok && status !== 404) throw new Error(`The row was not deleted: the server answered with status ${status}.`);
-  waiting.shift();
+  remaining -= waiting.shift().label === null;
   say("Deleted a row.");
   await show();
 }
@@ -141,7 +176,7 @@ addEventListener("keydown", (event) => {
   }
   event.preventDefault();
 });
-for (const [id, step] of Object.entries({ skip, undo, forget })) byId(id).onclick = () => act(step);
+for (const [id, step] of Object.entries({ skip, undo, forget })) byId(id).onclick = ({ detail }) => detail > 1 || act(step);
 byId("again").onclick = () => act(() => ((skipped = 0), (done = done.filter(({ labelled }) => labelled)), show()));
 byId("model").onchange = byId("order").onchange = () => act(() => open(byId("model").value));
-act(start);
+act(async () => open(await chooseModel()));

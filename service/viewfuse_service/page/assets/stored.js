@@ -1,6 +1,6 @@
 // Show a stored row: its views as they came, the model's answer, and why the row was kept.
 
-import { element, percent } from "./dom.js";
+import { cellText, element, percent } from "./dom.js";
 import { profile } from "./editors.js";
 import { channelNames, player, plot } from "./recordings.js";
 
@@ -9,7 +9,7 @@ const MOST_CELLS = 2000;
 const SMALL_PICTURE = 192;
 const list = new Intl.ListFormat("en");
 
-export function describeAnswer({ id, prediction, version, time }, current) {
+export function describeAnswer({ id, prediction, version, time, label: given }, current) {
   const { ood, conflict, refer, views, label, prediction_set: set } = prediction;
   const marked = (flag) => list.format(Object.keys(views).filter((name) => views[name][flag]));
   const reasons = [
@@ -22,6 +22,8 @@ export function describeAnswer({ id, prediction, version, time }, current) {
   if (!reasons.length) reasons.push(["good", "No flag was raised. The row was drawn at random."]);
   return [
     element("p.answer", {}, "The model answered ", element("strong", {}, element("bdi", {}, String(label)))),
+    given !== null && element("p.reason.warn", { id: "given" }, "This row has the label ", element("strong", {}, element("bdi", {}, String(given))),
+      ". Choose a class to replace it, or skip to keep it."),
     reasons.map(([tone, text]) => element(`p.reason.${tone}`, {}, text)),
     element("p.note", {}, "Row ", element("bdi", { id: "row-id" }, String(id)),
       `, ${new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "short" })}`, version !== current && `, answered by another version, ${version}`),
@@ -68,7 +70,7 @@ function content(name, value, spec) {
   const values = Array.isArray(value) ? value : names.map((feature) => value[feature] ?? null);
   const cells = element("dl.cells", {}, values.slice(0, MOST_CELLS).map((cell, column) => {
     const outside = fits && typeof cell === "number" && (cell < spec.low?.[column] || cell > spec.high?.[column]);
-    const text = typeof cell === "number" ? String(Number(cell.toPrecision(7))) : cell ?? "empty";
+    const text = cellText(cell ?? "empty");
     return element(outside ? "div.outside" : "div", outside ? { title: "Outside the training range" } : {},
       element("dt", {}, names[column]), element("dd", {}, text));
   }));

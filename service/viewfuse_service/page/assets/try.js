@@ -1,7 +1,7 @@
 // The page at /: keeps the answer on the screen in step with the controls.
 
 import { showAnswer, summarise } from "./answer.js";
-import { call, modelPath } from "./api.js";
+import { call, modelPath, rememberModel } from "./api.js";
 import { byId, element, fill, showError, showNotice } from "./dom.js";
 import { ViewCard } from "./view.js";
 import { showExplanation } from "./why.js";
@@ -52,17 +52,14 @@ const layout = ({ name, views }) => JSON.stringify([name, views.map(({ low, high
 
 /** Open a model, or a new version of the open one. The controls stay unless its views changed. */
 async function open(name) {
-  history.replaceState(null, "", `?${new URLSearchParams({ model: name })}`);
+  rememberModel(name);
   const described = await call(modelPath(name));
   const before = model;
   if (name !== byId("model").value || (before?.name === name && before.version === described.version)) return;
   model = described;
   const same = before && layout(before) === layout(model);
   if (!same) {
-    cards = model.views.map((spec, position) => {
-      const card = new ViewCard(spec, position, refresh, guarded((typed) => edit(card, typed)));
-      return card;
-    });
+    cards = model.views.map((spec, position) => new ViewCard(spec, position, refresh, parse));
     fill(byId("views"), cards.map((card) => card.node));
     fill(byId("result"));
     fill(byId("explanation"));
@@ -92,11 +89,6 @@ async function parse(typed) {
   }
 }
 
-async function edit(card, typed) {
-  card.load(await parse(typed), true);
-  refresh();
-}
-
 /** One request is in flight at a time, and the last one is for the controls as they stand. */
 async function refresh() {
   outdated = true;
@@ -118,9 +110,9 @@ async function predict() {
   const values = await Promise.all(cards.map(async (card) => [card.name, await card.read()]));
   const instance = Object.fromEntries(values);
   if (values.every(([, value]) => value === undefined)) throw new Error("Switch on at least one view.");
-  const request = JSON.stringify({ instances: [instance] });
-  byId("request").textContent = `POST /${modelPath(asked.name)}:predict\n\n${request}`;
-  const response = await call(`${modelPath(asked.name)}:predict`, { instances: [instance] }).catch(async (error) => {
+  const body = { instances: [instance], parameters: { trial: true } };
+  byId("request").textContent = `POST /${modelPath(asked.name)}:predict\n\n${JSON.stringify({ instances: body.instances })}`;
+  const response = await call(`${modelPath(asked.name)}:predict`, body).catch(async (error) => {
     // A replaced model may refuse the old one's views.
     if (error.code) await follow();
     if (asked === model) throw error;

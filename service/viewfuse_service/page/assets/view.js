@@ -6,15 +6,17 @@ import { generator } from "./noise.js";
 
 export class ViewCard {
   #value = null;
+  #typed = null;
 
-  constructor(spec, position, onChange, onText) {
+  constructor(spec, position, onChange, parse) {
+    this.parse = parse;
     this.name = spec.name;
     this.position = position;
-    this.editor = editorFor(spec, (value) => {
-      this.#value = value;
-      this.toggle.checked = true;
+    const change = (value, typed) => {
+      [this.#value, this.#typed, this.toggle.checked] = [value, typed, true];
       onChange();
-    }, onText);
+    };
+    this.editor = editorFor(spec, (value) => change(value, null), (typed) => change(this.#value, typed));
     const { size, preview, controls, title } = this.editor;
     this.toggle = element("input", { type: "checkbox", role: "switch", onchange: onChange });
     this.slider = element("input", {
@@ -37,20 +39,26 @@ export class ViewCard {
   }
 
   /** Start again from `instance`. A view that it lacks is switched off, and keeps what it had. */
-  load(instance, keepNoise = false) {
+  load(instance) {
     const value = Object.hasOwn(instance, this.name) ? instance[this.name] : null;
     this.toggle.checked = value != null;
-    if (!keepNoise) this.slider.value = 0;
+    this.slider.value = 0;
     if (value == null) return;
-    this.#value = value;
+    [this.#value, this.#typed] = [value, null];
     this.editor.load(value);
   }
 
-  /** The value to send, or undefined if the view is off. */
+  /** The value to send, or undefined if the view is off. Text that cannot be read fails each time. */
   async read() {
     const level = this.slider.valueAsNumber;
     this.level.textContent = level.toFixed(2);
     this.node.classList.toggle("off", !this.toggle.checked);
+    const typed = this.#typed;
+    if (typed && this.toggle.checked) {
+      const instance = await this.parse(typed);
+      if (!Object.hasOwn(instance, this.name) || instance[this.name] === null) return undefined;
+      if (typed === this.#typed) [this.#value, this.#typed] = [instance[this.name], null];
+    }
     const value = await this.editor.noisy(this.#value, level, generator(this.position));
     return this.toggle.checked ? value : undefined;
   }

@@ -1,6 +1,6 @@
 // Draw one explanation: bars for the views and the features, and the regions on their image.
 
-import { cssShare, element, fill } from "./dom.js";
+import { cellText, cssShare, element, fill } from "./dom.js";
 
 const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(2)}`;
 
@@ -19,7 +19,7 @@ export function showExplanation(node, { label, views, features, strange }, pictu
 }
 
 function named({ view, feature, value, effect }) {
-  const shown = typeof value === "number" ? String(Number(value.toPrecision(4))) : value ?? "not known";
+  const shown = cellText(value ?? "not known");
   const told = typeof shown === "string" && (shown !== value || shown.toLowerCase() !== feature);
   return [[element("span.quiet", {}, element("bdi", {}, view), " "), element("bdi", {}, feature), told && [" = ", element("bdi", {}, shown)]], effect];
 }
