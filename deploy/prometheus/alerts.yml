@@ -125,6 +125,15 @@ groups:
             View {{ $labels.view }} of {{ $labels.model }} is missing from
             {{ $value | humanizePercentage }} of rows, far more than over the last day.
 
+      - alert: ViewfuseColumnDrift
+        expr: max by (model, view) (viewfuse_drifted_columns) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Columns of view {{ $labels.view }} of {{ $labels.model }} have drifted: {{ $value }}.
+            The server's page /drift names them, and says how.
+
       - alert: ViewfuseInputDrift
         expr: >-
           sum by (model) (increase(viewfuse_ood_total[5m]))

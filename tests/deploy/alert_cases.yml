@@ -19,6 +19,7 @@ tests:
       - {series: 'viewfuse_view_ood_total{model="busy", view="rare"}', values: 0+7x60}
       - {series: 'viewfuse_view_conflict_total{model="busy", view="rare"}', values: 0+7x60}
       - {series: 'viewfuse_view_filled_total{model="busy", view="rare"}', values: 0+300x60}
+      - {series: 'viewfuse_drifted_columns{model="busy", view="rare"}', values: 0x57 1x2}
       - {series: 'viewfuse_ood_expected_ratio{model="quiet"}', values: 0.05x60}
       - {series: 'viewfuse_predictions_total{model="quiet"}', values: 0+2x60}
       - {series: 'viewfuse_ood_total{model="quiet"}', values: 0+2x60}
@@ -49,6 +50,7 @@ tests:
       - {series: 'viewfuse_view_conflict_total{model="m", view="rare"}', values: 0+50x60}
       - {series: 'viewfuse_view_filled_total{model="m", view="rare"}', values: 0x45 100+100x14}
       - {series: 'viewfuse_view_missing_total{model="m", view="gone"}', values: 0x45 1000+1000x14}
+      - {series: 'viewfuse_drifted_columns{model="m", view="rare"}', values: 0x50 2x9}
       - {series: 'viewfuse_view_ood_total{model="m", view="gone"}', values: 0x60}
     promql_expr_test:
       - expr: count by (alertname, view) (ALERTS{alertstate="firing"})
@@ -62,6 +64,7 @@ tests:
           - {labels: '{alertname="ViewfuseSlow"}', value: 1}
           - {labels: '{alertname="ViewfuseReloadFailed"}', value: 1}
           - {labels: '{alertname="ViewfuseInputDrift"}', value: 1}
+          - {labels: '{alertname="ViewfuseColumnDrift", view="rare"}', value: 1}
           - {labels: '{alertname="ViewfuseViewBroken", view="rare"}', value: 1}
           - {labels: '{alertname="ViewfuseViewInConflict", view="rare"}', value: 1}
           - {labels: '{alertname="ViewfuseCellsFilled", view="rare"}', value: 1}

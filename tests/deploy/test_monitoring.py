@@ -93,7 +93,7 @@ def traffic(url, views):
 
     def ask():
         with Client(url, api_key=KEY) as client:
-            while not stop.wait(0.2):
+            while not stop.wait(0.4):
                 client.predict("blobs", dict(views))
 
     thread = threading.Thread(target=ask)
@@ -129,7 +129,7 @@ def rule_queries():
 
 
 def test_every_query_has_data_and_noise_on_one_view_raises_its_alert(mgp_artifact, tmp_path):
-    views = arrays(blobs(120, seed=7))
+    views = arrays(blobs(1000, seed=7))
     store = ("--store", f"sqlite:///{tmp_path}/rows.db", "--capture-share", 1)
     with (
         serving(mgp_artifact, *store, env={"VIEWFUSE_API_KEY": KEY}) as server,
@@ -150,7 +150,7 @@ def test_every_query_has_data_and_noise_on_one_view_raises_its_alert(mgp_artifac
         # A busy machine may make the server slow or late, but not its rows strange.
         assert query(http, 'ALERTS{model="blobs"}') == []
 
-        views["caption"] = views["caption"] + np.random.default_rng(0).normal(0, 5, (120, 5))
+        views["caption"] = views["caption"] + np.random.default_rng(0).normal(0, 5, (1000, 5))
         broken = 'ALERTS{alertname="ViewfuseViewBroken", alertstate="firing"}'
         [alert] = wait_until(lambda: query(http, broken))
         assert (alert["metric"]["model"], alert["metric"]["view"]) == ("blobs", "caption")

@@ -163,6 +163,7 @@ class GeneratedPart:
 def test_memory_does_not_grow_with_the_rows(predictor, monkeypatch):
     monkeypatch.setattr("viewfuse_evaluation.ranking.MOST_VALUES", 1000)
     monkeypatch.setattr(scan, "ANSWER_ROWS", 1000)
+    monkeypatch.setattr("viewfuse.drift.check.FILE_ROWS", 1000)
     peaks = []
     for count in (3000, 15_000):
         tracemalloc.start()

@@ -5,9 +5,12 @@ import pytest
 
 from tests.support.synthetic import CLASSES, arrays, blobs
 from viewfuse import Predictor
+from viewfuse.artifact.digests import row_digests
+from viewfuse.data.apply.datasets import align
 from viewfuse.data.source import Source
 from viewfuse.errors import DataError
-from viewfuse_evaluation.compare import Contender, compare
+from viewfuse_evaluation.compare import ClassChange, Contender, _verdict, compare
+from viewfuse_evaluation.intervals import Change
 from viewfuse_evaluation.report.comparison import summarise_comparison
 
 ROWS = replace(blobs(300, seed=1), ids=np.array([f"r{row}" for row in range(300)]))
@@ -72,3 +75,22 @@ def test_labels_that_neither_model_knows_are_refused(mgp_artifact):
     model = contender(mgp_artifact, rows=replace(ROWS, labels=np.arange(300)))
     with pytest.raises(DataError, match="no label is a class of either model"):
         compare(model, model)
+
+
+def test_a_recall_counts_only_past_the_tolerance_or_below_its_floor():
+    def recall(label, old, new):
+        return ClassChange(
+            label, 9000, Change(old, new, new - old, (new - old - 0.01, new - old + 0.01))
+        )
+
+    figures = {"accuracy": Change(0.587, 0.661, 0.074, (0.06, 0.09))}
+    traded = [recall("kept", 0.95, 0.92), recall("cancelled", 0.1, 0.59)]
+    assert _verdict(figures, traded, {})[0] == "better"
+    assert _verdict(figures, traded, {"kept": 0.94})[0] == "worse"
+    assert _verdict(figures, [recall("kept", 0.95, 0.85)], {})[0] == "worse"
+
+
+def test_learnt_rows_and_chosen_rows_are_left_out(mgp_artifact):
+    model = contender(mgp_artifact, rows=replace(ROWS, sampled=np.arange(300) < 250))
+    learnt = row_digests(align(ROWS.take(slice(100)), model.predictor.decoder).batch)
+    assert compare(model, model._replace(learnt=learnt)).rows == 150

@@ -14,8 +14,9 @@ from playwright.sync_api import expect
 
 from tests.support.mixed_model import CLASSES, COLOURS, NAME, TABLE, mixed_views
 from tests.support.server import serving, wait_until
-from tests.support.synthetic import WIDTHS
+from tests.support.synthetic import WIDTHS, arrays, blobs
 from viewfuse import Predictor
+from viewfuse.client import Client
 
 
 def visit(page, server, model):
@@ -284,7 +285,7 @@ def test_docs_lists_every_route_and_each_can_be_sent(page, server):
     )
     # One at a time, the clicks would cost seconds in drawing frames.
     page.locator("summary").evaluate_all("nodes => nodes.forEach(node => node.click())")
-    fields = page.locator("main :is(input, textarea)")
+    fields = page.locator("main :is(input[required], textarea)")
     wait_until(lambda: fields.evaluate_all("nodes => nodes.every(node => node.value)"))
     page.locator("main button").evaluate_all("nodes => nodes.forEach(node => node.click())")
     no_store = "^404 Not Found[^}]*start it with --store"
@@ -313,3 +314,29 @@ def test_the_explanation_is_drawn_and_follows_the_controls(page, server, folder)
         texts = page.locator(f"#{table} .effect").all_text_contents()
         assert [float(t.replace("−", "-")) for t in texts] == pytest.approx(effects, abs=0.006)
     assert page.locator(".regions span").count() == len(found["features"]) > 0
+
+
+def test_the_answer_is_for_the_values_shown(page, server):
+    visit(page, server, NAME)
+    page.get_by_text("Edit values").first.click()
+    page.get_by_label("mass").fill("abc")
+    page.get_by_role("slider").last.fill("0.5")
+    page.wait_for_selector("#answer[aria-busy=false]")
+    expect(page.locator("#error")).to_contain_text("mass")
+    page.get_by_label("mass").fill("1.25")
+    assert 1.25 in list(settled(page)[TABLE])
+
+
+def test_the_drift_page_plots_the_columns_that_moved(page, mgp_artifact):
+    views = arrays(blobs(300, seed=5))
+    views["sound"][:, 1] = 0.5
+    with serving(mgp_artifact) as server, Client(server.url) as client:
+        page.goto(f"{server.url}/drift")
+        expect(page.locator("#verdict")).to_contain_text("Too little traffic")
+        answers = client.predict("blobs", views)
+        page.reload()
+        expect(page.locator("#verdict")).to_have_text("Drift in the latest 300 rows: 1 column.")
+        expect(page.locator("#columns")).to_contain_text("stuck at 0.5")
+        assert numbers(page, "#columns td:last-child").max() == 1
+        expected = answers.probabilities.max(axis=1).mean()
+        assert numbers(page, "#expected .figure") == pytest.approx(expected, abs=0.001)

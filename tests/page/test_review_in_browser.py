@@ -63,12 +63,15 @@ def open_review(page, server):
     return page.locator("#row-id").inner_text()
 
 
-def press(page, *keys):
+def press(page, *keys, moves=True):
     """The id of the next row."""
+    page.wait_for_selector("#main[aria-busy=false]")
     before = page.locator("#row-id").inner_text()
     for key in keys:
         page.keyboard.press(key)
-    expect(page.locator("#row-id")).not_to_have_text(before)
+    if moves:
+        expect(page.locator("#row-id")).not_to_have_text(before)
+        page.wait_for_selector("#main[aria-busy=false]")
     return page.locator("#row-id").inner_text()
 
 
@@ -84,7 +87,7 @@ def test_rows_are_labelled_by_keyboard(page, server, asker):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("#error")).to_contain_text("Not saved: expected a name")
-    page.keyboard.press("Backspace")
+    press(page, "Backspace", moves=False)
     page.keyboard.type("<u>new</u>")
     page.keyboard.press("Enter")  # Alone, it makes no class.
     skipped = press(page, "ArrowDown", "Enter")
@@ -100,6 +103,7 @@ def test_rows_are_labelled_by_keyboard(page, server, asker):
         assert press(page, "Enter") != skipped
     page.keyboard.press("Enter")
     expect(page.locator("#empty")).to_contain_text("You skipped 1")
+    page.wait_for_selector("#main[aria-busy=false]", state="attached")
     page.keyboard.press("Enter")
     expect(page.locator("#row-id")).to_have_text(skipped)
 
@@ -115,11 +119,13 @@ def test_a_second_person_on_a_phone_gets_other_rows(browser, page, server, asker
     for _ in range(11):
         own.append(press(page, "Enter"))
         if len(other) < 5:
+            phone.wait_for_selector("#main[aria-busy=false]")
             phone.get_by_role("option", name="constructor").tap()
             expect(phone.locator("#row-id")).not_to_have_text(other[-1])
             other.append(phone.locator("#row-id").inner_text())
     assert len({*own, *other}) == 12 + 5
     phone.on("dialog", lambda dialog: dialog.accept())
+    phone.wait_for_selector("#main[aria-busy=false]")
     phone.get_by_text("Delete this row").tap()
     expect(phone.locator("#status")).to_have_text("Deleted a row.")
     assert (len(asker.labels()), len(asker.rows())) == (15, 9)
@@ -136,3 +142,59 @@ def test_a_long_number_as_id_is_not_rounded_to_its_neighbour(page, server, asker
     expect(page.locator("#empty")).to_be_visible()
     labels = asker.labels()
     assert (labels[2**53], labels[2**53 + 1]) == (CLASSES[0], CLASSES[1])
+
+
+def test_two_tabs_lose_no_label_and_any_label_can_be_corrected(window, page, server, asker):
+    asker.label(dict.fromkeys(list(asker.answers)[3:], CLASSES[0]))
+    other, first = window.new_page(), open_review(page, server)
+    assert open_review(other, server) == first  # The last rows are shown, though they are held.
+    expect(other.locator("#remaining")).to_have_text("3 without a label")
+    page.get_by_role("option", name="constructor").dblclick()
+    press(other, *CLASSES[0][:4], "Enter", moves=False)
+    expect(other.locator("#given strong")).to_have_text("constructor")
+    assert (len(asker.labels()), asker.labels()[first]) == (23, "constructor")
+    other.close()
+
+    open_review(page, server)
+    page.get_by_text("Labelled rows").click()
+    page.fill("#find-id", first)
+    expect(page.locator("#labelled-rows li")).to_have_count(1)
+    page.get_by_role("button", name="Correct").click()
+    press(page, *CLASSES[0][:4], "Enter")
+    expect(page.locator("#labelled-rows")).to_contain_text("before: constructor")
+    assert set(asker.labels().values()) == {CLASSES[0]}
+
+
+def test_typing_during_a_save_is_kept_and_numbers_and_accents_are_too(page, server, asker):
+    asker.label(dict.fromkeys(asker.answers, "élevé"), new_class=True)
+    asker.predict([{"id": f"n{row}", TABLE: {"mass": 123456789, "span": 0.1}} for row in range(2)])
+    open_review(page, server)
+    assert page.locator("dd").all_text_contents() == ["123456789", "empty", "0.1"]
+    held = []
+    page.route(lambda url: url.endswith(":feedback"), lambda route: held.append(route))
+    press(page, "Enter", "Enter", *"eleve", moves=False)
+    held[0].continue_()
+    expect(page.locator("#status")).to_contain_text("You have labelled 1.")
+    expect(page.locator("#classes [aria-selected=true] bdi")).to_have_text("élevé")
+    assert len(held) == 1
+    for row in range(2):
+        asker.delete(f"{asker.path}/rows/n{row}")
+
+
+def test_trials_are_not_kept_and_the_forms_of_the_store_work_as_filled(page, server, asker):
+    page.goto(f"{server.url}/?model={quote(NAME)}")
+    page.wait_for_selector("#answer[aria-busy=false]")
+    page.get_by_text("Label rows").click()
+    expect(page.locator("#remaining")).to_have_text("25 without a label")
+    page.goto(f"{server.url}/docs")
+    for summary, answer in (
+        ("Label stored rows", '"stored": 1'),
+        ("List stored rows", '"remaining"'),
+        ("Forget a row", '"deleted": 1'),
+    ):
+        card = page.locator("details", has_text=summary)
+        card.locator("summary").click()
+        expect(card.get_by_label("name").first).to_have_value(NAME)
+        card.get_by_role("button", name="Send").click()
+        expect(card.locator("pre")).to_contain_text(answer)
+    assert (asker.labels(), len(asker.rows())) == ({}, 24)

@@ -26,16 +26,16 @@ class Traffic:
     def __init__(self, weights: Array) -> None:
         self._drawn = int(np.count_nonzero(weights))
         self.biased = self._drawn < min(FEWEST_DRAWN, len(weights))
-        weights = np.ones(len(weights)) if self.biased else weights
-        self.counts = np.bincount(
-            copies(weights, max(MOST_COPIES, len(weights))), None, len(weights)
-        )
-        self.copied = bool((self.counts > 1).any())
+        self.counts: Array = np.broadcast_to(1, len(weights))  # That takes no memory.
+        if not self.biased and weights.size and np.ptp(weights):
+            own = copies(weights, max(MOST_COPIES, len(weights)))
+            self.counts = np.bincount(own, minlength=len(weights))
+        self.copied = bool(self.counts.max(initial=0) > 1)
 
     @classmethod
     def of(cls, source: Source) -> "Traffic":
         if all(c.sampled is None and c.weights is None for c in islice(source.chunks(), 1)):
-            return cls(np.ones(source.rows))
+            return cls(np.broadcast_to(1.0, source.rows))
         return cls(np.concatenate([chunk.traffic for chunk in source.chunks()]))
 
     def notes(self) -> list[str]:

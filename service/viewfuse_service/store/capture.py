@@ -23,7 +23,7 @@ _UNSORTED_BYTES = 4 << 20
 _LARGEST_ORIGINAL = 8 << 20
 """Of a longer text the start is kept, and of a larger image file the pixels that the model saw."""
 _MOST_IDS = 250_000
-"""Of one version's answers that wait. Further ones cannot stop an earlier row taking their label."""
+"""Of one version's answers that wait. Beyond that, an earlier row can take their label."""
 _TICK = 1e-6
 """The time between two rows of a request, in seconds."""
 _FLAGS = ("ood", "conflict", "refer")

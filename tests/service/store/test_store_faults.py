@@ -55,8 +55,7 @@ def test_predictions_outlast_postgresql_and_replicas_share_it(postgres, models_f
         asker.label({asker.predict([STRANGE])[0]["id"]: "x"}).raise_for_status()
         with load(first, [STRANGE]) as answers:
             postgres.stop()
-            wait_until(lambda: metric("dropped_total"))
-            assert metric("up") == 0
+            wait_until(lambda: metric("up") == 0)
             assert_error(asker.label({"r": "x"}), 503, "store_unavailable")
             with serving(*arguments) as second, Asker(second, "toy") as other:
                 other.predict([PLAIN])

@@ -16,7 +16,7 @@ from tests.support.server import wait_until
 from viewfuse import ViewfuseError
 from viewfuse.client import Client
 from viewfuse_service.store.database import Database
-from viewfuse_service.store.labels import store_labels
+from viewfuse_service.store.labels import GivenLabel, store_labels
 
 
 def named(count, row=ROW):
@@ -40,7 +40,7 @@ def test_each_request_of_a_shared_run_is_stored_with_its_own_answer(storing, ask
 def test_any_id_finds_its_row(asker):
     ids = [7, 2.5, "a/b?c#d é", "\x00", "long" * 2000]
     asker.predict([{"id": name, **ROW} for name in [*ids, 7]])
-    assert sorted(map(repr, (row["id"] for row in asker.rows()))) == sorted(map(repr, ids))
+    assert sorted(map(repr, (row["id"] for row in asker.rows()))) == sorted(map(repr, [*ids, 7]))
     given = dict.fromkeys(["7", *ids[1:], "absent"], "x")
     assert asker.label(given).json() == {"stored": 5, "unknown": ["absent"]}
     assert asker.delete(f"{asker.path}/rows/a%2Fb%3Fc%23d%20é").json() == {"deleted": 1}
@@ -82,7 +82,7 @@ def test_a_truth_value_is_the_label_of_a_model_of_two_classes(storing, asker):
     asker.page()
     for classes, kept in (((0, 1), "1"), (("False", "True"), "True")):
         with Database(storing.store).transaction() as connection:
-            store_labels(connection, asker.model, classes, [("r0", "True", False)])
+            store_labels(connection, asker.model, classes, [GivenLabel("r0", "True")])
         assert asker.labels() == {"r0": kept}
 
 
@@ -90,7 +90,7 @@ def test_two_spellings_that_are_added_at_once_make_one_class(storing, asker):
     asker.predict(named(2))
     asker.page()
     with ThreadPoolExecutor(1) as pool, Database(storing.store).transaction() as connection:
-        store_labels(connection, asker.model, "xyz", [("r0", "Wren", True)])
+        store_labels(connection, asker.model, "xyz", [GivenLabel("r0", "Wren", True)])
         second = pool.submit(asker.label, {"r1": "wren"}, new_class=True)
         wait([second], timeout=0.3)  # Time to read the classes, unless it waits for this one.
     assert asker.labels() == {"r0": "Wren", "r1": "Wren"}
@@ -200,8 +200,9 @@ def test_another_site_can_neither_read_nor_write(storing, headers):
     with Asker(storing, "toy", headers=headers) as foreign, Asker(storing, "toy") as own:
         own.predict([{"id": "r", **STRANGE}])
         assert_error(foreign.label({"r": "x"}), 403, "cross_site")
+        assert own.labels().get("r") is None
         assert_error(foreign.get(f"{own.path}/rows"), 403, "cross_site")
         assert_error(foreign.delete(f"{own.path}/rows/r"), 403, "cross_site")
         if headers.keys().isdisjoint({"Host", "X-Forwarded-For"}):
             assert foreign.post(f"{own.path}:predict", json={"instances": [PLAIN]}).is_client_error
-        assert [row["id"] for row in own.rows()] == ["r"]
+        assert own.delete(f"{own.path}/rows/r").json() == {"deleted": 1}

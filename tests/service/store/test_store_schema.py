@@ -45,6 +45,7 @@ def test_a_store_of_each_schema_opens_with_its_rows_and_labels(number, tmp_path)
     with Database(f"sqlite:///{tmp_path}/rows.db", create=False).transaction() as connection:
         listing = Listing("toy", ("x", "y", "z"), "unlabelled", "useful", 50, None, None)
         page = orjson.loads(read_page(connection, listing))
+        labelled = orjson.loads(read_page(connection, listing._replace(state="labelled")))
         [table] = StoredRows(connection, "toy", 0, lists=True).chunks()
         [version] = quality.lately_labelled(connection, "toy")
         measured = quality.measure(connection, "toy", version)["all"]
@@ -54,4 +55,6 @@ def test_a_store_of_each_schema_opens_with_its_rows_and_labels(number, tmp_path)
         {"id": "plain", "label": "z", "c": [-2.0]},
         {"id": "strange", "label": "wren", "c": None},
     ]
-    assert measured == (2, 0.5, 0.5)
+    earlier = [row["earlier_labels"] for row in labelled["rows"] if row["id"] == "plain"]
+    assert earlier == [["x"] * (number > 1)]
+    assert measured[:3] == (2, 0.5, 0.5)

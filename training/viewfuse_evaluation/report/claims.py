@@ -147,9 +147,9 @@ def _verdict(found: Evaluation) -> TextTable:
             rows.append([title, *_promise_row(lowest)[1:]])
     counts = Counter(promise.verdict for promise in found.promises)
     caption = (
-        "A threshold is set on a limited number of rows, so the figure under a promise is "
-        "tolerated. A promise is broken when its whole interval misses that figure. It is unclear "
-        "while the rows are too few to tell."
+        "A threshold that is set on few rows can be a little off, which each limit allows for. A "
+        "promise is broken when its whole interval is past the limit. It is unclear while the rows "
+        "are too few to tell."
     )
     header = ["Promise", "Verdict", "Promised", "Measured", f"{PROMISE_LEVEL:.0%} interval"]
     title = f"Promises: {', '.join(f'{count} {verdict}' for verdict, count in counts.items())}"
@@ -169,7 +169,7 @@ def _title(promise: Promise) -> str:
 def _bound(promise: Promise) -> str:
     bound = f"at {'least' if promise.is_floor else 'most'} {100 * promise.promised:g}%"
     if percent(promise.tolerated) != percent(promise.promised):
-        bound += f"\ntolerated: {percent(promise.tolerated)}"
+        bound += f"\nlimit {percent(promise.tolerated)}"
     return bound if promise.made else "nothing"
 
 

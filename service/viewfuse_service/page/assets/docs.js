@@ -87,7 +87,7 @@ function trial(path, method, parameters, requestBody) {
     if (name.value !== chosen.name) return;
     filledFor = chosen.name;
     if (version) version.value = chosen.version;
-    if (id) [id.value, queries.get("row").value] = [stored?.id ?? "", stored?.row ?? ""];
+    if (id) [id.value, queries.get("row").value] = [stored?.id ?? "row-1", stored?.row ?? ""];
     if (body) body.value = JSON.stringify(exampleBody(path, described, stored));
   }
 

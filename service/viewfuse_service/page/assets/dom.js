@@ -45,8 +45,10 @@ export function percent(share) {
   return `${Number((share * 100).toFixed(1))}%`;
 }
 
-/** A cell as it is. Only the noise that float32 adds after the eighth digit is dropped. */
-export const cellText = (value) =>
-  String(typeof value === "number" && !Number.isInteger(value) && Math.fround(value) === value ? Number(value.toPrecision(8)) : value);
+/** A cell as it is, without the digits that float32 adds to a fraction. */
+export function cellText(value) {
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value);
+  return String([6, 7, 8].map((digits) => Number(value.toPrecision(digits))).find((short) => Math.fround(short) === value) ?? value);
+}
 
 export const cssShare = (share) => `${Math.min(Math.max(share, 0), 1) * 100}%`;

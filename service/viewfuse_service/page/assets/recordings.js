@@ -44,7 +44,10 @@ export const channelNames = (spec) => (spec?.features?.length === spec?.channels
 export function signalEditor(spec, onText) {
   const { preview, draw } = plot(spec.name, channelNames(spec));
   const picker = filePicker(`Signal file for ${spec.name}`, ".csv,.tsv,.txt,.json",
-    async (file) => onText({ text: await file.text(), view: spec.name }));
+    async (file) => {
+      onText({ text: await file.text(), view: spec.name });
+      picker.value = ""; // Or the same file, saved anew, would count as no change.
+    });
   return {
     size: `${spec.channels} × up to ${spec.steps} steps`,
     preview,
