@@ -54,7 +54,9 @@ def test_outcomes_count_by_their_chance_and_only_a_sound_candidate_goes_live(
         unchecked = viewfuse("promote", bad, live, "--check", store)
         assert (unchecked.returncode, "no labelled row" in unchecked.stderr) == (1, True)
         client.feedback("blobs", zip(answers.id, rows.labels, strict=True))
-        gauge = wait_until(lambda: scrape(asker)("feedback_accuracy_ratio", sample="random_draw"))
+        kept = scrape(asker)("store_captured_total")
+        wait_until(lambda: scrape(asker)("feedback_rows", sample="random_draw") == kept)
+        gauge = scrape(asker)("feedback_accuracy_ratio", sample="random_draw")
         assert gauge == pytest.approx(truth, abs=0.02)
         assert scrape(asker)("feedback_accuracy_ratio", sample="all") < truth - 0.2
 

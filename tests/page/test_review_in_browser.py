@@ -52,8 +52,8 @@ def asker(server):
         for row in range(25)
     ]
     with Asker(server, quote(NAME, safe="")) as asker:
-        for row in rows:
-            asker.delete(f"{asker.path}/rows/{quote(row['id'], safe='')}")
+        for name in {*asker.labels(), *(row["id"] for row in asker.rows())}:
+            asker.delete(f"{asker.path}/rows/{quote(str(name), safe='')}")
         asker.answers = {answer["id"]: answer["label"] for answer in asker.predict(rows)}
         yield asker
 
@@ -177,8 +177,6 @@ def test_typing_during_a_save_is_kept_and_numbers_and_accents_are_too(page, serv
     expect(page.locator("#status")).to_contain_text("You have labelled 1.")
     expect(page.locator("#classes [aria-selected=true] bdi")).to_have_text("élevé")
     assert len(held) == 1
-    for row in range(2):
-        asker.delete(f"{asker.path}/rows/n{row}")
 
 
 def test_trials_are_not_kept_and_the_forms_of_the_store_work_as_filled(page, server, asker):
