@@ -26,6 +26,8 @@ from viewfuse_evaluation.assess import assess
 from viewfuse_training import MGPClassifier
 from viewfuse_training.recalibration import recalibrate
 
+SWAPPED = {"gull": "tern", "tern": "gull", "wren": "wren"}
+
 
 def traffic(rows, seed):
     """A fifth of the rows are noise, which is flagged, always kept, and mostly answered wrongly."""
@@ -42,7 +44,7 @@ def test_outcomes_count_by_their_chance_and_only_a_sound_candidate_goes_live(
     promote(Artifact.open(mgp_artifact), live)
     assert Artifact.open(live).read(STATE) == Artifact.open(mgp_artifact).read(STATE)
     few, rows = blobs(90), traffic(4000, 3)
-    MGPClassifier().fit(arrays(few), np.where(few.labels == "gull", "tern", few.labels)).save(bad)
+    MGPClassifier().fit(arrays(few), [SWAPPED[own] for own in few.labels]).save(bad)
     with (
         serving(live, "--store", store, "--capture-share", 0.1, "--reload-seconds", 0.05) as server,
         Client(server.url) as client,
@@ -66,7 +68,7 @@ def test_outcomes_count_by_their_chance_and_only_a_sound_candidate_goes_live(
         differ = found["disagreement"]
         # The draw has about 300 plain rows, which gives a standard error of 0.025.
         assert differ["share"] == pytest.approx(np.mean(other.label != answers.label), abs=0.1)
-        assert list(differ["classes"][0].values())[:2] == ["gull", "tern"]
+        assert {differ["classes"][0]["old"], differ["classes"][0]["new"]} == {"gull", "tern"}
         assert differ["slices"][0]["disagreement"] > differ["share"]
         assert "clearly worse" in (tmp_path / "r.html").read_text()
 

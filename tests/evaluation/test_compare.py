@@ -57,6 +57,15 @@ def test_a_lost_class_outweighs_a_gain_in_accuracy(mgp_artifact):
     assert "the old model has no class 'wren'" in found.notes[0]
 
 
+def test_a_further_class_does_not_raise_the_nll_of_the_others(mgp_artifact):
+    model = contender(mgp_artifact, rows=(rows := blobs(300, seed=1, spread=2)))
+    found = compare(contender(mgp_artifact, ("other", "tern", "wren"), rows), model)
+    answer, shared = model.predictor.predict(arrays(rows)), rows.labels != "gull"
+    chances = answer.probabilities[shared, 1:]
+    own = np.where(rows.labels[shared] == "tern", *chances.T) / chances.sum(axis=1)
+    assert found.figures["nll"].new == pytest.approx(-np.log(own).mean(), rel=1e-4)
+
+
 def test_a_recall_on_few_rows_cannot_change_by_more_than_all_of_it(mgp_artifact):
     model = contender(mgp_artifact, rows=ROWS.take(np.arange(6)))
     assert {own.recall.interval for own in compare(model, model).by_class} == {(-1, 1)}

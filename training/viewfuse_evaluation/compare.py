@@ -91,14 +91,19 @@ class Comparison:
 
 
 def compare(old: Contender, new: Contender, progress: Progress | None = None) -> Comparison:
-    """A row of a class that a model lacks counts as its error, and not in either model's NLL."""
+    """A row of a class that a model lacks counts as its error.
+
+    The NLL is among the classes that both have, or a new class would seem to make it worse.
+    """
     notes, progress = list[str](), progress or Progress()
     versions = old.predictor.version, new.predictor.version
 
     def score(first: Source | None, second: Source | None, labelled: bool) -> list[_Scores]:
-        pairs = ((old, first), (new, second))
+        pairs = ((old, first, new), (new, second, old))
         return [
-            _score(own, rows, labelled, progress, notes) for own, rows in pairs if rows is not None
+            _score(own, rows, labelled, other.predictor.classes, progress, notes)
+            for own, rows, other in pairs
+            if rows is not None
         ]
 
     scores, replayed = score(old.source, new.source, True), score(old.traffic, new.traffic, False)
@@ -195,11 +200,17 @@ def _changes(
 
 
 def _score(
-    model: Contender, source: Source, labelled: bool, progress: Progress, notes: list[str]
+    model: Contender,
+    source: Source,
+    labelled: bool,
+    others: tuple[Label, ...],
+    progress: Progress,
+    notes: list[str],
 ) -> _Scores:
     predictor, pieces, said, start = model.predictor, [], list[str](), 0
     readings = Readings(predictor.manifest.views, predictor.classes)
     sample = Sample(readings.rows_that_fit(SLICE_ROWS), seed=0)
+    shared = class_positions(predictor.classes, others) >= 0
     title = "the data" if labelled else "the traffic"
     for rows, batch in read_pieces(predictor, source, title, progress, said):
         outputs, places, start = (
@@ -219,6 +230,7 @@ def _score(
                 class_positions(labels_of(rows), predictor.classes),
                 outputs["prediction_set"],
             )
+            chances = np.where(shared, outputs["probabilities"], 0) + 1e-30
             columns |= {
                 "labels": rows.labels,
                 "ids": rows.ids,
@@ -227,7 +239,7 @@ def _score(
                 "known": truth >= 0,
                 "several_views": batch.present.sum(axis=1) > 1,
                 "accuracy": outputs["label"] == truth,
-                "nll": row_scores(outputs["probabilities"], truth).nll,
+                "nll": row_scores(chances / chances.sum(axis=1, keepdims=True), truth).nll,
                 "set_coverage": sets[np.arange(len(truth)), truth] & (truth >= 0),
                 "set_size": sets.sum(axis=1),
             }
