@@ -50,7 +50,7 @@ def test_swapped_classes_are_worse_and_their_rows_are_listed(mgp_artifact):
 def test_a_lost_class_outweighs_a_gain_in_accuracy(mgp_artifact):
     rows = ROWS.take((ROWS.labels != "gull") | (np.arange(300) < 60))
     old = contender(mgp_artifact, ("gull", "tern", "other"), rows)
-    found = compare(old, contender(mgp_artifact, ("other", "tern", "wren"), rows))
+    found = compare(old, contender(mgp_artifact, ("another", "tern", "wren"), rows))
     assert found.figures["accuracy"].interval[0] > 0
     assert (found.verdict, found.reasons) == ("worse", ["Its recall of 'gull' is lower."])
     assert found.figures["nll"].difference == 0
