@@ -1,25 +1,15 @@
-"""Faults in one column, and ordinary windows, beside Evidently's defaults if it is installed.
+"""Faults in one column, and ordinary windows, beside Evidently's defaults."""
 
-python -m benchmarks.drift DATA_FOLDER [--evidently] [--write-docs]
-"""
-
-import argparse
-import os
 from collections import defaultdict
-from pathlib import Path
-
-os.environ["DO_NOT_TRACK"] = os.environ["EVIDENTLY_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 
 from benchmarks.markdown import table
-from benchmarks.page import rewrite
 from benchmarks.real_data import models
 from viewfuse.data import ReadOptions, read_dataset
 from viewfuse.data.apply.datasets import align
 from viewfuse.schema.columns.category import UNKNOWN
 
-PAGE = Path("docs/benchmarks/drift.md")
 WINDOW, SIZES, DRAWS, MOST_COLUMNS = 1000, (50, 200, 1000, 10_000), 25, 30
 
 
@@ -118,12 +108,8 @@ def trial(check, named, values, groups, draws, columns):
     return found
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--evidently", action="store_true", help="on fewer windows, as it is slow")
-    parser.add_argument("--write-docs", action="store_true")
-    options, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
+def run(options):
+    results = defaultdict(lambda: defaultdict(list))
     tools = {"viewfuse": (with_viewfuse, DRAWS, MOST_COLUMNS)}
     tools |= {"Evidently": (with_evidently, 2, 2)} if options.evidently else {}
     for name, training, test in splits(options.data):
@@ -142,10 +128,4 @@ def main():
         for (tool, title), own in sorted(results.items(), key=lambda item: item[0][::-1])
         if tool == "viewfuse" or title in ("All tables", "dsads")
     ]
-    print(text := table(["Data", "Tool", *FAULTS, "False alarms"], rows))
-    if options.write_docs:
-        rewrite(PAGE, {"columns": text})
-
-
-if __name__ == "__main__":
-    main()
+    return table(["Data", "Tool", *FAULTS, "False alarms"], rows)
