@@ -11,7 +11,7 @@ import typer
 
 from viewfuse.artifact.store import Artifact
 from viewfuse.data import ReadOptions, open_source
-from viewfuse.errors import DataError
+from viewfuse.errors import DataError, SettingsError
 from viewfuse_cli import reporting
 from viewfuse_cli.data_options import with_read_options
 from viewfuse_cli.labelled import write_parquet
@@ -66,7 +66,13 @@ def compare(
 
 
 def compare_on(
-    old: Artifact, new: Artifact, data: str, model: str | None, options: ReadOptions, device: Device
+    old: Artifact,
+    new: Artifact,
+    data: str,
+    model: str | None,
+    options: ReadOptions,
+    device: Device,
+    only_unlearnt: bool = False,
 ) -> "Comparison":
     from viewfuse.progress import ConsoleProgress
     from viewfuse_evaluation import compare as comparison
@@ -81,7 +87,9 @@ def compare_on(
                     traffic=open_source(replayed, plain, purpose="predict", views=views)
                 )
             models.append(own)
-        found = comparison.compare(models[0], models[1], ConsoleProgress())
+        found = comparison.compare(
+            models[0], models[1], ConsoleProgress(), only_unlearnt=only_unlearnt
+        )
     reporting.print_notes(found.notes)
     return found
 
@@ -89,6 +97,8 @@ def compare_on(
 @contextmanager
 def _files(data: str, model: str) -> Iterator[tuple[Path | None, Path | None]]:
     """The labelled rows, if there are any, and all the latest rows of a store."""
+    if Path(data).suffix in (".db", ".sqlite", ".sqlite3") and "://" not in data:
+        raise SettingsError(f"give a store by its URL, as sqlite:///{data}")
     if "://" not in data:
         yield Path(data), None
         return

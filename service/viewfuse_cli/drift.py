@@ -7,7 +7,8 @@ import typer
 
 from viewfuse.artifact.store import Artifact
 from viewfuse.data import ReadOptions, open_source
-from viewfuse.drift.check import DriftCheck, no_summary
+from viewfuse.drift.check import FEWEST_ROWS, DriftCheck, no_summary
+from viewfuse.errors import DataError
 from viewfuse.scoring.chunks import Scorer, score_source
 from viewfuse_cli import reporting
 from viewfuse_cli.data_options import with_read_options
@@ -39,6 +40,12 @@ def drift(
     source = open_source(data, read_options, purpose="predict", views=views, columns=columns)
     chunks = score_source(Scorer(manifest, files, device.value, source.rows), source, None)
     values = np.concatenate([chunk.readings for chunk in reporting.with_notes(chunks)])
+    if len(values) < FEWEST_ROWS:
+        raise DataError(
+            f"drift takes {FEWEST_ROWS} rows that were drawn at random, "
+            f"and {data} gives {len(values)}",
+            code="too_few_rows",
+        )
     found = check.judge(values)
 
     def page() -> str:

@@ -51,8 +51,12 @@ def promote(
             read_options,
             device,
         )
+    notes = [] if before else [f"{live} held no model, so a server shows this one under a new name"]
+    if before and _interface(Artifact.open(live)) != _interface(new):
+        notes.append(
+            "its views or classes differ from the last version's, so clients may have to change"
+        )
     versions.promote(new, live, before)
-    notes = []
     if any(role in new.manifest.files and not new.has(role) for role in PRIVATE):
         notes.append(f"the state of {candidate} is not here, so this version cannot be updated")
     if before and new.manifest.parent not in (None, before):
@@ -64,12 +68,16 @@ def promote(
     print(f"{live} is at version {new.manifest.version}" + f", and was at {before}" * bool(before))
 
 
+def _interface(model: Artifact) -> object:
+    return model.manifest.classes, [(view.name, view.width) for view in model.manifest.views]
+
+
 def _check(
     old: Artifact, new: Artifact, data: str, model: str | None, options: ReadOptions, device: Device
 ) -> None:
     from viewfuse_evaluation.report.comparison import summarise_comparison
 
-    found = compare_on(old, new, data, model, options, device)
+    found = compare_on(old, new, data, model, options, device, only_unlearnt=True)
     reporting.print_findings(summarise_comparison(found))
     if found.verdict == "worse" or not found.rows:
         cause = (

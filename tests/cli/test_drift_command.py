@@ -12,7 +12,7 @@ from tests.support.command import assert_refused, viewfuse
 from tests.support.server import serving, wait_until
 from tests.support.synthetic import arrays, blobs, dataset_of, save_npz
 from viewfuse import Predictor
-from viewfuse.artifact.store import Artifact
+from viewfuse.artifact.store import SUMMARY, Artifact
 from viewfuse.client import Client
 from viewfuse.data.source import Source
 from viewfuse.progress import Progress
@@ -57,6 +57,8 @@ def test_evaluate_ends_with_drift_and_calibrate_makes_a_site_the_reference(mgp_a
     )
     assert (len(drift(old, shifted(500, 5))), drift(new, shifted(500, 5))) == (1, [])
     assert drift(new, blobs(500, seed=5)) == drift(old, shifted(500, 5))
+    few = recalibrate(Artifact.open(mgp_artifact), Source.of(shifted(60, 4)), {}, "cpu", Progress())
+    assert few[1][SUMMARY] == old.files[SUMMARY]
     # Rows that were kept for their flag say nothing of traffic.
     mixed = type(rows := blobs(500, seed=5)).join(
         [rows, replace(shifted(500, 6), sampled=np.zeros(500, bool))]

@@ -103,3 +103,5 @@ def test_learnt_rows_and_chosen_rows_are_left_out(mgp_artifact):
     model = contender(mgp_artifact, rows=replace(ROWS, sampled=np.arange(300) < 250))
     learnt = row_digests(align(ROWS.take(slice(100)), model.predictor.decoder).batch)
     assert compare(model, model._replace(learnt=learnt)).rows == 150
+    met = contender(mgp_artifact, rows=ROWS.take(slice(100)))._replace(learnt=learnt)
+    assert [compare(met, met, only_unlearnt=only).rows for only in (False, True)] == [100, 0]

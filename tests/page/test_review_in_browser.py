@@ -159,7 +159,8 @@ def test_two_tabs_lose_no_label_and_any_label_can_be_corrected(window, page, ser
     page.get_by_text("Labelled rows").click()
     page.fill("#find-id", first)
     expect(page.locator("#labelled-rows li")).to_have_count(1)
-    page.get_by_role("button", name="Correct").click()
+    page.get_by_role("button", name="Change").click()
+    expect(page.locator("#classes [aria-selected=true] bdi")).to_have_text("constructor")
     press(page, *CLASSES[0][:4], "Enter")
     expect(page.locator("#labelled-rows")).to_contain_text("before: constructor")
     assert set(asker.labels().values()) == {CLASSES[0]}

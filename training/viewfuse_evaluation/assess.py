@@ -92,7 +92,7 @@ def assess(
         for _, batch in read_pieces(predictor, ood, "the OOD data", progress, notes):
             strange.add(predictor.run(batch))
 
-    protocols = scan.protocols(predictor, seed, progress)
+    protocols = scan.protocols(predictor, seed, progress, traffic.copied)
     found = conclude(
         scan,
         manifest,

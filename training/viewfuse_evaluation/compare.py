@@ -90,7 +90,9 @@ class Comparison:
     notes: list[str]
 
 
-def compare(old: Contender, new: Contender, progress: Progress | None = None) -> Comparison:
+def compare(
+    old: Contender, new: Contender, progress: Progress | None = None, *, only_unlearnt: bool = False
+) -> Comparison:
     """A row of a class that a model lacks counts as its error.
 
     The NLL is among the classes that both have, or a new class would seem to make it worse.
@@ -110,7 +112,7 @@ def compare(old: Contender, new: Contender, progress: Progress | None = None) ->
     if scores and not np.array_equal(scores[0].rows["labels"], scores[1].rows["labels"]):
         raise DataError("the two models read other rows or labels from the data: pass --label")
     disagreement = _disagreement(old.predictor, new.predictor, *(replayed or scores))
-    fair = _unlearnt([own.rows for own in scores], bool(replayed), notes)
+    fair = _unlearnt([own.rows for own in scores], only_unlearnt or bool(replayed), notes)
     if not fair.any():
         notes.append("no labelled row is new to both models, so nothing says which is better")
         none = ChangedAnswers(0, 0, 0, [])
@@ -134,10 +136,10 @@ def compare(old: Contender, new: Contender, progress: Progress | None = None) ->
     return Comparison(*versions, rows, *verdict, figures, by_class, changed, disagreement, notes)
 
 
-def _unlearnt(scores: list[dict[str, Array]], from_store: bool, notes: list[str]) -> Array:
-    """A mask of the labelled rows that neither has learnt. A file with no such row counts whole."""
+def _unlearnt(scores: list[dict[str, Array]], only: bool, notes: list[str]) -> Array:
+    """A mask of the labelled rows that neither has learnt, or without `only` of all if none is."""
     fair = np.atleast_1d(~np.any([own["learnt"] for own in scores], axis=0)) & bool(scores)
-    whole = not (fair.any() or from_store)
+    whole = not (fair.any() or only)
     for title, own in zip(_TITLES, scores, strict=False):
         if learnt := own["learnt"].sum():
             effect = "which favours it" if whole else "and they are left out"

@@ -9,7 +9,7 @@ from viewfuse.artifact.digests import MOST_DIGESTS, row_digests
 from viewfuse.artifact.manifest import Manifest
 from viewfuse.batch import Array, Batch
 from viewfuse.data.source import Source
-from viewfuse.data.weights import copies
+from viewfuse.data.weights import copies, weighting_note
 from viewfuse_evaluation.findings import Evaluation
 from viewfuse_evaluation.promises import doubt
 
@@ -44,11 +44,13 @@ class Traffic:
             effect = (
                 "make the figures worse than they usually are" if self.biased else "are left out"
             )
-            notes.append(f"{chosen:,} rows were kept for their flag, not at random, and {effect}")
+            notes.append(
+                f"{chosen:,} rows were kept for their flag, or among unlabelled rows, and {effect}"
+            )
         if self.copied:
             notes.append(
-                f"{self._drawn:,} rows count by their chance of being kept, and stand for "
-                f"{self.counts.sum():,} rows of traffic. The intervals allow for that"
+                f"{weighting_note(self.counts)}. They stand for "
+                f"{self.counts.sum():,} rows of traffic"
             )
         return notes
 

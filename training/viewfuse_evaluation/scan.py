@@ -119,13 +119,15 @@ class Scan:
         """Those of every row, or of an even sample of very many."""
         return ScoredRows(**self._answers.columns)
 
-    def protocols(self, predictor: Predictor, seed: int, progress: Progress) -> Protocols | None:
+    def protocols(
+        self, predictor: Predictor, seed: int, progress: Progress, copied: bool = False
+    ) -> Protocols | None:
         """On the sample of the inputs. None if none was asked for."""
         if not (sample := self._inputs.columns):
             return None
         views, truth = predictor.manifest.views, sample["truth"]
         batch = Batch(tuple(sample[f"view {v}"] for v in range(len(views))), sample["present"])
-        jackknife = Jackknife.of(len(truth), sample.get("groups"), seed)
+        jackknife = Jackknife.of(len(truth), sample.get("groups"), seed, copied)
         return Protocols(predictor.run, views, batch, truth, seed, progress, jackknife)
 
 

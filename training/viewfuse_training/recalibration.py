@@ -25,7 +25,7 @@ from viewfuse.data.apply.decoder import Decoder
 from viewfuse.data.labels import class_positions
 from viewfuse.data.messages import listed
 from viewfuse.data.source import Source
-from viewfuse.data.weights import copies
+from viewfuse.data.weights import copies, weighting_note
 from viewfuse.errors import DataError, SettingsError
 from viewfuse.progress import Progress
 from viewfuse.runtime.session import Session
@@ -88,7 +88,7 @@ def recalibrate(
             "keeps its promise in a row that has one of them: add such rows, or send none"
         )
     if np.ptp(weights):
-        progress.note("the rows count by their chance of being kept")
+        progress.warn(weighting_note(weights))
         own = copies(weights, min(max(settings.sample_rows, len(batch)), MOST_COPIES * len(batch)))
         # A named group counts in full, where a set of mere copies would count once.
         batch, labels, groups = batch.take(own), labels[own], groups[own] | NAMED
@@ -166,13 +166,12 @@ def _with_new_head(
             "figures": figures | held_out_figures(head, whole, labels, groups),
         }
     )
-    predictor = Predictor(
-        seal(child, files), files, device=device
-    )  # This replays the parent's probes.
+    # Loading replays the parent's probes.
+    predictor = Predictor(seal(child, files), files, device=device)
     # A weighted row's copies lie together, so this step takes each row at most once.
     even = slice(None, None, int(repeats.max()))
     named = groups.numpy()[even] if manifest.columns.group else None
-    files[SUMMARY] = site_summary(predictor, batch.take(even), named)
+    files[SUMMARY] = site_summary(predictor, batch.take(even), named, progress)
     return seal(child, files), files
 
 
@@ -217,7 +216,8 @@ def _read_rows(
     if (chosen := rows.traffic == 0).any():
         keep &= ~chosen
         progress.repaired(
-            f"{chosen.sum():,} rows are left out, since they were kept for being flagged"
+            f"{chosen.sum():,} rows are left out, since they were kept for being flagged, "
+            "or among unlabelled rows"
         )
     _need_rows(int(keep.sum()), settings)
     rows = rows.take(keep)

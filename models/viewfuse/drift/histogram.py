@@ -76,9 +76,8 @@ class Histogram(msgspec.Struct, array_like=True):
         repeats = int(np.delete(counts, chosen).max(initial=1))
         found = cls(is_category, distinct[chosen].tolist(), [], len(values) - len(known), repeats)
         bins = found.count(known)
-        if (
-            is_category
-        ):  # New rows bring new categories as often as these brought lone ones (Good, 1953).
+        if is_category:
+            # New rows bring new categories as often as these brought lone ones (Good, 1953).
             lone = int(((counts == 1) & (distinct != UNKNOWN)).sum())
             bins[-2:] += (-lone, lone)
         found.counts = bins.tolist()
@@ -112,7 +111,8 @@ class Histogram(msgspec.Struct, array_like=True):
             return Shares(change, before, rows, after, len(known))
 
         if self.is_category:
-            yield shares("new", before[-1:], after[-1:])
+            # Fewer new categories are no fault, and the training rows themselves have none.
+            yield shares("new", before[-1:], np.maximum(after, before * len(known) / rows)[-1:])
             # A known category that the reference's rows lack is as good as a new one.
             yield shares("spread", *(np.append(n[:-2], n[-2:].sum()) for n in (before, after)))
         else:

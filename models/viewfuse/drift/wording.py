@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse.drift.histogram import Histogram, Shares, commonest
+from viewfuse.drift.histogram import EDGES, Histogram, Shares, commonest
 from viewfuse.drift.readings import Reading
 from viewfuse.schema.columns.category import UNKNOWN
 
 STUCK_ROWS, STUCK_SHARE = 50, 0.99
 """A column that has changed is called stuck if so many of its latest rows, or of all, are equal."""
-_LEAST_FACTOR = 1.1
+_LEAST_FACTOR, _MOST_MISFIT = 1.1, 0.3
 _LONGEST_NAME = 60
 
 
@@ -30,7 +30,8 @@ class Finding(NamedTuple):
         return float(self.shares.after[self.place] / self.shares.after_rows)
 
     def against(self) -> str:
-        return f"{_percent(self.after)} of the rows, against {_percent(self.before)}"
+        among = "rows" if self.shares.change == "empty" else "values"
+        return f"{_percent(self.after)} of the {among}, against {_percent(self.before)}"
 
 
 def describe(
@@ -44,9 +45,7 @@ def describe(
             f"{'more' if own.after > own.before else 'less'} often {lack}: {own.against()}"
         )
     if own := found.get("new"):
-        phrases.append(
-            f"{'new' if own.after > own.before else 'fewer new'} categories: {own.against()}"
-        )
+        phrases.append(f"new categories: {own.against()}")
     elif own := found.get("spread") or found.get("stuck"):
         phrases.append(_stuck(reading, histogram, known) or _moved(reading, histogram, known, own))
     return "; ".join(phrases) or "no clear change"
@@ -80,7 +79,7 @@ def _stuck(reading: Reading, histogram: Histogram, known: Array) -> str | None:
     value = mode if times >= STUCK_SHARE * len(known) else known[-1]
     where = "" if reading.source == "score" else f" at {shown(reading, value)}"
     if times >= STUCK_SHARE * len(known):
-        return f"stuck{where} in {_percent(times / len(known))} of the rows"
+        return f"stuck{where} in {_percent(times / len(known))} of the values"
     # A value that most rows had anyway often comes many times in a row.
     usual = histogram.counts[histogram.bins_of(known[-1:])[0]] / sum(histogram.counts)
     return f"stuck{where} in the last {run:,} rows" if run * (1 - usual) >= STUCK_ROWS / 2 else None
@@ -89,24 +88,29 @@ def _stuck(reading: Reading, histogram: Histogram, known: Array) -> str | None:
 def _moved(reading: Reading, histogram: Histogram, known: Array, found: Finding) -> str:
     if histogram.is_category:
         names = [*(shown(reading, edge) for edge in histogram.edges), "the rarer categories"]
-        return f"{names[found.place]} {_went(found.before, found.after, _percent)} of the rows"
+        return f"{names[found.place]} {_went(found.before, found.after, _percent)} of the values"
     # Each edge is paired with the window's quantile at the same share of the rows.
     counts, edges = np.array(histogram.counts), np.array(histogram.edges)
     places = (counts.cumsum() - counts / 2)[1::2] / counts.sum()
     paired = np.quantile(known, places, method="inverted_cdf")
     middle = np.interp(counts.sum() / 2, counts.cumsum()[:-1], edges.repeat(2))
+    middle = middle if (edges % 1).any() else round(middle)
     medians = _went(middle, np.median(known), lambda value: shown(reading, value))
     if reading.source == "score":
         return f"its median OOD score {medians}"
     factor = np.median(paired[edges != 0] / edges[edges != 0]) if edges.any() else 1
-    misses = [
+    scaled, shifted, unmoved = (
         np.abs(paired - own)[1:-1].sum()
-        for own in (factor * edges, edges + np.median(paired - edges))
-    ]
+        for own in (factor * edges, edges + np.median(paired - edges), edges)
+    )
+    # A few small counts fit some factor by chance, so they must fit it exactly.
+    fits = scaled <= shifted and scaled < unmoved * (
+        _MOST_MISFIT if len(edges) > EDGES / 2 else 1e-6
+    )
     half = abs(np.mean(known < middle) + np.mean(known <= middle) - 1)
     moved = shown(reading, middle) != shown(reading, np.median(known))
-    if misses[0] <= misses[1] and not 1 / _LEAST_FACTOR < factor < _LEAST_FACTOR:
-        return f"rescaled by about {factor:.2g}" + f": the median {medians}" * moved
+    if fits and not 1 / _LEAST_FACTOR < factor < _LEAST_FACTOR:
+        return f"rescaled by about {float(f'{factor:.2g}'):g}" + f": the median {medians}" * moved
     if moved and half > 0.1:
         return f"shifted: the median {medians}"
     below = histogram.count(known).cumsum()[1::2] / len(known)

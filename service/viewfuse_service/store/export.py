@@ -59,7 +59,10 @@ class StoredRows:
         found = connection.execute(described.where(versions.c.model == model)).all()
         if not found:
             models = ", ".join(connection.scalars(select(versions.c.model).distinct())) or "none"
-            raise DataError(f"the store has no rows of a model {model!r}: it has those of {models}")
+            raise DataError(
+                f"the store has no rows of a model {model!r}: it has those of {models}. "
+                "Name one of them, with --model for compare and promote"
+            )
         used = set(connection.scalars(select(rows.c.version).where(*self._own).distinct()))
         if not used:
             when = " since then" if since else ""

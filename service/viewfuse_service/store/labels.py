@@ -27,7 +27,7 @@ class GivenLabel(NamedTuple):
     row: int | None = None
     """A row's own number. Without it, the label is for the row last answered under the id."""
     replaces: str | None = None
-    """With `row`, the label that it was seen to have. If it now has another, that one stays."""
+    """The label that the row was seen to have. With this or `row`, any other label stays."""
 
 
 class Outcome(NamedTuple):
@@ -59,7 +59,7 @@ def store_labels(
     for own, label in zip(given, names, strict=True):
         if (row := places.get((key_of(own.id), own.row))) is None:
             outcomes.append(Outcome(False))
-        elif own.row is not None and row["label"] not in (None, own.replaces, label):
+        elif (own.row, own.replaces) != (None, None) and row["label"] not in (None, own.replaces):
             outcomes.append(Outcome(True, row["label"]))
         else:
             outcomes.append(Outcome(True))

@@ -135,8 +135,10 @@ def _sorted(
     place, last = tuple_(key, rows.c.number), (cursor.after, cursor.number)
     if latest_first:
         query = query.where(LABELLED).order_by(key.desc(), rows.c.number.desc())
-        wanted = {"id": listing.id and key_of(listing.id), "label": listing.label}
-        query = query.where(*(rows.c[name] == own for name, own in wanted.items() if own))
+        if listing.id:
+            query = query.where(rows.c.id == key_of(listing.id))
+        if listing.label:
+            query = query.where(func.lower(rows.c.label) == func.lower(listing.label))
     else:
         query = query.where(UNLABELLED, DRAWN, _is_free(listing)).order_by(key, rows.c.number)
     if cursor.after is not None:

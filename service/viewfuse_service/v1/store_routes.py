@@ -40,7 +40,7 @@ class RowLabel(Schema):
     row: _RowNumber | None = None
     """A listed row's number. Without it, the label is for the row last answered under the id."""
     replaces: StrictInt | Number | StrictBool | _Name | None = None
-    """With `row`, the label that it was seen to have. If it now has another, that one stays."""
+    """The label that the row was seen to have. With this or `row`, any other label stays."""
 
 
 class FeedbackRequest(Schema):

@@ -42,8 +42,10 @@ QUARTER = np.arange(1000) % 4 == 0
     ("column", "fault", "name", "words"),
     [
         (0, lambda v: 1.5 * v, "order.price", "rescaled by about 1.5: the median rose from 8"),
+        (0, lambda v: 100 * v, "order.price", "rescaled by about 100:"),
+        (2, lambda v: v + QUARTER * 2, "order.items", "the share above"),
         (1, lambda v: v - 12, "order.age", "shifted: the median fell from"),
-        (1, lambda v: 0 * v + 41, "order.age", "stuck at 41 in 100% of the rows"),
+        (1, lambda v: 0 * v + 41, "order.age", "stuck at 41 in 100% of the values"),
         (2, lambda v: np.where(QUARTER, np.nan, v), "order.items", "more often empty: 25% of"),
         (3, lambda v: np.where(QUARTER, UNKNOWN, v), "order.colour", "new categories: 25% of"),
         (3, lambda v: np.where(QUARTER, 2, v), "order.colour", "'red' rose from 3"),
@@ -65,6 +67,12 @@ def test_ordinary_windows_and_a_slight_change_raise_nothing():
     assert sum(CHECK.judge(draw(rows, seed + 1))["drifted"] for seed, rows in enumerate(sizes)) <= 4
     slight = draw(100_000, 1) + np.array([0, 0.7, 0, 0, 0])
     assert not CHECK.judge(slight)["drifted"]
+
+
+def test_the_training_rows_do_not_drift_though_they_have_many_lone_categories():
+    values = draw(1000, 0)
+    values[:200, 3] = 3 + np.arange(200)
+    assert not check_of(values).judge(values)["drifted"]
 
 
 def test_with_groups_a_change_must_pass_that_between_them():

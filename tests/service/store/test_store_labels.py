@@ -38,11 +38,11 @@ def test_a_label_that_was_not_seen_is_not_replaced(asker):
     asker.predict([strange("r")])
     number = asker.rows()[0]["row"]
     assert asker.label({"r": "x"}, row=number).json()["stored"] == 1
-    for late in ("y", None):
+    for late in ("x", "y", None):
         answer = asker.label({"r": late}, row=number).json()
         assert (answer["stored"], answer["conflicts"]) == (0, [{"id": "r", "label": "x"}])
     assert asker.label({"r": "y"}, row=number, replaces="x").json()["stored"] == 1
-    [row] = asker.rows(state="labelled", id="r", label="y")
+    [row] = asker.rows(state="labelled", id="r", label="Y")
     assert row["earlier_labels"] == ["x"]
     assert asker.rows(state="labelled", label="x") == []
 

@@ -10,9 +10,13 @@ from viewfuse.artifact.store import SUMMARY, Artifact
 from viewfuse.batch import Array, Batch
 from viewfuse.drift.readings import Readings
 from viewfuse.drift.summary import Summary, summarise
+from viewfuse.progress import Progress
 from viewfuse.scoring.chunks import decode_chunks
 from viewfuse_training.method import HeldOut
 from viewfuse_training.prepare.job import Prepared
+
+FEWEST_SITE_ROWS = 200
+"""A summary of fewer would hide most changes."""
 
 
 def summary_file(
@@ -46,14 +50,22 @@ def summary_file(
     return {SUMMARY: summary.encode()}
 
 
-def site_summary(predictor: Predictor, batch: Batch, groups: Array | None) -> bytes:
+def site_summary(
+    predictor: Predictor, batch: Batch, groups: Array | None, progress: Progress
+) -> bytes:
     """Of the rows that `calibrate` was given. What training learnt of groups still holds."""
     readings = Readings(predictor.manifest.views, predictor.classes)
     summary = summarise(readings.each, readings.of(batch, predictor.run(batch)), groups)
-    if (
-        SUMMARY in predictor.files
-        and (earlier := Summary.parse(predictor.files[SUMMARY])).blocks.rows
-    ):
+    if SUMMARY not in predictor.files:
+        return summary.encode()
+    earlier = Summary.parse(predictor.files[SUMMARY])
+    if len(batch) < FEWEST_SITE_ROWS:
+        progress.note(
+            f"the drift check keeps its summary, since a new one takes {FEWEST_SITE_ROWS} rows "
+            "drawn at random"
+        )
+        return earlier.encode()
+    if earlier.blocks.rows:
         summary.blocks = earlier.blocks
         for own, known in zip(summary.histograms, earlier.histograms, strict=True):
             own.between_groups = known.between_groups

@@ -16,12 +16,12 @@ export class Choices {
     field.addEventListener("input", () => this.#narrow());
   }
 
-  /** The model's own answer comes first. `chances` is null for a row that another version answered. */
-  offer(classes, newClasses, answer, chances) {
+  /** `first` is the row's label, or else the model's answer. `chances` is null for a row that another version answered. */
+  offer(classes, newClasses, first, chances) {
     const known = classes.map((label, index) => ({ label, chance: chances?.[index] }));
-    known.sort((a, b) => (b.label === answer) - (a.label === answer) || (b.chance ?? 0) - (a.chance ?? 0));
     const added = newClasses.filter((label) => !classes.includes(label));
     this.#all = [...known, ...added.map((label) => ({ label, isNew: true }))];
+    this.#all.sort((a, b) => (b.label === first) - (a.label === first) || (b.chance ?? 0) - (a.chance ?? 0));
     this.#narrow();
   }
 

@@ -33,7 +33,7 @@ function show({ rows, columns, classes, accuracy }) {
     fill(byId(id), element("p.figure", {}, share === null ? "Not known" : percent(share)), element("p.note", {}, note));
   figure("expected", accuracy.expected, "The mean probability that the model gave its latest labels. Under drift it can be far too high.");
   figure("measured", accuracy.measured, accuracy.interval
-    ? `Between ${accuracy.interval.map(percent).join(" and ")} (95% interval), from ${count(accuracy.labelled_rows, "labelled row")} of this version.`
+    ? `Between ${accuracy.interval.map(percent).join(" and ")} (95% interval), from ${count(accuracy.labelled_rows, "labelled row")} of this version. A higher --capture-share narrows it.`
     : "It needs a store, and labels for all rows or for the random draw.");
   fill(byId("columns"), [...moved.slice(0, MOST_PLOTS), ...(classes.drifted ? [classes] : [])].map(column));
 }

@@ -10,7 +10,7 @@ export function labelledList(modelName, onOpen) {
   let next, latest;
   const entry = (row) => element("li.row", {},
     element("bdi.quiet", {}, String(row.id)), element("strong", {}, element("bdi", {}, String(row.label))),
-    element("bdi.note", {}, earlier(row)), element("button", { onclick: () => onOpen(row) }, "Correct"));
+    element("bdi.note", {}, earlier(row)), element("button", { onclick: () => onOpen(row) }, "Change"));
 
   async function load(more) {
     if (!byId("labelled").open) return;

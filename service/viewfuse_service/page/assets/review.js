@@ -23,7 +23,8 @@ async function act(step, leastMilliseconds = 0) {
   if (busy) return;
   busy = true;
   byId("main").setAttribute("aria-busy", true);
-  const pause = new Promise((resolve) => setTimeout(resolve, leastMilliseconds));
+  // Whoever has typed since is not pressing twice.
+  const pause = new Promise((resolve) => setTimeout((search.oninput = resolve), leastMilliseconds));
   try {
     await step();
     showError("");
@@ -76,7 +77,7 @@ function draw() {
   fill(byId("reasons"), describeAnswer(row, model.version));
   fill(byId("views"), describeViews(row, model));
   const { label: answer, probabilities } = row.prediction;
-  choices.offer(model.classes, newClasses, answer, row.version === model.version ? probabilities : null);
+  choices.offer(model.classes, newClasses, row.label ?? answer, row.version === model.version ? probabilities : null);
   // A phone has no room for the header, the row and the classes together.
   scrollTo(0, matchMedia("(width < 52rem)").matches ? document.querySelector("header").offsetHeight : 0);
   // On a phone, focus would open the keyboard over the row.
@@ -93,7 +94,7 @@ async function store(row, label, isNew = false) {
   const now = conflicts ? conflicts[0].label : label;
   remaining = Math.max(remaining + (now === null) - (row.label === null), 0);
   row.label = now;
-  if (conflicts) say("Not saved: someone else has labelled this row ", named(now), ".");
+  if (conflicts) say(now === label ? "Someone else has given that row the same label, " : "Not saved: someone else has labelled this row ", named(now), ".");
   else if (!stored) say("That row has left the store, so its label was not saved.");
   return { stored, conflicts };
 }
@@ -107,8 +108,9 @@ async function label({ label: name, isNew, typed }) {
     choices.type(text);
     throw error;
   });
-  if (conflicts) choices.type("");
+  if (conflicts && row.label !== name) choices.type("");
   else waiting.shift();
+  done = [];
   if (stored) {
     done = [{ row, before, labelled: true }];
     if (typed) newClasses.push(name);
