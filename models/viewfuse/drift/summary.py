@@ -18,8 +18,8 @@ BLOCKS = 8
 class Blocks(msgspec.Struct):
     """How many rows and groups a block has."""
 
-    rows: float = 0
-    groups: float = 1
+    rows: float = 0.0
+    groups: float = 1.0
 
 
 class Summary(msgspec.Struct):

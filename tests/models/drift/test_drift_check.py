@@ -42,7 +42,7 @@ QUARTER = np.arange(1000) % 4 == 0
     ("column", "fault", "name", "words"),
     [
         (0, lambda v: 1.5 * v, "order.price", "rescaled by about 1.5: the median rose from 8"),
-        (0, lambda v: 100 * v, "order.price", "rescaled by about 100:"),
+        (0, lambda v: 1000 * v, "order.price", "rescaled by about 980:"),
         (2, lambda v: v + QUARTER * 2, "order.items", "the share above"),
         (1, lambda v: v - 12, "order.age", "shifted: the median fell from"),
         (1, lambda v: 0 * v + 41, "order.age", "stuck at 41 in 100% of the values"),

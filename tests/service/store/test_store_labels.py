@@ -90,7 +90,7 @@ def test_postgresql_may_be_locked_or_made_again_in_another_encoding(postgres, mo
             lock.execute("LOCK TABLE viewfuse_rows")
             asker.predict([strange("r")])
             wait_until(lambda: scrape(asker)("store_up") == 0)
-            assert "timeout" in str(server.log())
+            wait_until(lambda: "timeout" in str(server.log()))
         assert asker.label({"r": "x"}).json()["stored"] == 1
 
         with psycopg.connect(f"{host}/postgres", autocommit=True) as owner:

@@ -64,7 +64,7 @@ def site_summary(
             f"the drift check keeps its summary, since a new one takes {FEWEST_SITE_ROWS} rows "
             "drawn at random"
         )
-        return earlier.encode()
+        return predictor.files[SUMMARY]
     if earlier.blocks.rows:
         summary.blocks = earlier.blocks
         for own, known in zip(summary.histograms, earlier.histograms, strict=True):
