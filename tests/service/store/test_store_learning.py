@@ -99,6 +99,9 @@ def test_the_table_is_read_as_the_rows_were_answered(storing, toy, mixed, tmp_pa
     first = next(csv.DictReader(out.read_text().splitlines()))
     assert (first["id"], first["label"], first["b.0"]) == ("'=1+1", "'@SUM(A1)", "-9")
     data = read_dataset(out, purpose="update", views=toy.manifest.views)
+    header, rest = out.read_text().split("\n", 1)
+    out.write_text(header.replace("random_draw", "Random Draw") + "\n" + rest)
+    assert read_dataset(out, purpose="update", views=toy.manifest.views).sampled is not None
     assert (data.ids[0], data.labels[0]) == ("=1+1", "@SUM(A1)")
     batch = align(data, toy.decoder).batch
     assert batch.present.tolist() == [[True, True, False], [False, False, True]]

@@ -10,6 +10,7 @@ from viewfuse.data.names import CHANCE_KEPT, RANDOM_DRAW, TRAFFIC_WEIGHT, is_cal
 from viewfuse.data.options import Reading, matches
 from viewfuse.data.table import Table
 from viewfuse.errors import DataError
+from viewfuse.schema.spelling import loose_name
 
 
 def find_keys(table: Table, reading: Reading) -> tuple[Keys, list[str], list[str]]:
@@ -17,8 +18,10 @@ def find_keys(table: Table, reading: Reading) -> tuple[Keys, list[str], list[str
     options = reading.options
     group, notes = groups.find_group(table, reading)
     names = [name for name in table.names if not matches(name, options.ignore) and name != group]
-    draw, weight = (own if own in names else None for own in (RANDOM_DRAW, TRAFFIC_WEIGHT))
-    names = [name for name in names if name not in (RANDOM_DRAW, CHANCE_KEPT, TRAFFIC_WEIGHT)]
+    marks = RANDOM_DRAW, CHANCE_KEPT, TRAFFIC_WEIGHT
+    spelt = {loose_name(name): name for name in names}
+    draw, _, weight = found = [spelt.get(loose_name(mark)) for mark in marks]
+    names = [name for name in names if name not in found]
     free = [name for name in names if not _is_feature(name, reading)]
     label = _find_label(table, free, reading)
     free = [name for name in free if name != label]
