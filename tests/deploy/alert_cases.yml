@@ -19,7 +19,7 @@ tests:
       - {series: 'viewfuse_view_ood_total{model="busy", view="rare"}', values: 0+7x60}
       - {series: 'viewfuse_view_conflict_total{model="busy", view="rare"}', values: 0+7x60}
       - {series: 'viewfuse_view_filled_total{model="busy", view="rare"}', values: 0+300x60}
-      - {series: 'viewfuse_drifted_columns{model="busy", view="rare"}', values: 0x57 1x2}
+      - {series: 'viewfuse_drifted_columns{model="busy", view="rare"}', values: 0x60}
       - {series: 'viewfuse_ood_expected_ratio{model="quiet"}', values: 0.05x60}
       - {series: 'viewfuse_predictions_total{model="quiet"}', values: 0+2x60}
       - {series: 'viewfuse_ood_total{model="quiet"}', values: 0+2x60}

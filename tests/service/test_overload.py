@@ -39,6 +39,8 @@ def test_refusals_keep_no_memory_even_if_the_collector_never_runs(tmp_path, kind
                 assert '"code"' in (await client.post(path, content=body)).text
             return tracemalloc.get_traced_memory()[0]
 
+        while "viewfuse_feedback_rows{" not in (await client.get("/metrics")).text:
+            await asyncio.sleep(0.05)  # The store is still opening, which takes memory too.
         return -await held_after(2) + await held_after(8)
 
     gc.disable()

@@ -247,11 +247,11 @@ def _view_findings(
     )
 
 
-def _histogram(kinds: dict[str, Strangeness]) -> findings.Histogram:
+def _histogram(kinds: dict[str, Strangeness]) -> findings.ScoreHistogram:
     counts = {}
     for name, kind in kinds.items():
         if kind.rows:
             place = np.digitize(kind.ood_score.values, SCORE_EDGES[1:])
             sums = np.bincount(place, kind.ood_score.counts, len(SCORE_EDGES))
             counts[name] = sums.astype(int).tolist()
-    return findings.Histogram(SCORE_EDGES.tolist(), counts)
+    return findings.ScoreHistogram(SCORE_EDGES.tolist(), counts)

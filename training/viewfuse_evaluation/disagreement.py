@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse.drift.readings import Reading
+from viewfuse.drift.readings import Measurement
 from viewfuse.drift.wording import shown
 from viewfuse.schema.record import Label
 
@@ -54,7 +54,7 @@ def class_pairs(old: Sequence[Label], new: Sequence[Label], weights: Array) -> l
 
 
 def clearest_slices(
-    readings: Sequence[Reading], sample: Mapping[str, Array], differ: Array, weights: Array
+    readings: Sequence[Measurement], sample: Mapping[str, Array], differ: Array, weights: Array
 ) -> list[Slice]:
     """At most one for each column. `sample` has the `cells` of the rows at some `places`."""
     differ, weights = differ[sample["places"]], weights[sample["places"]]
@@ -79,7 +79,7 @@ def clearest_slices(
     return [part for evidence, part in found[:LISTED] if evidence > CLEAR]
 
 
-def _slices(reading: Reading, cells: Array) -> Iterator[tuple[str, Array]]:
+def _slices(reading: Measurement, cells: Array) -> Iterator[tuple[str, Array]]:
     empty = np.isnan(cells)
     yield "empty", empty
     if reading.is_category:

@@ -64,7 +64,7 @@ class Robustness:
 
 
 @dataclass(frozen=True)
-class Histogram:
+class ScoreHistogram:
     """Rows of each kind by `ood_score`. Bin i starts at `edges[i]`, and the last has no end."""
 
     edges: list[float]
@@ -110,7 +110,7 @@ class Evaluation:
     protocols: Robustness | None
     unseen_classes: Detection | None
     ood: Detection | None
-    ood_histogram: Histogram
+    ood_histogram: ScoreHistogram
     notes: list[str]
     learnt_rows: int | None = None
     """How many of the rows the model is known to have learnt. None if it keeps no record."""

@@ -11,7 +11,7 @@ from viewfuse.artifact.manifest import Manifest
 from viewfuse.artifact.store import SUMMARY
 from viewfuse.batch import Array, Batch
 from viewfuse.drift.histogram import EDGES, Change, Histogram
-from viewfuse.drift.readings import Reading, Readings
+from viewfuse.drift.readings import Measurement, Readings
 from viewfuse.drift.summary import Summary
 from viewfuse.drift.wording import Finding, bars, describe
 from viewfuse.errors import ArtifactError
@@ -62,7 +62,9 @@ class DriftCheck:
         drifted = any(entry["drifted"] for entry in (*entries, classes))
         return {"rows": len(values), "drifted": drifted, "columns": entries, "classes": classes}
 
-    def _entry(self, reading: Reading, histogram: Histogram, values: Array, plots: bool) -> Report:
+    def _entry(
+        self, reading: Measurement, histogram: Histogram, values: Array, plots: bool
+    ) -> Report:
         values, distance, findings = np.ascontiguousarray(values), 0.0, []
         for shares in histogram.compare(values) if len(values) >= FEWEST_ROWS else ():
             sizes, least = (
@@ -84,7 +86,7 @@ class DriftCheck:
         return entry | ({"plot": bars(reading, histogram, values)} if plots and findings else {})
 
     def _least_size(
-        self, reading: Reading, histogram: Histogram, change: Change, rows: int
+        self, reading: Measurement, histogram: Histogram, change: Change, rows: int
     ) -> float:
         blocks, between = self._summary.blocks, histogram.between_groups.get(change, 0)
         if change == "spread":  # A few groups can happen to be alike in one column.

@@ -21,7 +21,7 @@ ROWS_PER_EDGE = 5
 Change = Literal["empty", "new", "stuck", "spread"]
 
 
-class Shares(NamedTuple):
+class SetCounts(NamedTuple):
     """The rows in each of some sets, of so many, in the reference and in the window."""
 
     change: Change
@@ -98,17 +98,19 @@ class Histogram(msgspec.Struct, array_like=True):
             return np.where(reached > below, below, len(edges) + (known == UNKNOWN))
         return below + reached
 
-    def compare(self, values: Array) -> Iterator[Shares]:
+    def compare(self, values: Array) -> Iterator[SetCounts]:
         """The more telling kinds of change come first."""
         known, before = values[~np.isnan(values)], np.array(self.counts, dtype=float)
         rows, empty = float(before.sum()), np.array([len(values) - len(known)])
-        yield Shares("empty", np.array([float(self.empty)]), rows + self.empty, empty, len(values))
+        yield SetCounts(
+            "empty", np.array([float(self.empty)]), rows + self.empty, empty, len(values)
+        )
         if not (rows and len(known)):
             return
         after = self.count(known)
 
-        def shares(change: Change, before: Array, after: Array) -> Shares:
-            return Shares(change, before, rows, after, len(known))
+        def shares(change: Change, before: Array, after: Array) -> SetCounts:
+            return SetCounts(change, before, rows, after, len(known))
 
         if self.is_category:
             # Fewer new categories are no fault, and the training rows themselves have none.

@@ -18,7 +18,7 @@ MOST_BYTES = 32 << 20
 """Of the readings that are held at once."""
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     view: str | None
     feature: str | None
     source: Literal["cell", "score", "label"]
@@ -36,19 +36,21 @@ class Readings:
     def __init__(self, views: Sequence[ViewSpec], classes: Sequence[Label]) -> None:
         self._cells: dict[int, list[int]] = {}
         self._whole: list[int] = []
-        self.each: list[Reading] = []
+        self.each: list[Measurement] = []
         for view, spec in enumerate(views):
             if isinstance(spec, VectorView) and not spec.is_sparse and spec.width <= WIDEST_VIEW:
                 # Later rows have later dates, and an unused column changes no answer.
                 self._cells[view] = own = sorted({*range(spec.width)} - {*spec.dates, *spec.unused})
                 self.each += [
-                    Reading(spec.name, spec.feature(p), "cell", spec.column(p)) for p in own
+                    Measurement(spec.name, spec.feature(p), "cell", spec.column(p)) for p in own
                 ]
             else:
                 self._whole.append(view)
         self.cell_count = len(self.each)
-        self.each += [Reading(views[view].name, None, "score", NUMBER) for view in self._whole]
-        self.each.append(Reading(None, None, "label", Category(values=tuple(map(str, classes)))))
+        self.each += [Measurement(views[view].name, None, "score", NUMBER) for view in self._whole]
+        self.each.append(
+            Measurement(None, None, "label", Category(values=tuple(map(str, classes))))
+        )
 
     def rows_that_fit(self, wanted: int) -> int:
         return min(wanted, max(MOST_BYTES // (8 * len(self.each)), 100))

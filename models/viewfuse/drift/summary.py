@@ -8,7 +8,7 @@ import numpy as np
 
 from viewfuse.batch import Array
 from viewfuse.drift.histogram import Change, Histogram
-from viewfuse.drift.readings import Reading
+from viewfuse.drift.readings import Measurement
 from viewfuse.schema.columns.category import UNKNOWN
 
 BLOCKS = 8
@@ -35,7 +35,7 @@ class Summary(msgspec.Struct):
         return msgspec.json.encode(self)
 
 
-def summarise(readings: Sequence[Reading], values: Array, groups: Array | None) -> Summary:
+def summarise(readings: Sequence[Measurement], values: Array, groups: Array | None) -> Summary:
     """`values` is rows × `readings`."""
     columns = zip(readings, values.T, strict=True)
     histograms = [Histogram.of(own, reading.is_category) for reading, own in columns]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from viewfuse.batch import Array
-from viewfuse.drift.histogram import EDGES, Histogram, Shares, commonest
-from viewfuse.drift.readings import Reading
+from viewfuse.drift.histogram import EDGES, Histogram, SetCounts, commonest
+from viewfuse.drift.readings import Measurement
 from viewfuse.schema.columns.category import UNKNOWN
 
 STUCK_ROWS, STUCK_SHARE = 50, 0.99
@@ -17,7 +17,7 @@ _LONGEST_NAME = 60
 
 
 class Finding(NamedTuple):
-    shares: Shares
+    shares: SetCounts
     place: int
     """Which of their sets has changed most."""
 
@@ -35,7 +35,7 @@ class Finding(NamedTuple):
 
 
 def describe(
-    reading: Reading, histogram: Histogram, values: Array, findings: Sequence[Finding]
+    reading: Measurement, histogram: Histogram, values: Array, findings: Sequence[Finding]
 ) -> str:
     found, known = {own.shares.change: own for own in findings}, values[~np.isnan(values)]
     phrases = []
@@ -51,7 +51,7 @@ def describe(
     return "; ".join(phrases) or "no clear change"
 
 
-def bars(reading: Reading, histogram: Histogram, values: Array) -> dict[str, Any]:
+def bars(reading: Measurement, histogram: Histogram, values: Array) -> dict[str, Any]:
     """The shares of the `training` and the `recent` rows in each of some `bins`."""
     known = values[~np.isnan(values)]
     counts = np.array([histogram.counts, histogram.count(known)])
@@ -74,7 +74,7 @@ def bars(reading: Reading, histogram: Histogram, values: Array) -> dict[str, Any
     return {"bins": bins, "training": training, "recent": recent}
 
 
-def _stuck(reading: Reading, histogram: Histogram, known: Array) -> str | None:
+def _stuck(reading: Measurement, histogram: Histogram, known: Array) -> str | None:
     (mode, times), run = commonest(known), len(known) - len(np.trim_zeros(known != known[-1], "b"))
     value = mode if times >= STUCK_SHARE * len(known) else known[-1]
     where = "" if reading.source == "score" else f" at {shown(reading, value)}"
@@ -85,7 +85,7 @@ def _stuck(reading: Reading, histogram: Histogram, known: Array) -> str | None:
     return f"stuck{where} in the last {run:,} rows" if run * (1 - usual) >= STUCK_ROWS / 2 else None
 
 
-def _moved(reading: Reading, histogram: Histogram, known: Array, found: Finding) -> str:
+def _moved(reading: Measurement, histogram: Histogram, known: Array, found: Finding) -> str:
     if histogram.is_category:
         names = [*(shown(reading, edge) for edge in histogram.edges), "the rarer categories"]
         return f"{names[found.place]} {_went(found.before, found.after, _percent)} of the values"
@@ -124,7 +124,7 @@ def _went(before: float, after: float, write: Any) -> str:
     return f"{'rose' if after > before else 'fell'} from {write(before)} to {write(after)}"
 
 
-def shown(reading: Reading, value: float) -> str:
+def shown(reading: Measurement, value: float) -> str:
     if reading.is_category:
         return (
             "a new category"

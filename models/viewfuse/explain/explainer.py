@@ -18,7 +18,7 @@ from viewfuse.explain.features import (
     Features,
 )
 from viewfuse.explain.shapley import most_coalitions, shapley_shares
-from viewfuse.explain.trials import Graph, Readings, Trials
+from viewfuse.explain.trials import Graph, TrialOutputs, Trials
 from viewfuse.schema.views.vector import VectorView
 
 Explanation = dict[str, Any]
@@ -121,7 +121,7 @@ def _effects(trials: Trials, view: int, name: str, features: Features) -> Effect
     return Effects(name, features, numbers, on_label, on_flags)
 
 
-def _falls(trials: Trials, view: int, found: Readings) -> tuple[Array, Array]:
+def _falls(trials: Trials, view: int, found: TrialOutputs) -> tuple[Array, Array]:
     """What each change takes off the evidence, and off the score of the flag nearest the view."""
     own, answer = trials.own, trials.answer
     if answer["view_ood"][view]:

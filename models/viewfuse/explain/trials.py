@@ -16,7 +16,7 @@ LEAST_PROBABILITY = 1e-30
 """Keeps the log odds finite where float32 has rounded a probability to 0."""
 
 
-class Readings(NamedTuple):
+class TrialOutputs(NamedTuple):
     """What the graph says of each copy."""
 
     evidence: Array
@@ -59,7 +59,7 @@ class Trials:
 
     def with_changes(
         self, view: int, change: Callable[[Array], tuple[Array, Array]], keys: Array
-    ) -> Readings:
+    ) -> TrialOutputs:
         """One copy for each of `keys`, whose `view` is what `change` makes of that key."""
 
         def copies(piece: Array) -> Batch:
@@ -73,15 +73,15 @@ class Trials:
 
         return self._run(copies, keys)
 
-    def _run(self, copies: Callable[[Array], Batch], keys: Array) -> Readings:
+    def _run(self, copies: Callable[[Array], Batch], keys: Array) -> TrialOutputs:
         batches = (copies(keys[at : at + self._step]) for at in range(0, len(keys), self._step))
         pieces = [self._read(self._graph(batch), batch.present) for batch in batches]
-        return Readings(*map(np.concatenate, zip(*pieces, strict=True)))
+        return TrialOutputs(*map(np.concatenate, zip(*pieces, strict=True)))
 
-    def _read(self, outputs: Mapping[str, Array], present: Array) -> Readings:
+    def _read(self, outputs: Mapping[str, Array], present: Array) -> TrialOutputs:
         # Deleting a text's only word can leave no view, and so no evidence and nothing strange.
         seen = present.any(axis=1)
-        return Readings(
+        return TrialOutputs(
             np.where(seen, log_odds(outputs["probabilities"], self.label) - self._prior, 0),
             np.where(seen, outputs["ood_score"], 0),
             np.where(seen, outputs["conflict_score"], 0),

@@ -42,7 +42,7 @@ class _Layout:
         return Slot(memory, arrays)
 
 
-class Captured:
+class CapturedGraph:
     """A shorter batch takes the first rows, and the others keep what they held.
 
     `graph` has a fixed size and is this object's alone. In a session with several captures, the

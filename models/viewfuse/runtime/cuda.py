@@ -15,7 +15,7 @@ import numpy as np
 from viewfuse.batch import Array
 from viewfuse.errors import DeviceError
 from viewfuse.runtime import driver, providers
-from viewfuse.runtime.capture import Captured
+from viewfuse.runtime.capture import CapturedGraph
 from viewfuse.runtime.graph import FATAL, Arrays, Graph, brief
 
 GPU_BYTES = 8 << 30
@@ -48,7 +48,7 @@ def _thread() -> ThreadPoolExecutor:
 
 
 @cache
-def _unused() -> SimpleQueue[tuple[dict[int, Captured], list[Graph]]]:
+def _unused() -> SimpleQueue[tuple[dict[int, CapturedGraph], list[Graph]]]:
     """What is put here gets freed. A finalizer may run inside `submit`, and so cannot call that."""
 
     def hand_over() -> None:
@@ -56,7 +56,7 @@ def _unused() -> SimpleQueue[tuple[dict[int, Captured], list[Graph]]]:
             while True:
                 _thread().submit(_free, *queue.get())
 
-    queue: SimpleQueue[tuple[dict[int, Captured], list[Graph]]] = SimpleQueue()
+    queue: SimpleQueue[tuple[dict[int, CapturedGraph], list[Graph]]] = SimpleQueue()
     threading.Thread(target=hand_over, name="cuda-free", daemon=True).start()
     return queue
 
@@ -79,7 +79,7 @@ class CudaGraph:
         self.lost = False
         """Whether CUDA has failed for good. Only a new process can use it again."""
         self.sizes = sorted(sizes)
-        self.captured: dict[int, Captured] = {}
+        self.captured: dict[int, CapturedGraph] = {}
         self._plain: list[Graph] = []
         self._probes = probes
         self._options = _OPTIONS | {"gpu_mem_limit": str(gpu_bytes // (len(sizes) + 1))}
@@ -126,7 +126,7 @@ class CudaGraph:
         provider = providers.CUDA, self._options | {"enable_cuda_graph": "1"}
         try:
             graph = Graph(content, provider, 1, sizes)
-            self.captured[rows] = own = Captured(graph, rows, self._probes, expected)
+            self.captured[rows] = own = CapturedGraph(graph, rows, self._probes, expected)
             own.replay(own.stage({}), rows)
         except Exception as error:
             self._drop(rows, brief(error))
@@ -186,7 +186,7 @@ def _worded(error: Exception, message: str) -> DeviceError:
     return DeviceError(message, code="out_of_memory" if _OUT_OF_MEMORY.search(str(error)) else None)
 
 
-def _free(captured: dict[int, Captured], plain: list[Graph]) -> None:
+def _free(captured: dict[int, CapturedGraph], plain: list[Graph]) -> None:
     while captured:
         captured.popitem()[1].close()
     plain.clear()

@@ -33,7 +33,7 @@ class Quality(NamedTuple):
     """With `accuracy_low`, a 95% interval."""
 
 
-class Sample(NamedTuple):
+class LabelledSample(NamedTuple):
     """Some labelled rows of one version."""
 
     condition: ColumnElement[bool]
@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         return sums[0] ** 2 / sums[1] if sums[1] else 0
 
 
-def random_draw(connection: Connection, model: str, version: str) -> Sample:
+def random_draw(connection: Connection, model: str, version: str) -> LabelledSample:
     counted = select(versions.c.drawn_unflagged, versions.c.drawn_flagged)
     counted = counted.where(versions.c.model == model, versions.c.version == version)
     drawn = dict(zip((False, True), connection.execute(counted).first() or (0, 0), strict=True))
@@ -70,10 +70,10 @@ def random_draw(connection: Connection, model: str, version: str) -> Sample:
         last = connection.scalar(draws.offset(counts[flag] - 1).limit(1))
         kinds.append(and_(rows.c.flagged == flag, rows.c.draw <= (last or 0)))
     chance = connection.scalar(select(func.min(rows.c.chance)).where(own)) or 1
-    return Sample(and_(own, or_(*kinds)), counts, dict.fromkeys(counts, 1 / chance))
+    return LabelledSample(and_(own, or_(*kinds)), counts, dict.fromkeys(counts, 1 / chance))
 
 
-def complete_periods(connection: Connection, model: str, version: str) -> Sample | None:
+def complete_periods(connection: Connection, model: str, version: str) -> LabelledSample | None:
     flagged = func.sum(cast(rows.c.flagged, Integer))
     labelled = (
         select(rows.c.period, flagged.label("flagged"), (func.count() - flagged).label("unflagged"))
@@ -95,10 +95,12 @@ def complete_periods(connection: Connection, model: str, version: str) -> Sample
     unseen = sum(answered[f] for f in counts if not counts[f]) / max(sum(answered.values()), 1)
     if not any(counts.values()) or unseen > 1 - COMPLETE:
         return None
-    return Sample(condition, counts, {f: answered[f] / max(counts[f], 1) for f in counts}, unseen)
+    return LabelledSample(
+        condition, counts, {f: answered[f] / max(counts[f], 1) for f in counts}, unseen
+    )
 
 
-def traffic(connection: Connection, model: str, version: str) -> Sample:
+def traffic(connection: Connection, model: str, version: str) -> LabelledSample:
     found = random_draw(connection, model, version), complete_periods(connection, model, version)
     return max(filter(None, found), key=lambda sample: round(sample.effective_rows, 6))
 
@@ -106,7 +108,7 @@ def traffic(connection: Connection, model: str, version: str) -> Sample:
 def measure(connection: Connection, model: str, version: str) -> dict[str, Quality]:
     """The quality on `all` labelled rows of a version, and as they estimate it for traffic."""
     own = _labelled(model, version)
-    every = Sample(own, _counts(connection, own), {False: 1, True: 1})
+    every = LabelledSample(own, _counts(connection, own), {False: 1, True: 1})
     samples = {"all": every, "random_draw": traffic(connection, model, version)}
     return {name: _quality(connection, sample) for name, sample in samples.items()}
 
@@ -117,7 +119,7 @@ def lately_labelled(connection: Connection, model: str) -> set[str]:
     return set(connection.scalars(latest.order_by(rows.c.labelled_at.desc()).limit(_LATEST_LABELS)))
 
 
-def _quality(connection: Connection, sample: Sample) -> Quality:
+def _quality(connection: Connection, sample: LabelledSample) -> Quality:
     """The interval is Wilson's, and allows for any accuracy in the traffic that is unseen."""
     sums = [func.sum(cast(column, Integer)) for column in (rows.c.correct, rows.c.covered)]
     query = select(rows.c.flagged, func.count(), *sums).where(sample.condition)

@@ -16,37 +16,37 @@ _LACKING: Any = None
 _Size = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
-class InputParameters(Struct, gc=False):
+class ParsedInputParameters(Struct, gc=False):
     binary_data_size: _Size | None = None
 
 
-class Input(Struct, gc=False):
+class ParsedInput(Struct, gc=False):
     name: str = _LACKING
     shape: Annotated[list[_Size], Meta(min_length=1, max_length=4)] = _LACKING
     datatype: Datatype = _LACKING
-    parameters: InputParameters | None = None
+    parameters: ParsedInputParameters | None = None
     data: Raw = ABSENT
 
 
-class OutputParameters(Struct, gc=False):
+class ParsedOutputParameters(Struct, gc=False):
     binary_data: bool | None = None
     classification: Literal[0] | None = None
 
 
-class Output(Struct, gc=False):
+class ParsedOutput(Struct, gc=False):
     name: str = _LACKING
-    parameters: OutputParameters | None = None
+    parameters: ParsedOutputParameters | None = None
 
 
-class Parameters(Struct, gc=False):
+class ParsedParameters(Struct, gc=False):
     binary_data_output: bool = False
 
 
 class Request(Struct, gc=False):
-    inputs: list[Input]
+    inputs: list[ParsedInput]
     id: Annotated[str, Meta(max_length=1 << 16)] | None = None
-    parameters: Parameters | None = None
-    outputs: list[Output] | None = None
+    parameters: ParsedParameters | None = None
+    outputs: list[ParsedOutput] | None = None
 
     def lacking(self) -> str | None:
         """The place of the first required field that did not come."""

@@ -14,7 +14,7 @@ from viewfuse_service import errors, json_text
 from viewfuse_service.errors import RequestError
 from viewfuse_service.inference.budget import SMALL_BODY
 from viewfuse_service.v2 import tensors
-from viewfuse_service.v2.messages import ABSENT, Input, Request
+from viewfuse_service.v2.messages import ABSENT, ParsedInput, Request
 
 HEADER = "Inference-Header-Content-Length"
 
@@ -88,7 +88,7 @@ class TensorReader:
             raise InputError(f"request.{place}: Field required", code="missing_field")
         return request
 
-    def _check(self, tensor: Input, seen: dict[str, Any]) -> ViewSpec:
+    def _check(self, tensor: ParsedInput, seen: dict[str, Any]) -> ViewSpec:
         spec = self._views.get(tensor.name)
         if spec is None:
             raise errors.unknown_view("", tensor.name, self._views)

@@ -12,7 +12,7 @@ from viewfuse.batch import Array
 from viewfuse.errors import InputError
 from viewfuse_service.errors import RequestError
 from viewfuse_service.json_text import not_json
-from viewfuse_service.v2.messages import Input
+from viewfuse_service.v2.messages import ParsedInput
 
 DTYPES = {
     "BOOL": np.dtype("?"),
@@ -33,7 +33,7 @@ _DECODERS = {"f": _FLOATS, "b": msgspec.json.Decoder(list[bool])}
 _FLOAT = np.dtype(float)
 
 
-def from_binary(tensor: Input, content: memoryview) -> Array:
+def from_binary(tensor: ParsedInput, content: memoryview) -> Array:
     """Little-endian numbers, or for BYTES an array of `bytes` objects."""
     count = math.prod(tensor.shape)
     if tensor.datatype == "BYTES":
@@ -49,7 +49,7 @@ def from_binary(tensor: Input, content: memoryview) -> Array:
     return values.view(np.uint8) != 0 if dtype.kind == "b" else values
 
 
-def from_json(tensor: Input) -> Array:
+def from_json(tensor: ParsedInput) -> Array:
     """Numbers with NaN for null, or for BYTES an array of `str` and None."""
     try:
         values = _nested(tensor, bytes(tensor.data), tensor.shape)
@@ -70,7 +70,7 @@ def from_json(tensor: Input) -> Array:
     return values.reshape(tensor.shape)
 
 
-def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
+def _elements(tensor: ParsedInput, content: memoryview, count: int) -> list[bytes]:
     elements: list[bytes] = []
     end = 0
     while len(elements) < count and end + LENGTH.size <= len(content):
@@ -86,7 +86,7 @@ def _elements(tensor: Input, content: memoryview, count: int) -> list[bytes]:
     return elements
 
 
-def _nested(tensor: Input, text: bytes, shape: list[int]) -> Array:
+def _nested(tensor: ParsedInput, text: bytes, shape: list[int]) -> Array:
     """The elements in order, from a list that is flat or has a list for each row."""
     if len(shape) == 1 or not _TWO_BRACKETS.match(text):
         return _flat(tensor, text)
@@ -99,7 +99,7 @@ def _nested(tensor: Input, text: bytes, shape: list[int]) -> Array:
     return np.concatenate(parts)
 
 
-def _flat(tensor: Input, text: bytes) -> Array:
+def _flat(tensor: ParsedInput, text: bytes) -> Array:
     if tensor.datatype == "BYTES":
         return np.array(_STRINGS.decode(text), dtype=object)
     dtype = DTYPES[tensor.datatype]
@@ -123,7 +123,7 @@ def _array(values: list[Any], dtype: np.dtype[Any]) -> Array:
         return np.array(values, dtype)
 
 
-def _wrong_data(tensor: Input, problem: str, code: str) -> InputError:
+def _wrong_data(tensor: ParsedInput, problem: str, code: str) -> InputError:
     return InputError(
         f"input '{tensor.name}': 'data' does not fit shape {tensor.shape} of "
         f"{tensor.datatype}: {problem}",

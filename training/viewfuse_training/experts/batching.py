@@ -35,7 +35,7 @@ def padded_stack(tensors: Sequence[Tensor], value: float = 0) -> Tensor:
     )
 
 
-class Columns(nn.Module):
+class PaddedColumns(nn.Module):
     """From G views side by side to G × B × the widest. A view is padded with its last column."""
 
     places: Tensor

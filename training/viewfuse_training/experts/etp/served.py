@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.experts.batching import Columns, by_width, padded_stack
+from viewfuse_training.experts.batching import PaddedColumns, by_width, padded_stack
 from viewfuse_training.experts.etp.conditioning import Standardise
 from viewfuse_training.experts.etp.model import Dirichlets, ViewNetworks
 
@@ -24,7 +24,7 @@ class ViewGroup(nn.Module):
         super().__init__()
         networks, noise = whole.networks, whole.draws().hidden[views]
         widths = [cast(int, networks.encoders[view].width) for view in views]
-        self.views, self.columns = views, Columns(widths) if len(views) > 1 else None
+        self.views, self.columns = views, PaddedColumns(widths) if len(views) > 1 else None
         self.shape = (*noise.shape[:2], -1, noise.shape[3])
         self.encoder, self.conditioner, self.hidden, self.distance = (
             _stacked([modules[view] for view in views])

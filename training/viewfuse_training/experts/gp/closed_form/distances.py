@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from viewfuse_training.experts.batching import Columns, by_width, padded_stack
+from viewfuse_training.experts.batching import PaddedColumns, by_width, padded_stack
 from viewfuse_training.experts.gp.expert import Basis
 from viewfuse_training.experts.gp.kernel import ROOT_SOFTENING
 
@@ -23,7 +23,7 @@ class Product(nn.Module):
     def __init__(self, views: list[int], matrices: Sequence[Tensor]) -> None:
         super().__init__()
         self.views, self.widths = views, [own.shape[1] for own in matrices]
-        self.columns = Columns([len(own) for own in matrices]) if len(views) > 1 else None
+        self.columns = PaddedColumns([len(own) for own in matrices]) if len(views) > 1 else None
         self.register_buffer("matrix", padded_stack(matrices).squeeze(0))
 
     @classmethod
