@@ -23,10 +23,11 @@ def test_a_rollback_under_load_loses_nothing(tmp_path):
 def test_no_page_scans_or_sorts_the_table(tmp_path):
     url, asked = f"sqlite:///{tmp_path}/rows.db", []
     speed.fill(tmp_path / "toy", url, 3000)
-    with Database(url).transaction() as connection:
-        event.listen(connection, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
-        for kind in (("unlabelled", "useful"), ("unlabelled", "random"), ("labelled", "useful")):
+    for kind in (("unlabelled", "useful"), ("unlabelled", "random"), ("labelled", "useful")):
+        with Database(url).transaction() as connection:
+            event.listen(connection, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
             read_page(connection, Listing("toy", "xyz", *kind, 50, None, "ann"))
+    with Database(url).transaction() as connection:
         plans = [
             row.detail
             for statement, values in list(asked)
