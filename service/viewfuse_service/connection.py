@@ -191,7 +191,8 @@ class GuardedConnection(HttpToolsProtocol):
         """The app has its own deadline for a body, and uvicorn one for an idle connection."""
         cycle, left = self.cycle, self._timeout
         stalled = not cycle or (
-            cycle.response_complete and (self._in_head or not self.timeout_keep_alive_task)
+            cycle.response_complete
+            and (self._in_head or cycle.more_body or not self.timeout_keep_alive_task)
         )
         if stalled or self.transport.get_write_buffer_size():
             left += self._since - monotonic()

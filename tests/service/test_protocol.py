@@ -169,7 +169,6 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
         behind = connect(server)
         behind.sendall(post([ROW]) + b"POST /v1/mod")
         assert read_answer(behind)[0] == 200
-        behind.settimeout(60)  # Less than an idle connection gets.
         in_body.sendall(post([ROW])[:-1])
         large.sendall(head(LIMIT) + bytes(100_000))
         assert client.post(PREDICT, content=BODY).status_code == 200
@@ -179,6 +178,7 @@ def test_stalled_clients_hold_nothing_up_and_are_dropped(tmp_path):
         assert read_answer(in_body)[1]["code"] == "timeout"
         for connection in (silent, in_head, behind, in_body, large):
             with connection:
+                connection.settimeout(60)  # Less than an idle connection gets.
                 assert connection.recv(1) == b""
 
 

@@ -125,7 +125,7 @@ def test_a_version_that_cannot_be_read_is_not_saved_over(folder, etp_artifact, c
 
 
 def test_the_state_lies_apart_and_only_its_owner_can_read_it(folder):
-    assert {path.name.split("-")[0] for path in folder.glob("*-*.*")} == {"graph"}
+    assert {path.name.split("-")[0] for path in folder.glob("*-*.*")} == {"graph", "summary"}
     state = folder.with_name("model.state")
     assert {path.name.split("-")[0] for path in state.iterdir()} == {"state", "learnt"}
     assert not any(path.stat().st_mode & 0o077 for path in (state, *state.iterdir()))
@@ -158,7 +158,7 @@ def test_purging_removes_the_old_files_and_keeps_a_users_own(folder, etp_artifac
     assert {path.name for path in folder.iterdir()} == expected
 
 
-@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (2, "mgp"), (3, "mgp"), (4, "etp")])
+@pytest.mark.parametrize(("step", "method"), [(0, "mgp"), (2, "mgp"), (4, "mgp"), (5, "etp")])
 def test_a_writer_killed_at_any_step_leaves_a_whole_artifact(folder, etp_artifact, step, method):
     keep_versions(folder, 1)
     assert replace(etp_artifact, folder, step).returncode == -9

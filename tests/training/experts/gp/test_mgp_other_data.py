@@ -49,9 +49,9 @@ def with_a_noise_view(rows, seed):
 @pytest.mark.parametrize(
     ("make", "rows"),
     [
-        (twelve_views, 400),
-        (hundred_classes, 1200),
-        (sparse_counts, 480),
+        pytest.param(twelve_views, 400, marks=pytest.mark.slow),
+        pytest.param(hundred_classes, 1200, marks=pytest.mark.slow),
+        pytest.param(sparse_counts, 480, marks=pytest.mark.slow),
         (uneven_classes, 500),
         (with_a_noise_view, 400),
     ],
@@ -104,7 +104,7 @@ def test_a_class_that_only_two_views_together_reveal():
     assert (answer.label == test.labels).mean() > 0.85
 
 
-@pytest.mark.parametrize("rows", [1500, 20_000])
+@pytest.mark.parametrize("rows", [1500, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_few_features_and_much_overlap_do_not_amplify_rounding(rows):
     settings = parse_settings(
         {"sample_rows": 1500, "mgp": {"basis_points": 1500 if rows < 2000 else 300}}
