@@ -13,6 +13,12 @@ function init(args)
     requests[index] = wrk.format("POST", nil, nil, file:read("*a"))
     file:close()
   end
+  local pause = tonumber(args[4])
+  if pause > 0 then
+    delay = function()
+      return math.random(0, math.floor(2 * pause))
+    end
+  end
   if tally then -- Looking at each response slows wrk down, so timed runs leave it out.
     response = function(status)
       statuses[status] = (statuses[status] or 0) + 1

@@ -25,7 +25,8 @@ class Result:
         return (self.requests - self.refused) / self.seconds
 
 
-def wrk(port, requests, connections, seconds, *, tally=False):
+def wrk(port, requests, connections, seconds, *, tally=False, pause_ms=0):
+    """Each connection waits `pause_ms` on average between an answer and its next request."""
     with tempfile.TemporaryDirectory() as folder:
         for index, body in enumerate(requests.bodies, start=1):
             Path(folder, str(index)).write_bytes(body)
@@ -33,6 +34,6 @@ def wrk(port, requests, connections, seconds, *, tally=False):
         command += [f"-H{name}: {value}" for name, value in requests.headers.items()]
         command += ["-s", Path(__file__).with_name("load.lua")]
         command += [f"http://127.0.0.1:{port}{requests.path}"]
-        command += ["--", folder, str(len(requests.bodies)), str(tally)]
+        command += ["--", folder, str(len(requests.bodies)), str(tally), str(pause_ms)]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return Result(**json.loads(printed.splitlines()[-1]))
