@@ -14,12 +14,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/has-train
 	@$(BIN)/viewfuse demo $(ARGS)
 
-# Many tests wait for a server, so three workers suit two cores.
 # glibc keeps freed memory for reuse. In a virtual machine, asking for it again is slow.
 test: export MALLOC_MMAP_THRESHOLD_ := 2000000000
 test: export MALLOC_TRIM_THRESHOLD_ := 4000000000
 test: $(VENV)/has-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow" $(ARGS)
 
 # Some of every package. Keep it under two minutes on two cores.
 QUICK := $(addprefix tests/, models service/v1 service/v2 service/telemetry \
